@@ -1,0 +1,108 @@
+// Package capture holds the evidence of a run: packet sightings, host state and cluster state. Its sub-packages
+// collect and read that evidence.
+package capture
+
+import (
+	"net/netip"
+
+	"synpath/capture/cluster"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+)
+
+// Evidence is everything that was read for one analysis.
+type Evidence struct {
+	Hosts      []*Host        // sorted by name
+	Cluster    *cluster.State // nil if there is none
+	Run        *Run           // nil unless synpath made the capture
+	Neighbours []Neighbour
+	Notices    []Notice
+	Packets    int64 // every packet read
+}
+
+// Host is one machine, or one capture point that the user treats as one.
+type Host struct {
+	Name    string
+	Index   int         // in Evidence.Hosts
+	Sources []*Source   // none if only its state was saved
+	State   *host.State // nil if only its packets were saved
+}
+
+// Source is one capture on a host: a file, or one tcpdump run in a paste.
+type Source struct {
+	Host *Host
+	Path string // "-" for standard input
+	Text bool   // pasted text, which has no frames to copy
+	// Iface is the interface captured on: "any" for all of them, "" if unknown.
+	Iface string
+	// Filter is the tcpdump expression, if it is known.
+	Filter  string
+	Packets int64
+	// First and Last bound the capture in nanoseconds on the host's clock: its start and stop where they were recorded,
+	// else its first and last packet.
+	First, Last int64
+	Clock       ClockKind
+	Dropped     int64 // packets that the kernel could not deliver to the capture
+}
+
+// ClockKind says what a source's times are worth.
+type ClockKind uint8
+
+// The kinds of clock.
+const (
+	UnixClock    ClockKind = iota
+	DayClock               // text with a time of day, or a date, in an unknown time zone
+	ElapsedClock           // text with times counted from its first packet
+	NoClock                // text without times: they only keep the order of its lines
+)
+
+// Point is where and how a packet was seen. Zero values mean unknown.
+type Point struct {
+	Host           *Host
+	Iface          string
+	Dir            packet.Direction
+	SrcMAC, DstMAC packet.MAC
+	VLAN           uint16
+	Tunnel         Tunnel
+	// Log is set for a kernel LOG or TRACE line.
+	Log *KernelLog
+}
+
+// Tunnel is the outer packet that carried a sighting.
+type Tunnel struct {
+	Kind        packet.TunnelKind
+	BadChecksum bool
+	Port        uint16 // the outer UDP destination port
+	Src, Dst    Addr
+	VNI         uint32
+}
+
+// KernelLog is what a LOG or TRACE line says beyond the packet's headers.
+type KernelLog struct {
+	Prefix  string // "FINAL_REJECT:", "[UFW BLOCK]", "TRACE: filter:FORWARD:policy:3"
+	In, Out string // interfaces
+	Verdict string // "drop" or "reject" where the prefix says so, else ""
+}
+
+// Neighbour sums up the identical ARP or NDP messages at one point.
+type Neighbour struct {
+	Point          *Point
+	Answer         bool
+	Sender, Target Addr       // Target is the address asked for, or answered for
+	MAC            packet.MAC // of Target, in an answer
+	Count          int
+	First, Last    int64 // on the host's clock
+}
+
+// Notice is a remark about the evidence itself: a cut file, kernel drops, an unreachable host.
+type Notice struct {
+	Host string `json:"host,omitempty"`
+	Text string `json:"text"`
+}
+
+// Ranges are a cluster's address ranges.
+type Ranges struct {
+	Pod     []netip.Prefix `json:"pod,omitempty"`
+	Service []netip.Prefix `json:"service,omitempty"`
+	LB      []netip.Prefix `json:"lb,omitempty"`
+}

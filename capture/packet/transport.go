@@ -1,0 +1,98 @@
+package packet
+
+const dnsPort = 53
+
+func (d *Decoder) tcp(h *Header, at, length int) {
+	b := d.frame[at:]
+	if len(b) < 8 {
+		return
+	}
+	h.SrcPort, h.DstPort, h.Seq = be.Uint16(b), be.Uint16(b[2:]), be.Uint32(b[4:])
+	h.Known |= HasPorts | HasSeq
+	d.HeaderLen = at + 8
+	if len(b) < 14 {
+		return
+	}
+	size := int(b[12]>>4) * 4
+	if size < 20 {
+		return
+	}
+	h.Ack, h.Flags, h.Payload = be.Uint32(b[8:]), TCPFlags(b[13]), uint32(max(length-size, 0))
+	h.Known |= HasFlags
+	if h.Flags&ACK != 0 {
+		h.Known |= HasAck
+	}
+	size = min(size, len(b))
+	d.HeaderLen = at + size
+	d.setKind(TCP)
+	if h.Flags&SYN != 0 && size > 20 {
+		h.synOptions(b[20:size])
+	}
+}
+
+func (h *Header) synOptions(b []byte) {
+	const end, nop, mss, timestamps = 0, 1, 2, 8
+	for len(b) >= 4 && b[0] != end {
+		size := int(b[1])
+		switch {
+		case b[0] == nop:
+			size = 1
+		case size < 2:
+			return
+		case b[0] == mss && size == 4:
+			h.MSS = be.Uint16(b[2:])
+		case b[0] == timestamps && size == 10 && len(b) >= 6:
+			h.TSval = be.Uint32(b[2:])
+			h.Known |= HasTSval
+		}
+		b = b[min(size, len(b)):]
+	}
+}
+
+func (d *Decoder) udp(h *Header, at int) {
+	b := d.frame[at:]
+	if len(b) < 8 {
+		return
+	}
+	h.SrcPort, h.DstPort, h.Payload = be.Uint16(b), be.Uint16(b[2:]), uint32(max(be.Uint16(b[4:]), 8)-8)
+	h.Known |= HasPorts
+	d.HeaderLen = at + 8
+	// A client's random port may equal a tunnel's, so DNS comes first.
+	if (h.SrcPort == dnsPort || h.DstPort == dnsPort) && d.dns(h, at+8) || d.udpTunnel(h, at) {
+		return
+	}
+	d.setKind(UDP)
+}
+
+func (d *Decoder) dns(h *Header, at int) bool {
+	const headerLen, maxLabel = 12, 63
+	b := d.frame[at:]
+	if len(b) < headerLen || h.Payload < headerLen || be.Uint16(b[4:]) > 1 {
+		return false
+	}
+	h.DNSID, h.DNSReply = be.Uint16(b), b[2]&0x80 != 0
+	h.Known |= HasDNSID
+	d.HeaderLen = at + headerLen
+	if d.quoting {
+		return true
+	}
+	d.Kind, d.Question, d.QuestionType = DNS, nil, 0
+	if be.Uint16(b[4:]) == 0 {
+		return true
+	}
+	name := d.name[:0]
+	for next := headerLen; next < len(b); {
+		size := int(b[next])
+		next++
+		if size == 0 && next+4 <= len(b) {
+			d.Question, d.QuestionType = name[:max(len(name)-1, 0)], be.Uint16(b[next:])
+			d.HeaderLen = at + next + 4
+		}
+		if size == 0 || size > maxLabel || next+size > len(b) || len(name)+size >= len(d.name) {
+			break
+		}
+		name = append(append(name, b[next:next+size]...), '.')
+		next += size
+	}
+	return true
+}

@@ -1,0 +1,174 @@
+// Package correlate matches sightings into flows: their hops in order, rewrites, outcomes and clocks. It does no I/O.
+package correlate
+
+import (
+	"time"
+
+	"synpath/capture"
+)
+
+// Flow is one TCP connection attempt, one DNS query or other UDP request, or one ping run.
+type Flow struct {
+	Proto    Proto
+	Outcome  Outcome
+	HasID    bool
+	ID       uint32 // the sequence number, DNS id or ping id, at the first hop
+	Attempts int
+	Question string // of a DNS query, such as "A example.org"
+
+	// Hops is the request's path, in order, each place once. It is never empty.
+	Hops []Hop
+	// Origin is the request as its socket sent it. It differs from the first hop where conntrack shows a rewrite ahead
+	// of every capture point.
+	Origin struct{ Src, Dst capture.Endpoint }
+	// Rewrites are the request's, in order.
+	Rewrites []Rewrite
+
+	// ReplyHops is the path of the SYN-ACK, RST, answer or ICMP error, from where it was first seen.
+	ReplyHops []Hop
+	Reply     ReplyKind
+	// ICMP is the error that the flow drew, even if that did not decide the outcome.
+	ICMP *ICMP
+	// WrongReply means that the reply came back to where the request started, with addresses that the client does not
+	// expect: those of the last of ReplyHops.
+	WrongReply bool
+	// Acked means that the client was seen to go on after the handshake.
+	Acked bool
+	// Loops means that one packet passed the same place again with a lower TTL.
+	Loops bool
+	// Guessed means that nothing but the clocks, or the names of the hosts, ordered some of the hops.
+	Guessed bool
+	Stall   *Stall // set if Outcome is Stalled
+}
+
+// Hop is one place that a packet passed.
+type Hop struct {
+	*capture.Point // never nil
+	Src, Dst       capture.Endpoint
+	HasTTL         bool
+	TTL            uint8
+	MSS            uint16 // 0 if absent
+	OuterSrcPort   uint16 // in a UDP tunnel
+	Length         uint16 // of the inner IP packet; 0 if unknown
+	// Seen counts the attempts seen here. BadChecksums counts those whose outer checksum was bad.
+	Seen, BadChecksums int
+	// Time is when it was first seen, in nanoseconds on its own host's clock. See Result.Clocks.
+	Time int64
+}
+
+// Rewrite is a change of the request between two places.
+type Rewrite struct {
+	Field    Field
+	From, To capture.Endpoint // for Src and Dst; only the port may differ
+	FromSeq  uint32           // for Seq
+	ToSeq    uint32
+	// After last saw the old value and Before first saw the new one. They are equal where it happened on that host.
+	After, Before *capture.Host
+	// Hop indexes the first of Flow.Hops that has the new value. It is len(Hops) if none has.
+	Hop int
+	// FromConntrack means that the host's conntrack table showed or placed it, where packets alone do not.
+	FromConntrack bool
+}
+
+// Field is what a Rewrite changed.
+type Field uint8
+
+// The fields.
+const (
+	Dst Field = iota
+	Src
+	Seq
+)
+
+func (f Field) String() string { return [...]string{"dst", "src", "seq"}[f] }
+
+// ICMP is an error message about a flow's packet.
+type ICMP struct {
+	At         *capture.Point // where it first appears; a NAT may change its source later
+	From       capture.Addr   // its source there
+	V6         bool
+	Type, Code uint8
+	MTU        uint16
+	AboutReply bool // it quotes a packet from the server
+	AboutOuter bool // it quotes the tunnel packet that carried the flow's
+}
+
+// Stall describes data that was resent and never acknowledged.
+type Stall struct {
+	FromServer bool
+	Size       int // payload bytes of the resent segment
+	Overhead   int // bytes of IP and TCP header on it
+	Resends    int
+	// Passed is the largest payload in the same direction that did get through, or 0.
+	Passed int
+	// SmallPass means that later, smaller packets in that direction got through while the segment did not.
+	SmallPass bool
+	// Reached is the last place on its way that saw the segment. Missed is the next, which saw the connection but not
+	// the segment; nil if there is none.
+	Reached, Missed *capture.Point
+}
+
+// Proto is a flow's protocol, by its IPv4 number.
+type Proto uint8
+
+// The protocols. ICMPEcho stands for ICMPv6 too.
+const (
+	ICMPEcho Proto = 1
+	TCP      Proto = 6
+	UDP      Proto = 17
+)
+
+func (p Proto) String() string { return [...]string{ICMPEcho: "icmp", TCP: "tcp", UDP: "udp"}[p] }
+
+// ReplyKind is what came back.
+type ReplyKind uint8
+
+// The kinds of reply.
+const (
+	NoReplySeen ReplyKind = iota
+	Answer                // SYN-ACK, DNS or UDP answer, echo reply
+	Reset
+	ICMPError
+)
+
+// Outcome is how a flow ended.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Unknown   Outcome = iota // the captures cannot tell
+	OK                       // a usable reply reached the client
+	Refused                  // it drew a RST
+	Rejected                 // it drew an ICMP error
+	ReplyLost                // it was answered, but no usable reply reached the client
+	NoReply                  // no answer anywhere, though it was repeated or the capture ran on
+	Stalled                  // connected, then data was resent and never acknowledged
+	outcomeCount
+)
+
+func (o Outcome) String() string {
+	return [...]string{"unknown", "ok", "refused", "rejected", "reply_lost", "no_reply", "stalled"}[o]
+}
+
+// Failed reports whether the flow is known not to have worked.
+func (o Outcome) Failed() bool { return o > OK }
+
+// Path is the flows of one shape: the same places, addresses, destination ports, rewrites and outcome.
+type Path struct {
+	Flow      // the earliest of them
+	Count int // of flows
+	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked are grouped so,
+	// and only in a large capture.
+	Mixed bool
+	// Next is the path of the connection that a proxy seems to have opened on behalf of this one, or nil.
+	Next *Path
+}
+
+// Clock relates a host's clock to the first host's that shares packets with it.
+type Clock struct {
+	// Known means that matched packets give an offset. Offset is then how far the host's clock is ahead of Reference's,
+	// give or take Margin.
+	Known          bool
+	Reference      *capture.Host
+	Offset, Margin time.Duration
+}
