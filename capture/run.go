@@ -1,5 +1,7 @@
 package capture
 
+import "net/netip"
+
 // RunFile is the name of a saved folder's Run.
 const RunFile = "synpath.json"
 
@@ -46,6 +48,27 @@ type Command struct {
 	Exits []int    `json:"exits"` // one for each time that it ran
 	// StoppedEarly means that synpath ended it, because it never connected.
 	StoppedEarly bool `json:"stopped_early,omitempty"`
+	// Sockets are what it tried to reach, in order, over all its runs.
+	Sockets []Socket `json:"sockets,omitempty"`
+}
+
+// Socket is one attempt of a traced command to reach an address, as its system calls showed it. It is there even if
+// no packet left.
+type Socket struct {
+	Proto string `json:"proto"` // "tcp", "udp" or "icmp"
+	// Local has an unspecified address, or port 0, where the kernel had chosen none or had let it go already. For
+	// "icmp" its port is the ping's id.
+	Local  netip.AddrPort `json:"local"`
+	Remote netip.AddrPort `json:"remote"` // as the command gave it, before any NAT
+	// Errno names the error that the command got, such as "ENETUNREACH", "EPERM" or "ECONNREFUSED".
+	Errno string `json:"errno,omitempty"`
+	// Answered means that the command was seen to connect, or to receive a datagram.
+	Answered bool `json:"answered,omitempty"`
+	// Began and Returned bound the first call, in Unix nanoseconds on the host's clock.
+	Began    int64 `json:"began"`
+	Returned int64 `json:"returned"`
+	// Unseen means that no captured flow belongs to it.
+	Unseen bool `json:"unseen,omitempty"`
 }
 
 // Failed reports whether any run of the command failed.
