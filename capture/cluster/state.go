@@ -1,8 +1,108 @@
 // Package cluster reads what synpath needs to know of a Kubernetes cluster.
 package cluster
 
+import (
+	"net/netip"
+	"sync"
+)
+
 // File is the name of a saved folder's cluster state.
 const File = "cluster.json"
 
-// State is a cluster's nodes, pods, Services and address ranges.
-type State struct{}
+// State is a cluster's nodes, pods, Services and address ranges. Any part may be missing. A State must not change once
+// a method has been called on it.
+type State struct {
+	Nodes    []Node
+	Pods     []Pod
+	Services []Service
+	Ranges   []Range
+	// DNSDomain is "" if it was not learnt.
+	DNSDomain string
+	// ProxyMode is "iptables", "ipvs" or "nftables", or "" if kube-proxy's configuration does not say.
+	ProxyMode string
+	// MasqueradeAll is kube-proxy's setting of that name.
+	MasqueradeAll bool
+	// Overlays are the tunnels that the network plug-in is configured to use.
+	Overlays []Overlay
+
+	indexOnce sync.Once
+	index     index
+}
+
+// Node is a cluster's machine.
+type Node struct {
+	Name     string
+	Hostname string
+	Addrs    []netip.Addr // internal ones first
+	PodCIDRs []netip.Prefix
+	// CIDRNotAvailable means that an event says that the controller had no range left to give it.
+	CIDRNotAvailable bool
+	ControlPlane     bool
+	NotReady         bool
+	KubeletPort      uint16 // 0 if unknown
+}
+
+// Pod is a pod.
+type Pod struct {
+	Namespace, Name string
+	Node            string       // "" until it is scheduled
+	Addrs           []netip.Addr // the node's, if HostNetwork
+	HostNetwork     bool
+	Phase           string // "Pending", "Running", "Succeeded", "Failed" or "Unknown"
+	// Waiting is the reason why it has not started, such as "ContainerCreating" or "Unschedulable".
+	Waiting   string
+	DNSPolicy string
+	DNSConfig DNS
+}
+
+func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Finished reports whether the pod has ended, so that another may have its address.
+func (p *Pod) Finished() bool { return p.Phase == "Succeeded" || p.Phase == "Failed" }
+
+// DNS is the content of a resolv.conf.
+type DNS struct {
+	Nameservers, Searches []string
+	Options               []string // as in "ndots:5"
+}
+
+// Service is a Service with its endpoints.
+type Service struct {
+	Namespace, Name                string
+	Type                           string // "ClusterIP", "NodePort", "LoadBalancer" or "ExternalName"
+	ClusterIPs, ExternalIPs, LBIPs []netip.Addr
+	Ports                          []ServicePort
+	// ExternalLocal and InternalLocal mean that externalTrafficPolicy or internalTrafficPolicy is Local.
+	ExternalLocal, InternalLocal bool
+	Selector                     map[string]string
+	Endpoints                    []Endpoint
+	// EndpointsKnown is false if endpoints were not saved, so that having none means nothing.
+	EndpointsKnown bool
+}
+
+func (s *Service) String() string { return s.Namespace + "/" + s.Name }
+
+// ServicePort is a port of a Service.
+type ServicePort struct {
+	Name           string
+	Proto          uint8
+	Port, NodePort uint16
+}
+
+// Endpoint is one backend of one of a Service's ports.
+type Endpoint struct {
+	Addr     netip.AddrPort
+	PortName string
+	Node     string
+	Pod      string // its name, in the Service's namespace
+	Ready    bool
+	// Draining means that it is terminating and still serves: kube-proxy uses it when no endpoint is ready.
+	Draining bool
+}
+
+// Overlay is a tunnel between nodes.
+type Overlay struct {
+	Kind   string // "vxlan", "ipip", "udp" or "wireguard"
+	Port   uint16 // UDP; 0 for ipip
+	Source string // as in Range
+}
