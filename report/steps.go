@@ -1,0 +1,215 @@
+package report
+
+import (
+	"fmt"
+	"strconv"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose"
+)
+
+func (b *builder) newStep(flow *correlate.Flow, hop *correlate.Hop) *step {
+	s := &step{
+		Host: hop.Host.Name, Iface: hop.Iface, Dir: keyword(hop.Dir.String()),
+		Src: hop.Src.String(), Dst: hop.Dst.String(), Tunnel: tunnelText(hop.Tunnel),
+	}
+	if hop.HasTTL {
+		s.TTL = strconv.Itoa(int(hop.TTL))
+	}
+	if delay, ok := b.Result.Delay(&flow.Hops[0], hop); ok {
+		s.Time = duration(delay)
+	}
+	return s
+}
+
+func tunnelText(t capture.Tunnel) string {
+	if t.Kind == packet.NoTunnel {
+		return ""
+	}
+	return fmt.Sprintf("%s %s → %s", t.Kind, t.Src, capture.Endpoint{Addr: t.Dst, Port: t.Port})
+}
+
+// requestSteps returns the request's hops, with a step of its own for each rewrite that happened at none of them.
+func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Explanation) []*step {
+	var steps []*step
+	flow := &source.Flow
+	if first := flow.Hops[0]; flow.Origin.Src != first.Src || flow.Origin.Dst != first.Dst {
+		steps = append(steps, &step{Host: first.Host.Name, Iface: "(socket)", Src: flow.Origin.Src.String(), Dst: flow.Origin.Dst.String()})
+	}
+	for i := 0; i <= len(flow.Hops); i++ {
+		var s *step
+		if i < len(flow.Hops) {
+			s = b.newStep(flow, &flow.Hops[i])
+		}
+		for r, rewrite := range flow.Rewrites {
+			if rewrite.Hop != i {
+				continue
+			}
+			e := b.rewriteEvent(rewrite)
+			if r < len(explanation.Rewrites) {
+				e.Remark, e.Fault = remarkText(explanation.Rewrites[r]), explanation.Rewrites[r].Fault
+			}
+			where := ""
+			if rewrite.After == rewrite.Before {
+				where = rewrite.After.Name
+			}
+			if s != nil && s.Host == where {
+				s.Events = append(s.Events, e)
+			} else {
+				steps = addUncaptured(steps, where, e)
+			}
+		}
+		if s != nil {
+			s.Events = append(s.Events, details(flow.Hops, i)...)
+			steps = append(steps, s)
+		}
+	}
+	return steps
+}
+
+// addUncaptured adds an event that happened on a host away from its capture points, or with no host, between two.
+func addUncaptured(steps []*step, host string, e event) []*step {
+	if last := len(steps) - 1; last < 0 || steps[last].Host != host || steps[last].Src != "" {
+		steps = append(steps, &step{Host: host})
+	}
+	last := steps[len(steps)-1]
+	last.Events = append(last.Events, e)
+	return steps
+}
+
+func (b *builder) rewriteEvent(rewrite correlate.Rewrite) event {
+	if rewrite.Field == correlate.Seq {
+		return event{Kind: eventDetail, What: fmt.Sprintf("sequence number → %d", rewrite.ToSeq), Was: fmt.Sprint(rewrite.FromSeq)}
+	}
+	return b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
+}
+
+// changeEvent shows only the part of an endpoint that changed.
+func (b *builder) changeEvent(kind keyword, from, to capture.Endpoint) event {
+	field := "source"
+	if kind == eventDst {
+		field = "destination"
+	}
+	if from.Addr == to.Addr {
+		return event{Kind: kind, What: fmt.Sprintf("%s port → %d", field, to.Port), Was: fmt.Sprint(from.Port)}
+	}
+	if from.Port == to.Port {
+		from.Port, to.Port = 0, 0
+	}
+	return event{Kind: kind, What: field + " → " + to.String(), Was: from.String(), Name: b.Diagnosis.Name(to.Addr)}
+}
+
+func remarkText(r diagnose.Remark) string {
+	if r.Rule == nil {
+		return r.Text
+	}
+	return r.Text + ", " + join("/", r.Rule.Table, r.Rule.Chain)
+}
+
+// details returns what changed at a hop besides addresses and ports.
+func details(hops []correlate.Hop, i int) (events []event) {
+	add := func(fault bool, format string, args ...any) {
+		events = append(events, event{Kind: eventDetail, What: fmt.Sprintf(format, args...), Fault: fault})
+	}
+	hop, before := hops[i], correlate.Hop{Point: &capture.Point{}}
+	if i > 0 {
+		before = hops[i-1]
+	}
+	if now, was := tunnelText(hop.Tunnel), tunnelText(before.Tunnel); now != was && now != "" {
+		add(false, "inside %s", now)
+	} else if now != was {
+		add(false, "out of the tunnel")
+	}
+	if hop.BadChecksums > 0 {
+		add(false, "bad outer checksum in %d of %d", hop.BadChecksums, hop.Seen)
+	}
+	if hop.VLAN != before.VLAN && hop.VLAN != 0 {
+		add(false, "VLAN %d", hop.VLAN)
+	}
+	if hop.MSS != before.MSS && hop.MSS != 0 && before.MSS != 0 {
+		add(false, "MSS %d → %d", before.MSS, hop.MSS)
+	}
+	if hop.Seen < before.Seen {
+		add(false, "only %d of %d attempts seen here", hop.Seen, before.Seen)
+	}
+	if hop.Log != nil {
+		add(hop.Log.Verdict != "", "kernel log %s", hop.Log.Prefix)
+	}
+	return events
+}
+
+func (b *builder) replySteps(source *correlate.Path) []*step {
+	steps := make([]*step, len(source.ReplyHops))
+	for i := range source.ReplyHops {
+		hop := &source.ReplyHops[i]
+		steps[i] = b.newStep(&source.Flow, hop)
+		if i > 0 {
+			steps[i].Events = b.replyChanges(&source.ReplyHops[i-1], hop)
+		}
+	}
+	return steps
+}
+
+func (b *builder) replyChanges(before, hop *correlate.Hop) (events []event) {
+	if hop.Src != before.Src {
+		events = append(events, b.changeEvent(eventSrc, before.Src, hop.Src))
+	}
+	if hop.Dst != before.Dst {
+		events = append(events, b.changeEvent(eventDst, before.Dst, hop.Dst))
+	}
+	return events
+}
+
+// markEnd puts the reason for a failure on the last step that the packet reached, and notes what belongs to no step.
+func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.Explanation) {
+	end := event{Kind: eventEnd, What: "last seen here", Fault: true}
+	if explanation.End != nil {
+		end.Remark = remarkText(*explanation.End)
+	}
+	last := p.Request[len(p.Request)-1]
+	switch source.Outcome {
+	case correlate.Refused, correlate.Rejected:
+		end.What = source.Outcome.String()
+	case correlate.ReplyLost:
+		if len(p.Reply) > 0 {
+			last = p.Reply[len(p.Reply)-1]
+		}
+		if source.WrongReply {
+			end.What = fmt.Sprintf("arrives as %s → %s", last.Src, last.Dst)
+		}
+	}
+	switch {
+	case source.Stall != nil:
+		end.What = stallText(source.Stall)
+		p.Asides = append(p.Asides, end)
+	case source.Outcome.Failed():
+		last.Events = append(last.Events, end)
+	}
+	aside := func(text string) { p.Asides = append(p.Asides, event{Kind: eventDetail, What: text}) }
+	if source.ICMP != nil && source.Reply != correlate.ICMPError {
+		aside(fmt.Sprintf("%s from %s, first seen on %s", icmpName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
+	}
+	if source.Loops {
+		aside("the same packet passed these places more than once")
+	}
+	if next := source.Next; next != nil {
+		aside(fmt.Sprintf("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst))
+	}
+	if source.Guessed {
+		aside("the order of the hops is partly a guess: only the clocks tell it")
+	}
+}
+
+func stallText(stall *correlate.Stall) string {
+	sender := "request"
+	if stall.FromServer {
+		sender = "response"
+	}
+	text := fmt.Sprintf("then %s of the %s were resent %s", plural(stall.Size, "byte"), sender, plural(stall.Resends, "time"))
+	if stall.Reached != nil {
+		text += ", last seen on " + join(" ", stall.Reached.Host.Name, stall.Reached.Iface)
+	}
+	return text
+}

@@ -1,0 +1,180 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"synpath/correlate"
+	"synpath/diagnose"
+)
+
+// The exit statuses of a run that produced a report.
+const (
+	ExitClean        = 0
+	ExitFault        = 1
+	ExitInconclusive = 3
+)
+
+// ExitStatus returns the status that the program ends with.
+func (a *Analysis) ExitStatus() int {
+	switch {
+	case a.count(diagnose.Error)+a.count(diagnose.Warning) > 0 || a.failedFlows() > 0:
+		return ExitFault
+	case a.commandFailed():
+		return ExitInconclusive
+	case a.Doctor || a.Result.Outcomes[correlate.OK] > 0:
+		return ExitClean
+	}
+	return ExitInconclusive
+}
+
+func (a *Analysis) count(severity diagnose.Severity) (n int) {
+	for _, finding := range a.Diagnosis.Findings {
+		if finding.Severity == severity {
+			n++
+		}
+	}
+	return n
+}
+
+func (a *Analysis) failedFlows() int {
+	return a.Result.Flows - a.Result.Outcomes[correlate.OK] - a.Result.Outcomes[correlate.Unknown]
+}
+
+func (a *Analysis) commandFailed() bool { return a.run().Command != nil && a.run().Command.Failed() }
+
+func (a *Analysis) verdict() verdict {
+	errors, warnings := a.count(diagnose.Error), a.count(diagnose.Warning)
+	v := verdict{Exit: a.ExitStatus(), Status: statusOK, Text: a.flowVerdict()}
+	switch {
+	case errors > 0 || a.failedFlows() > 0:
+		v.Status = statusFailed
+	case warnings > 0:
+		v.Status = statusWarning
+	case v.Exit == ExitInconclusive:
+		v.Status = statusUnknown
+	}
+	var faults []string
+	if errors > 0 {
+		faults = append(faults, plural(errors, "error"))
+	}
+	if warnings > 0 {
+		faults = append(faults, plural(warnings, "warning"))
+	}
+	switch {
+	case a.Doctor && len(faults) == 0:
+		v.Text = "No fault found in the configuration"
+	case a.Doctor:
+		v.Text = list(faults) + " in the configuration"
+	case a.failedFlows() > 0:
+	case len(faults) > 0:
+		v.Text += ", with " + list(faults)
+	case a.commandFailed():
+		v.Text = "The command failed, and the packets do not show why. " + v.Text
+	}
+	return v
+}
+
+func (a *Analysis) flowVerdict() string {
+	flows, ok, failed := a.Result.Flows, a.Result.Outcomes[correlate.OK], a.failedFlows()
+	switch {
+	case flows == 0 && a.Result.LeftOut > 0:
+		return "No flow matches the selection"
+	case flows == 0:
+		return "No connection attempt, DNS query or ping in " + plural(int(a.Evidence.Packets), "packet")
+	case failed > 0:
+		return share(failed, flows) + " failed: " + a.failures()
+	case ok == 0:
+		return "The captures cannot tell how " + plural(flows, "flow") + " ended"
+	case ok < flows:
+		return share(ok, flows) + " worked, and the captures cannot tell how the rest ended"
+	}
+	return share(ok, flows) + " worked"
+}
+
+func share(part, flows int) string {
+	switch {
+	case flows == 1:
+		return "The flow"
+	case part < flows:
+		return number(part) + " of " + plural(flows, "flow")
+	case flows == 2:
+		return "Both flows"
+	}
+	return "All " + plural(flows, "flow")
+}
+
+func (a *Analysis) failures() string {
+	var kinds []string
+	for i, n := range a.Result.Outcomes {
+		switch outcome := correlate.Outcome(i); {
+		case !outcome.Failed() || n == 0:
+		case n == a.failedFlows():
+			return outcomeWords(outcome.String())
+		default:
+			kinds = append(kinds, fmt.Sprintf("%s (%s)", outcomeWords(outcome.String()), number(n)))
+		}
+	}
+	return strings.Join(kinds, ", ")
+}
+
+// caveats say what the verdict does not cover.
+func (a *Analysis) caveats() []string {
+	caveats := []string{}
+	var failed []string
+	for _, host := range a.run().Hosts {
+		if host.Failure != "" {
+			failed = append(failed, host.Name)
+		}
+	}
+	if len(failed) > 0 {
+		caveats = append(caveats, "The evidence from "+some(failed, 5)+" is missing or ends early, so a fault there may not show.")
+	}
+	if a.run().HandshakeOnly && a.Result.Outcomes[correlate.OK] > 0 && slices.ContainsFunc(a.Result.Paths, isTCP) {
+		caveats = append(caveats, "Only handshakes were observed: a connection that stalls later counts as working.")
+	}
+	if a.Result.LeftOut > 0 {
+		caveats = append(caveats, "Left out: "+plural(a.Result.LeftOut, "flow")+" outside the selection.")
+	}
+	return caveats
+}
+
+func isTCP(path *correlate.Path) bool { return path.Proto == correlate.TCP }
+
+func (a *Analysis) command() *command {
+	traced := a.run().Command
+	if traced == nil {
+		return nil
+	}
+	c := &command{
+		Args: slices.Clone(traced.Args), Host: traced.Host, Netns: traced.Netns, Pod: traced.Pod,
+		Exits: traced.Exits, StoppedEarly: traced.StoppedEarly, Failed: traced.Failed(),
+	}
+	switch {
+	case c.StoppedEarly && len(c.Exits) <= 1:
+		c.Ending = "never connected, and was stopped"
+	case len(c.Exits) == 0:
+		c.Ending = "has no recorded exit status"
+	case len(c.Exits) == 1:
+		c.Ending = fmt.Sprintf("exited with status %d", c.Exits[0])
+	default:
+		c.Ending = fmt.Sprintf("ran %d times: %s", len(c.Exits), tallyExits(c.Exits))
+		if c.StoppedEarly {
+			c.Ending += "; it was stopped where it never connected"
+		}
+	}
+	return c
+}
+
+func tallyExits(exits []int) string {
+	times := map[int]int{}
+	for _, status := range exits {
+		times[status]++
+	}
+	var parts []string
+	for _, status := range slices.Compact(slices.Sorted(slices.Values(exits))) {
+		parts = append(parts, fmt.Sprintf("%d with exit status %d", times[status], status))
+	}
+	return strings.Join(parts, ", ")
+}
