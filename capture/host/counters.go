@@ -1,7 +1,6 @@
 package host
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 )
@@ -59,10 +58,7 @@ func parseCounters(text string) (Counters, error) {
 			return heading != nil && counters.add("conntrack.", heading[1:], fields[1:], 16)
 		}
 	})
-	if err != nil {
-		return nil, fmt.Errorf("%w of a counter table", err)
-	}
-	return counters, nil
+	return whole(counters, err)
 }
 
 func (c Counters) add(group string, names, values []string, base int) bool {

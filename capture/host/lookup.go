@@ -77,7 +77,7 @@ func (s *State) Listening(proto uint8, dst netip.AddrPort) (listener *Listener, 
 			listener = l
 		}
 	}
-	return listener, s.Listeners != nil
+	return listener, s.Listeners != nil && (s.ListenersProto == 0 || s.ListenersProto == proto)
 }
 
 // VirtualService returns the IPVS service at an address, or nil.

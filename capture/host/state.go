@@ -21,9 +21,11 @@ type State struct {
 	Sysctls map[string]string
 	// Listeners are those of the host's own network namespace, so not its pods'.
 	Listeners []Listener
-	Conntrack []Connection
-	IPVS      []VirtualService
-	IPVSConns []IPVSConnection
+	// ListenersProto is set if the sockets of only this protocol were saved.
+	ListenersProto uint8
+	Conntrack      []Connection
+	IPVS           []VirtualService
+	IPVSConns      []IPVSConnection
 	// Counters are from the end of the capture, and CountersBefore from its start.
 	Counters, CountersBefore Counters
 	// Drops is not nil if the kernel's drop reasons were recorded. Some drops have no reason, and leave no record.
