@@ -15,7 +15,10 @@ type Evidence struct {
 	Hosts      []*Host        // sorted by name
 	Cluster    *cluster.State // nil if there is none
 	Run        *Run           // nil unless synpath made the capture
+	Sightings  *Sightings
 	Neighbours []Neighbour
+	UDPPorts   []uint16 // on which plain UDP is followed
+	VXLANPorts []uint16 // read as VXLAN besides the usual ones
 	Notices    []Notice
 	Packets    int64 // every packet read
 }
@@ -43,6 +46,9 @@ type Source struct {
 	First, Last int64
 	Clock       ClockKind
 	Dropped     int64 // packets that the kernel could not deliver to the capture
+	// TwoWay means that it holds more than requests, so its filter does not seem to hide replies. Segments means that it
+	// holds TCP segments from after a handshake.
+	TwoWay, Segments bool
 }
 
 // ClockKind says what a source's times are worth.
@@ -82,16 +88,6 @@ type KernelLog struct {
 	Prefix  string // "FINAL_REJECT:", "[UFW BLOCK]", "TRACE: filter:FORWARD:policy:3"
 	In, Out string // interfaces
 	Verdict string // "drop" or "reject" where the prefix says so, else ""
-}
-
-// Neighbour sums up the identical ARP or NDP messages at one point.
-type Neighbour struct {
-	Point          *Point
-	Answer         bool
-	Sender, Target Addr       // Target is the address asked for, or answered for
-	MAC            packet.MAC // of Target, in an answer
-	Count          int
-	First, Last    int64 // on the host's clock
 }
 
 // Notice is a remark about the evidence itself: a cut file, kernel drops, an unreachable host.

@@ -22,11 +22,15 @@ const (
 	etherERSPAN2  = 0x88be
 	etherOldQinQ  = 0x9100
 
-	maxTunnelDepth = 8
+	hardwareLoopback = 772
+	maxTunnelDepth   = 8
 )
 
 // VXLANPorts are the UDP ports always read as VXLAN: IANA's, flannel's and Weave's.
 var VXLANPorts = []uint16{4789, 8472, 6784}
+
+// LoopbackIndex is the interface index of lo, in every Linux network namespace.
+const LoopbackIndex = 1
 
 // GenevePort is Geneve's UDP port.
 const GenevePort = 6081
@@ -72,6 +76,9 @@ func (d *Decoder) link(link LinkType, at int) {
 		}
 	case LinkCooked:
 		if len(b) >= 16 {
+			if be.Uint16(b[2:]) == hardwareLoopback {
+				d.IfIndex = LoopbackIndex
+			}
 			d.cooked(be.Uint16(b), be.Uint16(b[4:]), b[6:12])
 			d.network(be.Uint16(b[14:]), at+16)
 		}

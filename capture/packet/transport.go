@@ -1,6 +1,7 @@
 package packet
 
-const dnsPort = 53
+// DNSPort is the UDP port on which datagrams are read as DNS.
+const DNSPort = 53
 
 func (d *Decoder) tcp(h *Header, at, length int) {
 	b := d.frame[at:]
@@ -58,7 +59,7 @@ func (d *Decoder) udp(h *Header, at int) {
 	h.Known |= HasPorts
 	d.HeaderLen = at + 8
 	// A client's random port may equal a tunnel's, so DNS comes first.
-	if (h.SrcPort == dnsPort || h.DstPort == dnsPort) && d.dns(h, at+8) || d.udpTunnel(h, at) {
+	if (h.SrcPort == DNSPort || h.DstPort == DNSPort) && d.dns(h, at+8) || d.udpTunnel(h, at) {
 		return
 	}
 	d.setKind(UDP)

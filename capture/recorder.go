@@ -1,0 +1,212 @@
+package capture
+
+import (
+	"math"
+	"net/netip"
+	"strconv"
+
+	"synpath/capture/packet"
+)
+
+// Recorder turns one goroutine's packets into sightings and stream summaries, without allocating for each.
+type Recorder struct {
+	collector *Collector
+
+	source *Source
+	seen   Source // this recorder's share of source's counts
+	taps   map[linkKey]*Tap
+	link   linkKey
+	tap    *Tap
+	log    uint32
+
+	shards     shardWriter
+	streams    streamTable
+	keyless    []Sighting
+	errors     []ErrorSighting
+	neighbours map[neighbourKey]*Neighbour
+	datagrams  map[datagramKey]uint8
+	fastOpen   map[uint32]uint32 // from the last byte of a SYN's data to its sequence number
+	questions  map[string]uint32
+	question   []byte
+	kept, told int64 // records kept, and those of them that the collector knows of
+
+	points [2048]struct {
+		tap uint32 // 1 + Tap.ID
+		key pointKey
+		id  uint32
+	}
+	addrs [256]struct {
+		ip   netip.Addr
+		addr Addr
+	}
+}
+
+type linkKey struct {
+	index uint32
+	name  string
+}
+
+// NewRecorder returns a Recorder, which must be closed.
+func (c *Collector) NewRecorder() *Recorder {
+	return &Recorder{
+		collector: c, taps: map[linkKey]*Tap{}, neighbours: map[neighbourKey]*Neighbour{}, datagrams: map[datagramKey]uint8{},
+		fastOpen: map[uint32]uint32{}, questions: map[string]uint32{},
+	}
+}
+
+// Use says which source the next packets are from. The source's Host, Iface and Clock must be set.
+func (r *Recorder) Use(source *Source) {
+	if source != r.source {
+		r.leaveSource()
+		r.source, r.seen = source, Source{First: math.MaxInt64, Last: math.MinInt64}
+	}
+}
+
+// Break says that the next packets do not follow on from the last: they are from another file, or another part of one.
+func (r *Recorder) Break() {
+	r.leaveSource()
+	r.streams.forget()
+	clear(r.datagrams)
+}
+
+func (r *Recorder) leaveSource() {
+	if source := r.source; source != nil && r.seen.Packets > 0 {
+		r.collector.mu.Lock()
+		if source.Packets == 0 {
+			source.First, source.Last = r.seen.First, r.seen.Last
+		}
+		source.First, source.Last = min(source.First, r.seen.First), max(source.Last, r.seen.Last)
+		source.Packets += r.seen.Packets
+		source.TwoWay, source.Segments = source.TwoWay || r.seen.TwoWay, source.Segments || r.seen.Segments
+		r.collector.mu.Unlock()
+	}
+	r.source, r.tap = nil, nil
+	clear(r.taps)
+}
+
+// Add records a packet, and counts it in its source.
+func (r *Recorder) Add(time int64, p *packet.Packet) {
+	r.seen.Packets++
+	r.seen.First, r.seen.Last = min(r.seen.First, time), max(r.seen.Last, time)
+	if p.Kind == packet.Other {
+		r.seen.TwoWay = true
+		return
+	}
+	if r.tap == nil || p.IfIndex != r.link.index || string(p.IfName) != r.link.name {
+		r.findTap(p)
+	}
+	switch p.Kind {
+	case packet.TCP:
+		r.addTCP(time, p)
+	case packet.DNS:
+		r.addDNS(time, p)
+	case packet.UDP:
+		r.addDatagram(time, p)
+	case packet.EchoRequest, packet.EchoReply:
+		r.addEcho(time, p)
+	case packet.ICMPError:
+		r.addError(time, p)
+	case packet.Neighbour:
+		r.seen.TwoWay = true
+		r.addNeighbour(time, p)
+	}
+}
+
+// AddLogged records a packet that a kernel log line describes.
+func (r *Recorder) AddLogged(time int64, p *packet.Packet, log *KernelLog) {
+	r.findTap(p)
+	r.log = r.tap.logID(log)
+	r.Add(time, p)
+	r.log = 0
+}
+
+// Err returns a LimitError once all recorders together hold too much. Call it now and then.
+func (r *Recorder) Err() error {
+	kept := r.kept + int64(len(r.neighbours)) + 3*r.streams.count // a stream takes the room of three sightings
+	held := r.collector.held.Add(kept - r.told)
+	if r.told = kept; held > r.collector.Limit {
+		return &LimitError{r.collector.Limit}
+	}
+	return nil
+}
+
+// Close hands all that was recorded to the collector.
+func (r *Recorder) Close() {
+	r.leaveSource()
+	c := r.collector
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	all := c.evidence.Sightings
+	r.shards.flush(&all.Shards)
+	all.Keyless, all.Errors = append(all.Keyless, r.keyless...), append(all.Errors, r.errors...)
+	all.Streams = append(all.Streams, r.streams.chunks...)
+	for key, neighbour := range r.neighbours {
+		addNeighbour(c.neighbours, key, *neighbour)
+	}
+}
+
+func (r *Recorder) findTap(p *packet.Packet) {
+	if r.tap = r.taps[linkKey{p.IfIndex, string(p.IfName)}]; r.tap == nil {
+		r.tap = r.collector.tap(r.source.Host, r.source.IfaceOf(&p.Link))
+		r.tap.addSource(r.source)
+		r.taps[linkKey{p.IfIndex, string(p.IfName)}] = r.tap
+	}
+	r.link = linkKey{p.IfIndex, ""}
+	if len(p.IfName) > 0 {
+		r.link.name = r.tap.Iface
+	}
+}
+
+// IfaceOf names the interface of one of the source's packets. Without the host's state an index reads "if3".
+func (s *Source) IfaceOf(link *packet.Link) string {
+	switch {
+	case len(link.IfName) > 0:
+		return string(link.IfName)
+	case link.IfIndex == packet.LoopbackIndex:
+		return "lo"
+	case link.IfIndex == 0 && s.Iface == "any":
+		return ""
+	case link.IfIndex == 0:
+		return s.Iface
+	}
+	if state := s.Host.State; state != nil {
+		for i := range state.Links {
+			if state.Links[i].Index == int(link.IfIndex) {
+				return state.Links[i].Name
+			}
+		}
+	}
+	return "if" + strconv.FormatUint(uint64(link.IfIndex), 10)
+}
+
+func (r *Recorder) point(p *packet.Packet) uint32 {
+	key := pointKey{dir: p.Dir, vlan: p.VLAN, log: r.log}
+	*(*packet.MAC)(key.macs[:6]), *(*packet.MAC)(key.macs[6:]) = p.SrcMAC, p.DstMAC
+	if outer := &p.Tunnel; outer.Kind == packet.ERSPAN {
+		// The mirror's own direction and MACs say nothing of the packet.
+		key = pointKey{tunnel: Tunnel{Kind: outer.Kind, Src: r.addr(outer.Src), Dst: r.addr(outer.Dst)}}
+	} else if outer.Kind != packet.NoTunnel {
+		key.tunnel = Tunnel{outer.Kind, outer.BadChecksum, outer.DstPort, r.addr(outer.Src), r.addr(outer.Dst), outer.VNI}
+	}
+	cached := &r.points[(key.hash()+r.tap.ID)%uint32(len(r.points))]
+	if cached.tap != r.tap.ID+1 || cached.key != key {
+		cached.tap, cached.key, cached.id = r.tap.ID+1, key, r.tap.point(key, r.collector.addPoint)
+	}
+	return cached.id
+}
+
+func (r *Recorder) addr(ip netip.Addr) Addr {
+	if addr, ok := inline(ip); ok {
+		return addr
+	}
+	return r.internedAddr(ip)
+}
+
+func (r *Recorder) internedAddr(ip netip.Addr) Addr {
+	octets := ip.As16()
+	cached := &r.addrs[octets[15]+octets[14]*31+octets[13]*57+octets[7]*13+octets[5]*7+byte(len(ip.Zone()))]
+	if cached.ip != ip {
+		cached.ip, cached.addr = ip, AddrOf(ip)
+	}
+	return cached.addr
+}

@@ -1,0 +1,75 @@
+package capture
+
+// ShardCount is the number of Sightings.Shards.
+const ShardCount = 1 << shardBits
+
+const (
+	shardBits = 8
+	chunkLen  = 128
+)
+
+// ShardOf returns the shard that holds a key's sightings.
+func ShardOf(key uint32) int { return int(key * 0x9e3779b1 >> (32 - shardBits)) }
+
+// Shard is a list of sightings that grows without being copied. One source's sightings keep their order in it.
+type Shard struct {
+	Chunks [][]Sighting
+}
+
+// Len counts the sightings.
+func (s *Shard) Len() (n int) {
+	for _, chunk := range s.Chunks {
+		n += len(chunk)
+	}
+	return n
+}
+
+// Add appends one sighting.
+func (s *Shard) Add(sighting Sighting) {
+	if n := len(s.Chunks); n == 0 || len(s.Chunks[n-1]) == cap(s.Chunks[n-1]) {
+		s.Chunks = append(s.Chunks, make([]Sighting, 0, chunkLen))
+	}
+	last := &s.Chunks[len(s.Chunks)-1]
+	*last = append(*last, sighting)
+}
+
+// shardWriter is one goroutine's side of the shards: the chunks that it is filling, and those that it has filled.
+type shardWriter struct {
+	open   [ShardCount][]Sighting
+	filled [ShardCount]Shard
+	slab   []Sighting
+	count  int // sightings that the chunks have room for
+}
+
+// next returns room for a sighting with this key.
+func (w *shardWriter) next(key uint32) *Sighting {
+	shard := ShardOf(key)
+	chunk := &w.open[shard]
+	if len(*chunk) == cap(*chunk) {
+		w.replace(shard)
+	}
+	*chunk = (*chunk)[:len(*chunk)+1]
+	return &(*chunk)[len(*chunk)-1]
+}
+
+// replace starts a shard's next chunk. The first is short, so that a small capture touches little memory.
+func (w *shardWriter) replace(shard int) {
+	const firstLen, maxSlab = 8, 1 << 16
+	size := firstLen
+	if full := w.open[shard]; full != nil {
+		w.filled[shard].Chunks, size = append(w.filled[shard].Chunks, full), chunkLen
+	}
+	if len(w.slab) < size {
+		w.slab = make([]Sighting, min(max(w.count, firstLen*ShardCount), maxSlab))
+	}
+	w.open[shard], w.slab, w.count = w.slab[:0:size], w.slab[size:], w.count+size
+}
+
+func (w *shardWriter) flush(into *[ShardCount]Shard) {
+	for i := range into {
+		into[i].Chunks = append(into[i].Chunks, w.filled[i].Chunks...)
+		if len(w.open[i]) > 0 {
+			into[i].Chunks = append(into[i].Chunks, w.open[i])
+		}
+	}
+}

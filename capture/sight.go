@@ -1,0 +1,185 @@
+package capture
+
+import (
+	"math"
+	"slices"
+	"strconv"
+
+	"synpath/capture/packet"
+)
+
+// Datagrams that are kept of each UDP conversation at each place, so that memory follows conversations, not packets.
+const (
+	keptDatagrams      = 4
+	keptNamedDatagrams = 16
+)
+
+type datagramKey struct {
+	tap      uint32
+	src, dst Addr
+	ports    [2]uint16
+	dir      packet.Direction
+	ttl      uint8
+	tunnel   uint16
+}
+
+// sight fills s with what every kind of sighting has. h is p's own header, or the one that it quotes.
+func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
+	r.kept++
+	r.seen.TwoWay = r.seen.TwoWay || kind.Role() != Request
+	*s = Sighting{
+		Time: time, Src: r.addr(h.Src), Dst: r.addr(h.Dst), Key: key, Point: r.point(p), SrcPort: h.SrcPort, DstPort: h.DstPort,
+		ID: h.ID, Length: uint16(min(h.Length, math.MaxUint16)), OuterSrcPort: p.Tunnel.SrcPort, Known: h.Known, Kind: kind, TTL: h.TTL,
+	}
+	return s
+}
+
+func (r *Recorder) sightKeyed(time int64, p *packet.Packet, class Class, role Role, key uint32) *Sighting {
+	return r.sight(r.shards.next(key), time, p, &p.Header, KindOf(class, role), key)
+}
+
+func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class) {
+	r.keyless = append(r.keyless, *r.sight(&Sighting{}, time, p, &p.Header, KindOf(class, Request), 0))
+}
+
+func (r *Recorder) addTCP(time int64, p *packet.Packet) {
+	switch flags := p.Flags & (packet.SYN | packet.ACK | packet.RST); {
+	case flags&packet.SYN == 0:
+		if flags == packet.RST|packet.ACK {
+			r.addTCPReply(time, p, Reset)
+		}
+		if flags&packet.RST == 0 {
+			r.addSegment(time, p)
+		}
+	case flags == packet.SYN|packet.ACK:
+		r.addTCPReply(time, p, Answer)
+	case flags != packet.SYN:
+	case !p.Known.Has(packet.HasSeq):
+		r.sightKeyless(time, p, TCP)
+	default:
+		s := r.sightKeyed(time, p, TCP, Request, p.Seq)
+		s.Stamp, s.MSS = p.TSval, p.MSS
+		if p.Payload > 0 {
+			r.fastOpen[p.Seq+p.Payload] = p.Seq
+		}
+		r.streams.reopen(r.tap.ID, s)
+	}
+}
+
+func (r *Recorder) addTCPReply(time int64, p *packet.Packet, role Role) {
+	if !p.Known.Has(packet.HasAck) {
+		return
+	}
+	key := p.Ack - 1
+	if len(r.fastOpen) > 0 {
+		if seq, ok := r.fastOpen[key]; ok {
+			key = seq
+		}
+	}
+	s := r.sightKeyed(time, p, TCP, role, key)
+	s.Stamp, s.Serial, s.MSS = p.TSval, p.Seq, p.MSS
+}
+
+func (r *Recorder) addDNS(time int64, p *packet.Packet) {
+	role := Request
+	if p.DNSReply {
+		role = Answer
+	}
+	r.sightKeyed(time, p, DNS, role, uint32(p.DNSID)).Stamp = r.questionStamp(p)
+}
+
+func (r *Recorder) questionStamp(p *packet.Packet) uint32 {
+	if p.QuestionType == 0 {
+		return 0
+	}
+	r.question = append(append(appendQuestionType(r.question[:0], p.QuestionType), ' '), p.Question...)
+	if len(p.Question) == 0 {
+		r.question = append(r.question, '.')
+	}
+	stamp, ok := r.questions[string(r.question)]
+	if !ok {
+		question := string(r.question)
+		stamp = 1 + r.collector.evidence.Sightings.questions.intern(question)
+		r.questions[question] = stamp
+	}
+	return stamp
+}
+
+var questionTypes = [...]string{1: "A", 2: "NS", 5: "CNAME", 6: "SOA", 12: "PTR", 15: "MX", 16: "TXT", 28: "AAAA", 33: "SRV", 64: "SVCB", 65: "HTTPS"}
+
+func appendQuestionType(b []byte, questionType uint16) []byte {
+	if int(questionType) < len(questionTypes) && questionTypes[questionType] != "" {
+		return append(b, questionTypes[questionType]...)
+	}
+	return strconv.AppendUint(append(b, "TYPE"...), uint64(questionType), 10)
+}
+
+func (r *Recorder) addEcho(time int64, p *packet.Packet) {
+	role := Request
+	if p.Kind == packet.EchoReply {
+		role = Answer
+	}
+	r.sightKeyed(time, p, Ping, role, 0).setEcho(&p.Header, role)
+}
+
+func (s *Sighting) setEcho(h *packet.Header, role Role) {
+	s.Serial, s.SrcPort, s.DstPort = uint32(h.EchoSeq), h.EchoID, 0
+	if role == Answer {
+		s.SrcPort, s.DstPort = 0, h.EchoID
+	}
+	if h.Known.Has(packet.HasEcho) {
+		s.Known |= packet.HasPorts
+	}
+}
+
+func (r *Recorder) addDatagram(time int64, p *packet.Packet) {
+	if r.log != 0 && p.DstPort == packet.DNSPort {
+		r.sightKeyless(time, p, DNS)
+		return
+	}
+	limit, named := uint8(keptDatagrams), r.collector.UDPPorts
+	if slices.Contains(named, p.SrcPort) {
+		r.seen.TwoWay, limit = true, keptNamedDatagrams
+	} else if slices.Contains(named, p.DstPort) {
+		limit = keptNamedDatagrams
+	}
+	key := datagramKey{r.tap.ID, r.addr(p.Src), r.addr(p.Dst), [2]uint16{p.SrcPort, p.DstPort}, p.Dir, p.TTL, p.Tunnel.DstPort}
+	if kept := r.datagrams[key]; kept < limit {
+		r.datagrams[key] = kept + 1
+		r.sightKeyed(time, p, UDP, Request, 0)
+	}
+}
+
+func (r *Recorder) addError(time int64, p *packet.Packet) {
+	quote := &p.Quote
+	if !quote.Dst.IsValid() && !p.Dst.IsValid() {
+		return
+	}
+	e := ErrorSighting{
+		From: r.addr(p.Src), To: r.addr(p.Dst), OwnID: p.ID, OwnKnown: p.Known, OwnTTL: p.TTL, MTU: p.MTU,
+		Type: p.ICMPType, Code: p.ICMPCode, V6: p.Proto == packet.ProtoICMPv6, AboutOuter: p.QuoteInTunnel,
+	}
+	r.sight(&e.Sighting, time, p, quote, KindOf(TCP, Error), quote.Seq)
+	if !quote.Src.IsValid() {
+		e.Src = e.To // an error goes to the sender of the packet that it is about
+	}
+	switch {
+	case quote.Proto == packet.ProtoTCP:
+	case quote.Proto == packet.ProtoUDP && (quote.DstPort == packet.DNSPort || quote.SrcPort == packet.DNSPort):
+		e.Kind, e.Key = KindOf(DNS, Error), uint32(quote.DNSID)
+	case quote.Proto == packet.ProtoUDP:
+		e.Kind = KindOf(UDP, Error)
+	case quote.Proto == packet.ProtoICMP || quote.Proto == packet.ProtoICMPv6:
+		e.Kind = KindOf(Ping, Error)
+		if packet.ICMPKind(quote.Proto, quote.ICMPType) == packet.EchoReply {
+			e.setEcho(quote, Answer)
+		} else {
+			e.setEcho(quote, Request)
+		}
+	case quote.Proto == 0:
+		e.AnyClass = true
+	default:
+		return
+	}
+	r.errors = append(r.errors, e)
+}

@@ -1,0 +1,142 @@
+package capture
+
+import (
+	"math"
+
+	"synpath/capture/packet"
+)
+
+// resendGap tells a resent segment from a second sighting of one, and from a fast retransmit, which is no stall: TCP's
+// timers never fire sooner.
+const resendGap = 20e6
+
+// Stream sums up a TCP connection's segments after the handshake, at one tap.
+type Stream struct {
+	StreamKey
+	First int64 // on the host's clock
+	// Halves are what was sent by the key's first endpoint, and by its second.
+	Halves [2]Half
+	// Fresh means that a SYN came just before it, so it does not continue an earlier stream of the same key.
+	Fresh bool
+}
+
+// StreamKey is a connection at a tap, in either direction.
+type StreamKey struct {
+	Addrs [2]Addr
+	Ports [2]uint16
+	Tap   uint32
+}
+
+// StreamKeyOf returns the key for packets from src to dst, and the index of their Half.
+func StreamKeyOf(tap uint32, src, dst Endpoint) (key StreamKey, half int) {
+	if src.Addr > dst.Addr || src.Addr == dst.Addr && src.Port > dst.Port {
+		src, dst, half = dst, src, 1
+	}
+	return StreamKey{[2]Addr{src.Addr, dst.Addr}, [2]uint16{src.Port, dst.Port}, tap}, half
+}
+
+// Hash spreads keys over all 64 bits.
+func (k StreamKey) Hash() uint64 {
+	addrs := uint64(k.Addrs[0])<<32 | uint64(k.Addrs[1])
+	rest := uint64(k.Ports[0])<<48 | uint64(k.Ports[1])<<32 | uint64(k.Tap)
+	mixed := addrs*0x9e3779b97f4a7c15 ^ rest
+	return (mixed ^ mixed>>32) * 0xff51afd7ed558ccd
+}
+
+// Half is what one side of a Stream sent.
+type Half struct {
+	lastData int64
+	// Start and FirstAck are from its first segment. End is just past the highest byte sent, and Ack the highest
+	// acknowledgement of the other side's bytes.
+	Start, End, FirstAck, Ack uint32
+	// Resends counts the times that the ResentSize bytes at ResentSeq were sent again after a timeout.
+	ResentSeq  uint32
+	ResentSize uint16
+	// Largest is the largest payload, and LargestAcked the largest when the other side had last acknowledged everything.
+	Largest, LargestAcked uint16
+	Resends               uint8
+	Overhead              uint8 // bytes of IP and TCP header on a data segment
+	// Seen is whether it sent anything. Absolute is false where text gives only relative numbers.
+	Seen, Absolute, Finished bool
+}
+
+// SeqBefore reports whether sequence number a comes before b.
+func SeqBefore(a, b uint32) bool { return int32(a-b) < 0 }
+
+func (r *Recorder) addSegment(time int64, p *packet.Packet) {
+	if p.Flags&packet.ACK == 0 {
+		return
+	}
+	key, side := StreamKeyOf(r.tap.ID, Endpoint{r.addr(p.Src), p.SrcPort}, Endpoint{r.addr(p.Dst), p.DstPort})
+	stream := r.streams.find(key, time)
+	half, other := &stream.Halves[side&1], &stream.Halves[(side^1)&1]
+	if !half.Seen {
+		*half = Half{Start: p.Seq, End: p.Seq, FirstAck: p.Ack, Ack: p.Ack, Seen: true, Absolute: p.Known.Has(packet.HasAck)}
+		r.seen.Segments, r.seen.TwoWay = true, r.seen.TwoWay || other.Seen
+	}
+	if SeqBefore(half.Ack, p.Ack) {
+		half.Ack = p.Ack
+	}
+	if !SeqBefore(p.Ack, other.End) {
+		other.LargestAcked = other.Largest
+	}
+	half.Finished = half.Finished || p.Flags&packet.FIN != 0
+	if p.Payload == 0 {
+		return
+	}
+	size := uint16(min(p.Payload, math.MaxUint16))
+	if half.Largest == 0 { // text gives no sequence number for the bare ACKs before this
+		half.Start, half.End, half.Overhead = p.Seq, p.Seq, uint8(max(p.Length, p.Payload)-p.Payload)
+	}
+	if SeqBefore(p.Seq, half.End) && (time-half.lastData >= resendGap || r.source.Clock == NoClock) {
+		half.resend(p.Seq, size, 1)
+	}
+	if end := p.Seq + p.Payload; SeqBefore(half.End, end) {
+		half.End = end
+	}
+	half.lastData, half.Largest = time, max(half.Largest, size)
+}
+
+func (h *Half) resend(seq uint32, size uint16, times uint8) {
+	if h.ResentSeq != seq {
+		h.Resends = 0
+	}
+	h.ResentSeq, h.ResentSize, h.Resends = seq, size, uint8(min(int(h.Resends)+int(times), math.MaxUint8))
+}
+
+// Extend adds the stream that the next file, or the next part of a file, has for the same key. It reports false, and
+// does nothing, if that is another connection on the same ports.
+func (s *Stream) Extend(next *Stream) bool {
+	const window = 1 << 24
+	if next.Fresh || s.Halves[0].Finished && s.Halves[1].Finished {
+		return false
+	}
+	for side := range s.Halves {
+		if old, more := &s.Halves[side], &next.Halves[side]; old.Seen && more.Seen && more.FirstAck-old.Ack > window {
+			return false
+		}
+	}
+	s.Halves[0].extend(&next.Halves[0])
+	s.Halves[1].extend(&next.Halves[1])
+	return true
+}
+
+func (h *Half) extend(more *Half) {
+	switch {
+	case !h.Seen:
+		*h = *more
+		return
+	case !more.Seen:
+		return
+	case more.Largest > 0 && SeqBefore(more.Start, h.End) && more.lastData-h.lastData >= resendGap:
+		h.resend(more.Start, more.Largest, 1)
+	}
+	if more.Resends > 0 {
+		h.resend(more.ResentSeq, more.ResentSize, more.Resends)
+	}
+	if more.Largest > 0 && (h.Largest == 0 || SeqBefore(h.End, more.End)) {
+		h.End, h.Overhead = more.End, more.Overhead
+	}
+	h.Ack, h.Finished, h.lastData = more.Ack, h.Finished || more.Finished, max(h.lastData, more.lastData)
+	h.Largest, h.LargestAcked = max(h.Largest, more.Largest), max(h.LargestAcked, more.LargestAcked)
+}

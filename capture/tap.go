@@ -1,0 +1,113 @@
+package capture
+
+import (
+	"encoding/binary"
+	"slices"
+	"sync"
+
+	"synpath/capture/packet"
+)
+
+// Tap is one interface of one host, or all those that a capture does not tell apart.
+type Tap struct {
+	ID      uint32 // indexes Sightings.Taps; differs from run to run
+	Host    *Host
+	Iface   string
+	Sources []*Source // that saw packets on it
+
+	mu     sync.Mutex
+	points map[pointKey]uint32
+	places map[pointKey]uint32
+	logs   []*KernelLog
+	logIDs map[KernelLog]uint32
+}
+
+// pointKey is a Point on a known tap, without pointers.
+type pointKey struct {
+	macs   [12]byte
+	dir    packet.Direction
+	vlan   uint16
+	log    uint32 // 1 + its index in Tap.logs
+	tunnel Tunnel
+}
+
+func (k *pointKey) hash() uint32 {
+	mixed := binary.LittleEndian.Uint64(k.macs[:])*0x9e3779b97f4a7c15 + uint64(binary.LittleEndian.Uint32(k.macs[8:])) +
+		uint64(k.dir)<<32 + uint64(k.vlan)<<40 + uint64(k.tunnel.Src)*31 + uint64(k.tunnel.Dst)<<20
+	return uint32(mixed * 0xff51afd7ed558ccd >> 40)
+}
+
+func (t *Tap) addSource(source *Source) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !slices.Contains(t.Sources, source) {
+		t.Sources = append(t.Sources, source)
+	}
+}
+
+func (t *Tap) logID(log *KernelLog) uint32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	id, ok := t.logIDs[*log]
+	if !ok {
+		if t.logIDs == nil {
+			t.logIDs = map[KernelLog]uint32{}
+		}
+		kept := *log
+		t.logs = append(t.logs, &kept)
+		id = uint32(len(t.logs))
+		t.logIDs[kept] = id
+	}
+	return id
+}
+
+// point returns the number of a point on this tap, and has add give one to a new point.
+func (t *Tap) point(key pointKey, add func(*PlacedPoint) uint32) uint32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if id, ok := t.points[key]; ok {
+		return id
+	}
+	point := &PlacedPoint{Tap: t, Point: Point{
+		Host: t.Host, Iface: t.Iface, Dir: key.dir, VLAN: key.vlan, Tunnel: key.tunnel,
+		SrcMAC: packet.MAC(key.macs[:6]), DstMAC: packet.MAC(key.macs[6:]),
+	}}
+	if key.log != 0 {
+		point.Log = t.logs[key.log-1]
+	}
+	if point.Dir == packet.NoDirection {
+		point.Dir = t.directionByMAC(point.SrcMAC, point.DstMAC)
+	}
+	id := add(point)
+	place := pointKey{dir: point.Dir, vlan: key.vlan, log: key.log, tunnel: key.tunnel}
+	place.tunnel.BadChecksum = false
+	if _, ok := t.places[place]; !ok {
+		t.places[place] = id
+	}
+	point.Place, t.points[key] = t.places[place], id
+	return id
+}
+
+// directionByMAC gives an Ethernet frame the direction that its capture lacks, where the host's state allows.
+func (t *Tap) directionByMAC(src, dst packet.MAC) packet.Direction {
+	switch {
+	case src == dst || src == (packet.MAC{}):
+	case t.Host.hasMAC(src):
+		return packet.Out
+	case t.Host.hasMAC(dst):
+		return packet.In
+	}
+	return packet.NoDirection
+}
+
+func (h *Host) hasMAC(mac packet.MAC) bool {
+	if h.State == nil || mac == (packet.MAC{}) {
+		return false
+	}
+	for i := range h.State.Links {
+		if h.State.Links[i].MAC == mac {
+			return true
+		}
+	}
+	return false
+}
