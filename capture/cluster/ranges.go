@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"synpath/capture/host"
 )
 
 // Range is a run of addresses that the cluster hands out. One run appears once for each place that names it.
@@ -28,7 +30,7 @@ const (
 
 // RangeOf returns a prefix as a Range.
 func RangeOf(kind RangeKind, prefix netip.Prefix, source string) Range {
-	return Range{Kind: kind, First: prefix.Masked().Addr(), Last: lastOf(prefix), Source: source}
+	return Range{Kind: kind, First: prefix.Masked().Addr(), Last: host.LastAddr(prefix), Source: source}
 }
 
 // parseRange reads a CIDR or first-last.
@@ -41,15 +43,6 @@ func parseRange(kind RangeKind, text, source string) (Range, bool) {
 	last, _ := netip.ParseAddr(strings.TrimSpace(to))
 	r := Range{Kind: kind, First: first.WithZone(""), Last: last.WithZone(""), Source: source}
 	return r, first.IsValid() && first.BitLen() == last.BitLen() && !r.Last.Less(r.First)
-}
-
-func lastOf(prefix netip.Prefix) netip.Addr {
-	octets := prefix.Addr().AsSlice()
-	for bit := max(prefix.Bits(), 0); bit < 8*len(octets); bit++ {
-		octets[bit/8] |= 0x80 >> (bit % 8)
-	}
-	last, _ := netip.AddrFromSlice(octets)
-	return last
 }
 
 // Contains reports whether the address is in the range.
@@ -67,12 +60,12 @@ func (r Range) Prefixes() []netip.Prefix {
 		prefix := netip.PrefixFrom(next, next.BitLen())
 		for prefix.Bits() > 0 {
 			wider := netip.PrefixFrom(next, prefix.Bits()-1)
-			if wider.Masked() != wider || r.Last.Less(lastOf(wider)) {
+			if wider.Masked() != wider || r.Last.Less(host.LastAddr(wider)) {
 				break
 			}
 			prefix = wider
 		}
-		prefixes, next = append(prefixes, prefix), lastOf(prefix).Next()
+		prefixes, next = append(prefixes, prefix), host.LastAddr(prefix).Next()
 	}
 	return prefixes
 }

@@ -131,3 +131,13 @@ func prefixText(p netip.Prefix) string {
 	}
 	return p.String()
 }
+
+// LastAddr returns the highest address of a prefix.
+func LastAddr(prefix netip.Prefix) netip.Addr {
+	octets := prefix.Addr().AsSlice()
+	for bit := max(prefix.Bits(), 0); bit < 8*len(octets); bit++ {
+		octets[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(octets)
+	return last
+}
