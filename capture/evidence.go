@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"io"
 	"net/netip"
 
 	"synpath/capture/cluster"
@@ -36,6 +37,8 @@ type Source struct {
 	Host *Host
 	Path string // "-" for standard input
 	Text bool   // pasted text, which has no frames to copy
+	// Open reads the file again. It is nil for a pipe, unless the folder was loaded with KeepFrames.
+	Open func() (io.ReadCloser, error)
 	// Iface is the interface captured on: "any" for all of them, "" if unknown.
 	Iface string
 	// Filter is the tcpdump expression, if it is known.

@@ -23,13 +23,14 @@ type Result struct {
 	Flows     int
 	Rewritten int // flows with an address or port rewritten
 	Outcomes  [outcomeCount]int
-	LeftOut   int     // flows that Options did not select
+	LeftOut   int // flows that Options did not select
+	Notices   []capture.Notice
 	Clocks    []Clock // by Host.Index
 }
 
 // Correlate matches the evidence's sightings into flows, and groups the selected ones into paths.
-func Correlate(evidence *capture.Evidence, options Options) (*Result, error) {
-	return &Result{}, nil
+func Correlate(evidence *capture.Evidence, options Options) *Result {
+	return &Result{}
 }
 
 // EachFlow matches the flows again, and calls visit for each selected one with its path. The order is the same in

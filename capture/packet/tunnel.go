@@ -91,8 +91,8 @@ func (d *Decoder) gre(h *Header, at int) {
 // the kernel computes the outer one as though an unfinished inner one were finished: neither is corruption.
 func (d *Decoder) badOuterChecksum(datagram []byte) bool {
 	stored := be.Uint16(datagram[6:])
-	pseudo := pseudoSum(d.Tunnel.Src, d.Tunnel.Dst, ProtoUDP, len(datagram))
-	if stored == 0 || stored == fold(pseudo) || fold(pseudo+sum(datagram)) == 0xffff {
+	pseudo := PseudoChecksum(d.Tunnel.Src, d.Tunnel.Dst, ProtoUDP, len(datagram))
+	if stored == 0 || stored == pseudo || fold(uint32(pseudo)+sum(datagram)) == 0xffff {
 		return false
 	}
 	return !d.innerUnfinished(datagram)
@@ -114,13 +114,14 @@ func (d *Decoder) innerUnfinished(datagram []byte) bool {
 	if size < checksumAt+2 || size > len(datagram) {
 		return false
 	}
-	return be.Uint16(datagram[len(datagram)-size+checksumAt:]) == fold(pseudoSum(d.Src, d.Dst, d.Proto, size))
+	return be.Uint16(datagram[len(datagram)-size+checksumAt:]) == PseudoChecksum(d.Src, d.Dst, d.Proto, size)
 }
 
-func pseudoSum(src, dst netip.Addr, proto uint8, length int) uint32 {
+// PseudoChecksum is the sum of a TCP or UDP pseudo-header, which offload leaves in the checksum field.
+func PseudoChecksum(src, dst netip.Addr, proto uint8, length int) uint16 {
 	from, to := src.As16(), dst.As16()
 	skip := 16 - src.BitLen()/8
-	return sum(from[skip:]) + sum(to[skip:]) + uint32(proto) + uint32(length)
+	return fold(sum(from[skip:]) + sum(to[skip:]) + uint32(proto) + uint32(length))
 }
 
 func sum(b []byte) (total uint32) {

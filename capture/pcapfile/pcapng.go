@@ -139,7 +139,8 @@ func (r *Reader) simpleBlock(body []byte) (*Frame, error) {
 }
 
 func (r *Reader) interfaceBlock(body []byte) {
-	iface := &Interface{Link: packet.LinkType(r.uint16(body)), snapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
+	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), snapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
+	r.lateInterface = r.frame.Interface != nil
 	for code, value := range r.options(body[8:]) {
 		switch {
 		case code == optionName:

@@ -25,6 +25,16 @@ const (
 // ErrCut means that the file ends in the middle of a record.
 var ErrCut = errors.New("cut off in the middle of a packet")
 
+// DamageError means that the file makes no sense from Offset on.
+type DamageError struct {
+	Offset int64
+	Found  string
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("damaged near byte %d (%s)", e.Offset, e.Found)
+}
+
 // Frame is one captured packet. It is valid until the next call to Next.
 type Frame struct {
 	Time      int64 // Unix nanoseconds
@@ -37,6 +47,7 @@ type Frame struct {
 // Interface is where frames were captured. A pcap file has one, without a name.
 type Interface struct {
 	Link   packet.LinkType
+	Index  int // in its section of the file
 	Name   string
 	Filter string
 	// Start, Stop and Dropped come from pcapng's statistics, which are read last. They are 0 if absent.
@@ -61,7 +72,8 @@ type Reader struct {
 	nanosPerTick int64 // pcap
 	section      []*Interface
 
-	stop int64 // the offset at which a part ends
+	stop          int64 // the offset at which a part ends
+	lateInterface bool  // one was described after the first packet
 }
 
 // IsCapture reports whether a file that starts with these bytes is pcap or pcapng.
@@ -101,7 +113,7 @@ func (r *Reader) Next() (*Frame, error) {
 }
 
 func (r *Reader) damaged(format string, args ...any) error {
-	return fmt.Errorf("damaged at byte %d: %s", r.Offset(), fmt.Sprintf(format, args...))
+	return &DamageError{r.Offset(), fmt.Sprintf(format, args...)}
 }
 
 func (r *Reader) uint32(b []byte) uint32 {

@@ -1,0 +1,24 @@
+GO ?= go
+# libpcap gives --filter, and live capture off Linux. It is used where its headers exist.
+TAGS ?= $(shell echo '\#include <pcap.h>' | $(CC) -E - >/dev/null 2>&1 && echo libpcap)
+
+.PHONY: build demo test lint clean agents
+
+build: agents
+	$(GO) build -trimpath -tags '$(TAGS)' -o bin/synpath ./cmd/synpath
+
+# Status 1 is the report's verdict: it found the fault.
+demo: build
+	bin/synpath analyze testdata/pcaps/virbr0-snat || [ $$? -eq 1 ]
+
+test: agents
+	$(GO) test -tags '$(TAGS)' $(TESTFLAGS) ./...
+
+lint: agents
+	$(GO) vet -tags '$(TAGS)' ./...
+	golangci-lint run --build-tags '$(TAGS)' ./...
+
+clean:
+	rm -rf bin dist
+
+-include agents.mk bench.mk dist.mk

@@ -1,0 +1,188 @@
+package folder
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+	"synpath/capture/pcapfile"
+)
+
+// captureFile is what the parts of one pcap or pcapng file add up to.
+type captureFile struct {
+	*file
+	open openFunc
+
+	mu         sync.Mutex
+	sources    map[string]*capture.Source // by host: a merged file holds several
+	interfaces []*pcapfile.Interface
+	undecoded  map[packet.LinkType]int64
+	ending     error // why the file ended early
+}
+
+// link is where the frames of one of a file's interfaces belong.
+type link struct {
+	source *capture.Source
+	name   []byte
+}
+
+func (l *loader) captureOf(f *file, open openFunc) *captureFile {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.captures[f] == nil {
+		l.captures[f] = &captureFile{file: f, open: open, sources: map[string]*capture.Source{}, undecoded: map[packet.LinkType]int64{}}
+	}
+	return l.captures[f]
+}
+
+// placeOf returns the host that an interface's name gives, if any, and the link's own name.
+func placeOf(iface *pcapfile.Interface) (host, name string) {
+	host, name, merged := splitInterface(iface.Name)
+	switch {
+	case name == "any" || name == "-":
+		return host, ""
+	case name == "" && iface.Index > 0 && !merged:
+		return host, "#" + strconv.Itoa(iface.Index)
+	}
+	return host, name
+}
+
+func (c *captureFile) linkOf(collector *capture.Collector, iface *pcapfile.Interface) link {
+	host, name := placeOf(iface)
+	if host == "" || c.hostGiven {
+		host = c.host
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sources[host] == nil {
+		source := &capture.Source{Host: collector.Host(host), Path: c.path, Open: c.open, Iface: c.iface}
+		if source.Iface == "" && (iface.Link == packet.LinkCooked || iface.Link == packet.LinkCooked2) {
+			source.Iface = "any"
+		}
+		c.sources[host] = collector.AddSource(source)
+	}
+	return link{c.sources[host], []byte(name)}
+}
+
+// decode reads a frame, and fills in what only its file knows.
+func (l *link) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Packet {
+	p := decoder.Decode(frame.Interface.Link, frame.Data, frame.WireLen)
+	if len(l.name) > 0 && len(p.IfName) == 0 {
+		p.IfName = l.name
+	}
+	if p.Dir == packet.NoDirection {
+		p.Dir = frame.Dir
+	}
+	return p
+}
+
+func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *atomic.Int64) error {
+	const checkEvery = 1 << 13
+	var (
+		iface     *pcapfile.Interface
+		at        link
+		links     = map[*pcapfile.Interface]link{}
+		undecoded = map[packet.LinkType]int64{}
+		supported bool
+		reported  = reader.Offset()
+	)
+	for count := 1; ; count++ {
+		frame, err := reader.Next()
+		if err != nil {
+			progress.Add(reader.Offset() - reported)
+			c.partEnded(reader.Interfaces, undecoded, err)
+			return reader.CheckSeam()
+		}
+		if frame.Interface != iface {
+			if iface, at = frame.Interface, links[frame.Interface]; at.source == nil {
+				at = c.linkOf(w.collector, iface)
+				links[iface] = at
+			}
+			supported = iface.Link.Supported()
+			w.recorder.Use(at.source)
+		}
+		if !supported {
+			undecoded[iface.Link]++
+		}
+		w.recorder.Add(frame.Time, at.decode(&w.decoder, frame))
+		if count%checkEvery == 0 {
+			if err := w.interrupted(); err != nil {
+				return err
+			}
+			progress.Add(reader.Offset() - reported)
+			reported = reader.Offset()
+		}
+	}
+}
+
+func (c *captureFile) partEnded(interfaces []*pcapfile.Interface, undecoded map[packet.LinkType]int64, ending error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.interfaces = append(c.interfaces, interfaces...)
+	for linkType, count := range undecoded {
+		c.undecoded[linkType] += count
+	}
+	if !errors.Is(ending, io.EOF) {
+		c.ending = ending
+	}
+}
+
+// finish completes the file's sources once every part is read, and reports what was wrong with it.
+func (c *captureFile) finish(collector *capture.Collector) error {
+	names := map[*capture.Source]string{}
+	for _, iface := range c.interfaces {
+		at := c.linkOf(collector, iface)
+		if known, ok := names[at.source]; !ok {
+			names[at.source] = string(at.name)
+		} else if known != string(at.name) {
+			names[at.source] = ""
+		}
+		at.source.Filter = cmp.Or(at.source.Filter, iface.Filter)
+		at.source.Dropped += iface.Dropped
+		widen(at.source, iface.Start, iface.Stop)
+	}
+	var packets int64
+	for source, name := range names {
+		source.Iface = cmp.Or(name, source.Iface)
+		packets += source.Packets
+		if source.Dropped > 0 {
+			collector.Notice(source.Host.Name, "the kernel dropped %d packets before %s got them", source.Dropped, c.path)
+		}
+	}
+	return c.reportProblems(collector, packets)
+}
+
+func (c *captureFile) reportProblems(collector *capture.Collector, packets int64) error {
+	if packets == 0 && len(c.interfaces) == 1 && !c.interfaces[0].Link.Supported() {
+		c.undecoded[c.interfaces[0].Link] = 0
+	}
+	for linkType, count := range c.undecoded {
+		if count == packets {
+			return fmt.Errorf("cannot decode link type %d: capture on an Ethernet or IP interface, or with tcpdump -i any", linkType)
+		}
+		collector.Notice(c.host, "%s: %d packets of link type %d cannot be decoded", c.path, count, linkType)
+	}
+	switch {
+	case c.ending == nil && len(c.interfaces) == 0:
+		collector.AddSource(&capture.Source{Host: collector.Host(c.host), Path: c.path, Open: c.open})
+	case c.ending == nil:
+	case packets == 0 && (len(c.interfaces) == 0 || !errors.Is(c.ending, pcapfile.ErrCut)):
+		return c.ending
+	default:
+		collector.Notice(c.host, "%s is %v; the %d packets before that were read", c.path, describeEnding(c.ending), packets)
+	}
+	return nil
+}
+
+func describeEnding(err error) error {
+	if _, damaged := errors.AsType[*pcapfile.DamageError](err); damaged || errors.Is(err, pcapfile.ErrCut) {
+		return err
+	}
+	return fmt.Errorf("unreadable from some point on (%w)", err)
+}

@@ -1,0 +1,187 @@
+package folder
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"synpath/capture"
+	"synpath/capture/cluster"
+	"synpath/capture/host"
+)
+
+// inputs is what the arguments name, before any of it is read.
+type inputs struct {
+	files        []*file
+	stateDirs    map[string]string // by host
+	clusterFiles []string
+	runFiles     []string
+	seen         map[string]bool // absolute paths
+}
+
+// file may hold a capture.
+type file struct {
+	path string
+	host string
+	// hostGiven means that the user or a host's folder named the host, and not merely the file's name.
+	hostGiven bool
+	// listed means that it was found in a folder, where a file that is no capture is passed over.
+	listed  bool
+	regular bool
+	size    int64
+	// iface stands in for the name of the interface, where the file gives none.
+	iface string
+}
+
+func findInputs(args []string) (*inputs, error) {
+	in := &inputs{stateDirs: map[string]string{}, seen: map[string]bool{}}
+	for _, arg := range args {
+		name, path := splitArgument(arg)
+		if err := in.add(name, path); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(in.files, func(a, b *file) int { return strings.Compare(a.path, b.path) })
+	in.separateNamesakes()
+	return in, nil
+}
+
+// splitArgument splits HOST=PATH, unless the whole is the name of a file.
+func splitArgument(arg string) (name, path string) {
+	name, path, found := strings.Cut(arg, "=")
+	if _, err := os.Lstat(arg); err == nil || !found || name == "" || strings.ContainsRune(name, filepath.Separator) {
+		return "", arg
+	}
+	return name, path
+}
+
+func (in *inputs) add(name, path string) error {
+	if path == Stdin {
+		in.addFile(&file{path: path, host: name})
+		return nil
+	}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return pathError(path, err)
+	case info.IsDir():
+		before := len(in.seen)
+		if err := in.addDir(name, path, true); err != nil || len(in.seen) > before || in.seen[absolute(path)] {
+			return err
+		}
+		return fmt.Errorf("%s: the folder holds no captures and no host state", path)
+	case filepath.Base(path) == cluster.File:
+		in.clusterFiles = append(in.clusterFiles, path)
+	default:
+		in.addFile(&file{path: path, host: name, regular: info.Mode().IsRegular(), size: info.Size()})
+	}
+	return nil
+}
+
+func (in *inputs) addFile(f *file) {
+	if f.hostGiven = f.host != ""; !f.hostGiven {
+		f.host = stem(f.path)
+	}
+	if in.claim(f.path) {
+		in.files = append(in.files, f)
+	}
+}
+
+// claim reports whether a path is new, so that naming a file twice does not count its packets twice.
+func (in *inputs) claim(path string) bool {
+	path = absolute(path)
+	known := in.seen[path]
+	in.seen[path] = true
+	return !known
+}
+
+// addDir adds a folder's files. They are all of one host if it has a name, if it holds state, or if it is a sub-folder.
+func (in *inputs) addDir(name, dir string, top bool) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return pathError(dir, err)
+	}
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), ".") })
+	hasState := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return host.IsStateFile(e.Name()) })
+	if name == "" && (hasState || !top && !holdsHosts(entries)) {
+		name = filepath.Base(absolute(dir))
+	}
+	if hasState && in.claim(dir) {
+		if other := in.stateDirs[name]; other != "" {
+			return fmt.Errorf("%s and %s both hold the state of %s: analyze one, or compare them with --baseline", other, dir, name)
+		}
+		in.stateDirs[name] = dir
+	}
+	for _, entry := range entries {
+		if err := in.addEntry(name, filepath.Join(dir, entry.Name()), entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// holdsHosts reports whether a sub-folder is not a host, but a folder of hosts.
+func holdsHosts(entries []fs.DirEntry) bool {
+	return !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return hasCaptureExtension(e.Name()) }) &&
+		slices.ContainsFunc(entries, fs.DirEntry.IsDir)
+}
+
+func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return pathError(path, err)
+	case info.IsDir() && !entry.IsDir() && name != "": // a link below a host's folder may lead in a circle
+	case info.IsDir() && !entry.IsDir():
+		return in.addDir(entry.Name(), path, false)
+	case info.IsDir():
+		return in.addDir(name, path, false)
+	case !info.Mode().IsRegular() || host.IsStateFile(entry.Name()):
+	case entry.Name() == cluster.File:
+		if in.claim(path) {
+			in.clusterFiles = append(in.clusterFiles, path)
+		}
+	case entry.Name() == capture.RunFile:
+		if in.claim(path) {
+			in.runFiles = append(in.runFiles, path)
+		}
+	default:
+		in.addFile(&file{path: path, host: name, listed: true, regular: true, size: info.Size()})
+	}
+	return nil
+}
+
+// separateNamesakes names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".
+func (in *inputs) separateNamesakes() {
+	dirs, clash := map[string]string{}, map[string]bool{}
+	for _, f := range in.files {
+		if dir := filepath.Dir(absolute(f.path)); !f.hostGiven {
+			clash[f.host] = clash[f.host] || dirs[f.host] != "" && dirs[f.host] != dir
+			dirs[f.host] = dir
+		}
+	}
+	for _, f := range in.files {
+		if !f.hostGiven && clash[f.host] {
+			f.host = filepath.Base(filepath.Dir(absolute(f.path)))
+		}
+	}
+}
+
+func absolute(path string) string {
+	if whole, err := filepath.Abs(path); err == nil {
+		return whole
+	}
+	return path
+}
+
+// pathError reads "PATH: no such file or directory", without the name of the system call.
+func pathError(path string, err error) error {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}

@@ -1,0 +1,209 @@
+// Package folder reads files, folders and standard input into evidence.
+package folder
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"synpath/capture"
+	"synpath/capture/pcapfile"
+)
+
+// Stdin is the path that stands for standard input.
+const Stdin = "-"
+
+// defaultPartSize is how much of a large file one goroutine reads at a time.
+const defaultPartSize = 32 << 20
+
+// Options say how to read. The zero value is ready to use.
+type Options struct {
+	Stdin      io.Reader // os.Stdin if nil
+	UDPPorts   []uint16  // on which plain UDP is followed
+	VXLANPorts []uint16  // read as VXLAN besides the usual ones
+	Limit      int64     // of sightings; capture.DefaultLimit if 0
+	// KeepFrames copies a pipe to a nameless temporary file, so that EachFrame can read it again.
+	KeepFrames bool
+	// StateOnly leaves the capture files unread.
+	StateOnly bool
+	// Progress, if set, counts the bytes read.
+	Progress *Progress
+
+	partSize int64
+}
+
+// Progress is safe to read while Load runs. Total is 0 if it is unknown.
+type Progress struct{ Done, Total atomic.Int64 }
+
+// loader holds what the goroutines of one Load share.
+type loader struct {
+	Options
+	collector *capture.Collector
+
+	mu       sync.Mutex
+	captures map[*file]*captureFile
+}
+
+// job is a file, or a part of one.
+type job struct {
+	*file
+	part *pcapfile.Part
+}
+
+// Load reads each [HOST=]PATH: a capture file, pasted text, a folder, or Stdin.
+func Load(ctx context.Context, args []string, options Options) (*capture.Evidence, error) {
+	in, err := findInputs(args)
+	if err != nil {
+		return nil, err
+	}
+	if options.StateOnly {
+		in.files = nil
+	}
+	if options.Stdin == nil {
+		options.Stdin = os.Stdin
+	}
+	if options.Progress == nil {
+		options.Progress = &Progress{}
+	}
+	// A pipe cannot be read twice, so nothing that might need a second reading is tried beside one.
+	if slices.ContainsFunc(in.files, func(f *file) bool { return !f.regular }) {
+		options.partSize = -1
+	}
+	evidence, err := load(ctx, in, options)
+	if errors.Is(err, pcapfile.ErrSeam) {
+		options.partSize = -1
+		return load(ctx, in, options)
+	}
+	return evidence, err
+}
+
+func load(ctx context.Context, in *inputs, options Options) (*capture.Evidence, error) {
+	l := &loader{Options: options, collector: capture.NewCollector(), captures: map[*file]*captureFile{}}
+	run, err := l.readRun(in.runFiles)
+	if err != nil {
+		return nil, err
+	}
+	l.collector.UDPPorts = l.UDPPorts
+	if l.Limit > 0 {
+		l.collector.Limit = l.Limit
+	}
+	clusterState := l.readState(in)
+	l.nameInterfaces(in)
+	if err := l.readFiles(ctx, in.files); err != nil {
+		return nil, err
+	}
+	evidence := l.collector.Evidence()
+	evidence.Cluster, evidence.Run, evidence.VXLANPorts = clusterState, run, l.VXLANPorts
+	applyRun(evidence)
+	return evidence, nothingRead(evidence, options.StateOnly)
+}
+
+func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
+	useful := func(h *capture.Host) bool { return len(h.Sources) > 0 || h.State != nil }
+	switch {
+	case slices.ContainsFunc(evidence.Hosts, useful) || evidence.Cluster != nil || evidence.Run != nil:
+		return nil
+	case stateOnly:
+		return errors.New("there is no host state or cluster.json there")
+	}
+	problems := []error{errors.New("there is no capture to read")}
+	for _, notice := range evidence.Notices[:min(len(evidence.Notices), 5)] {
+		problems = append(problems, errors.New(notice.Text))
+	}
+	return errors.Join(problems...)
+}
+
+// nameInterfaces tells apart the captures of one host, such as eth0.pcap and cni0.pcap, by their files' names.
+func (l *loader) nameInterfaces(in *inputs) {
+	files := in.files
+	first, several := map[string]string{}, map[string]bool{}
+	for _, f := range files {
+		if !f.hostGiven || f.listed && !hasCaptureExtension(f.path) {
+			continue
+		}
+		if first[f.host] == "" {
+			first[f.host] = stem(f.path)
+		}
+		several[f.host] = several[f.host] || first[f.host] != stem(f.path)
+	}
+	for _, f := range files {
+		if name := stem(f.path); f.hostGiven && (several[f.host] || in.stateDirs[f.host] != "" && l.hasLink(f.host, name)) {
+			f.iface = name
+		}
+	}
+}
+
+func (l *loader) readFiles(ctx context.Context, files []*file) error {
+	jobs, closeAll := l.plan(files)
+	defer closeAll()
+	group, ctx := errgroup.WithContext(ctx)
+	var next atomic.Int64
+	// Whole files differ in size, and a pipe waits: more goroutines than processors keep every processor busy.
+	workers := runtime.GOMAXPROCS(0)
+	if len(jobs) <= 2*workers {
+		workers = len(jobs)
+	}
+	for range workers {
+		group.Go(func() error {
+			w := newWorker(ctx, l)
+			defer w.recorder.Close()
+			for i := next.Add(1); i <= int64(len(jobs)); i = next.Add(1) {
+				if err := w.read(jobs[i-1]); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, f := range files {
+		if read := l.captures[f]; read != nil {
+			if err := read.finish(l.collector); err != nil {
+				return pathError(f.path, err)
+			}
+		}
+	}
+	return nil
+}
+
+// plan splits large files, so that one alone keeps every processor busy.
+func (l *loader) plan(files []*file) (jobs []job, closeAll func()) {
+	var opened []*os.File
+	total, partSize := int64(0), l.partSize
+	if partSize == 0 {
+		partSize = defaultPartSize
+	}
+	for _, f := range files {
+		total += f.size
+		var parts []pcapfile.Part
+		if partSize > 0 && f.size >= 2*partSize {
+			// What cannot be opened or split is read whole, which reports the cause.
+			if handle, err := os.Open(f.path); err == nil {
+				opened = append(opened, handle)
+				parts, _ = pcapfile.Split(handle, f.size, partSize)
+			}
+		}
+		if len(parts) == 0 {
+			jobs = slices.Insert(jobs, 0, job{file: f})
+		}
+		for i := range parts {
+			jobs = append(jobs, job{f, &parts[i]})
+		}
+	}
+	l.Progress.Done.Store(0)
+	l.Progress.Total.Store(total)
+	return jobs, func() {
+		for _, handle := range opened {
+			_ = handle.Close()
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package folder
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+	"synpath/capture/pcapfile"
+)
+
+// bufferSize keeps what a read has just copied in the processor's cache.
+const bufferSize = 128 << 10
+
+// errNotCapture means that a file is neither a capture nor a capture's text.
+var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
+
+// worker reads one job after another.
+type worker struct {
+	*loader
+	ctx      context.Context
+	recorder *capture.Recorder
+	decoder  packet.Decoder
+	buffer   []byte
+}
+
+func newWorker(ctx context.Context, l *loader) *worker {
+	return &worker{
+		loader: l, ctx: ctx, recorder: l.collector.NewRecorder(), buffer: make([]byte, bufferSize),
+		decoder: packet.Decoder{ExtraVXLANPorts: l.VXLANPorts},
+	}
+}
+
+// interrupted returns the reason to stop reading, if there is one. Call it every few thousand packets.
+func (w *worker) interrupted() error { return errors.Join(w.ctx.Err(), w.recorder.Err()) }
+
+func (w *worker) read(j job) (err error) {
+	w.recorder.Break()
+	if j.part != nil {
+		err = w.readPart(j)
+	} else {
+		err = w.readWhole(j.file)
+	}
+	switch {
+	case err == nil:
+		return w.interrupted()
+	case errors.Is(err, errNotCapture) && j.listed && !hasCaptureExtension(j.path):
+		w.collector.Notice("", "%s is left out: %v", j.path, err)
+		return nil
+	default:
+		return pathError(j.path, err)
+	}
+}
+
+func (w *worker) readPart(j job) error {
+	reader, err := j.part.Open(w.buffer)
+	if err != nil {
+		return err
+	}
+	return w.readFrames(w.captureOf(j.file, opener(j.path)), reader, &w.Progress.Done)
+}
+
+func (w *worker) readWhole(f *file) error {
+	raw, reopen, err := w.open(f)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = raw.Close() }()
+	in, release, err := decompress(counted{raw, &w.Progress.Done})
+	if err != nil {
+		return err
+	}
+	defer release()
+	start, err := in.Peek(4)
+	switch {
+	case len(start) == 0 && errors.Is(err, io.EOF):
+		w.collector.Notice(f.host, "%s is empty, without even a header, so it is no evidence that nothing came: "+
+			"tcpdump writes nothing until it ends, unless it has -U", f.path)
+		return nil
+	case len(start) == 0:
+		return err
+	case !pcapfile.IsCapture(start):
+		return w.readText(f, in)
+	}
+	reader, err := pcapfile.NewReader(in, w.buffer)
+	if errors.Is(err, pcapfile.ErrCut) {
+		return errors.New("the file ends inside its header")
+	} else if err != nil {
+		return err
+	}
+	return w.readFrames(w.captureOf(f, reopen), reader, &atomic.Int64{})
+}
+
+type openFunc = func() (io.ReadCloser, error)
+
+func opener(path string) openFunc {
+	return func() (io.ReadCloser, error) { return os.Open(path) }
+}
+
+// open returns a file's bytes, and a way to get them again if there is one.
+func (w *worker) open(f *file) (raw io.ReadCloser, reopen openFunc, err error) {
+	if f.path == Stdin {
+		raw = io.NopCloser(w.Stdin)
+	} else if raw, err = os.Open(f.path); err != nil || f.regular {
+		return raw, opener(f.path), err
+	}
+	if !w.KeepFrames {
+		return raw, nil, nil
+	}
+	defer func(pipe io.Closer) { _ = pipe.Close() }(raw)
+	if reopen, err = spool(raw); err != nil {
+		return nil, nil, fmt.Errorf("keeping a copy of the input: %w", err)
+	}
+	raw, err = reopen()
+	return raw, reopen, err
+}
+
+// spool copies a pipe to a file that has no name, and so is gone when the program ends.
+func spool(pipe io.Reader) (openFunc, error) {
+	copied, err := os.CreateTemp("", "synpath-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(copied.Name()); err != nil {
+		return nil, err
+	}
+	size, err := io.Copy(copied, pipe)
+	return func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(copied, 0, size)), nil }, err
+}
+
+// decompress unpacks gzip and zstd, and passes anything else through.
+func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
+	in = bufio.NewReader(raw)
+	magic, _ := in.Peek(4) // a failure comes back with the next read
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		unpacked, err := gzip.NewReader(bufio.NewReaderSize(in, bufferSize))
+		if err != nil {
+			return nil, nil, fmt.Errorf("gzip: %w", err)
+		}
+		return bufio.NewReader(unpacked), func() {}, nil
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		unpacked, err := zstd.NewReader(in)
+		if err != nil {
+			return nil, nil, fmt.Errorf("zstd: %w", err)
+		}
+		return bufio.NewReader(unpacked), unpacked.Close, nil
+	}
+	return in, func() {}, nil
+}
+
+// counted adds up the bytes read through it.
+type counted struct {
+	io.Reader
+	total *atomic.Int64
+}
+
+func (c counted) Read(b []byte) (int, error) {
+	n, err := c.Reader.Read(b)
+	c.total.Add(int64(n))
+	return n, err
+}

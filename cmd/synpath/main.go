@@ -1,0 +1,62 @@
+// Command synpath shows where a connection between hosts was rewritten or lost, which rule did it, and the fix.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"synpath/report"
+)
+
+const statusCouldNotRun = 2
+
+// exitStatus is the error of a command that ran, and whose verdict is not a clean one.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// finish turns a report's status, or the failure to write it, into a command's error.
+func finish(status int, err error) error {
+	if err != nil || status == 0 {
+		return err
+	}
+	return exitStatus(status)
+}
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	err := newRootCommand().Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(os.Stderr, "synpath:", report.Printable(strings.TrimSuffix(line, "\n")))
+	}
+	return statusCouldNotRun
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "synpath",
+		Short: "Find where a connection between hosts is rewritten or lost, and why",
+		Long: `synpath follows one packet across every host by its TCP sequence number. It shows where
+an address was rewritten or the packet died, which rule did it, and the fix. It only looks:
+it never changes a firewall, route or sysctl.
+
+Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusive.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		newAnalyzeCommand(),
+	)
+	return root
+}

@@ -1,0 +1,48 @@
+// Package trace drives the others: it analyses saved evidence, and runs a capture, alone or around one command.
+package trace
+
+import (
+	"context"
+
+	"synpath/capture"
+	"synpath/capture/folder"
+	"synpath/correlate"
+	"synpath/diagnose"
+	"synpath/report"
+)
+
+// AnalysisOptions say how to read the evidence, and which flows to report.
+type AnalysisOptions struct {
+	Read   folder.Options
+	Select correlate.Options
+}
+
+// Analyze reads each [HOST=]PATH, matches the flows and explains them.
+func Analyze(ctx context.Context, inputs []string, options AnalysisOptions) (*report.Analysis, error) {
+	evidence, err := folder.Load(ctx, inputs, options.Read)
+	if err != nil {
+		return nil, err
+	}
+	result := correlate.Correlate(evidence, options.Select)
+	evidence.Notices = append(evidence.Notices, result.Notices...)
+	diagnosis := diagnose.Diagnose(evidence, result, knownRanges(evidence, options.Select.Ranges))
+	return &report.Analysis{Evidence: evidence, Result: result, Diagnosis: diagnosis}, nil
+}
+
+// knownRanges fills each kind of range that is not given now with the one that was given for the capture.
+func knownRanges(evidence *capture.Evidence, given capture.Ranges) capture.Ranges {
+	if evidence.Run == nil {
+		return given
+	}
+	saved := evidence.Run.Ranges
+	if given.Pod == nil {
+		given.Pod = saved.Pod
+	}
+	if given.Service == nil {
+		given.Service = saved.Service
+	}
+	if given.LB == nil {
+		given.LB = saved.LB
+	}
+	return given
+}
