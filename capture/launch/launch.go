@@ -1,0 +1,131 @@
+// Package launch runs a traced command as the login user, and learns the sockets that it opens.
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+
+	"synpath/capture/stream"
+)
+
+const (
+	// gate holds the command back until its tracer is attached. The shell also looks it up in the user's own PATH.
+	gate = `read -r go <&3 && exec "$@" 3<&-`
+	// grace is how long an interrupted command has to sum up, as ping does.
+	grace         = 300 * time.Millisecond
+	checkInterval = 50 * time.Millisecond
+)
+
+// Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it.
+func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
+	done := make(chan stream.Exit)
+	go func() {
+		// A tracer is a thread, and so is what enters a namespace. This one is never unlocked, so it ends here.
+		runtime.LockOSThread()
+		exit, err := run(ctx, command, input, output)
+		if err != nil {
+			exit.Error = err.Error()
+		}
+		done <- exit
+	}()
+	return <-done
+}
+
+func run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) (exit stream.Exit, err error) {
+	attributes, err := prepare(command)
+	if err != nil {
+		return exit, err
+	}
+	c, err := start(command.Args, attributes, input)
+	if err != nil {
+		return exit, fmt.Errorf("start the command: %w", err)
+	}
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		_, _ = io.Copy(output, c.output) // a broken link ends the command through ctx
+	}()
+	watcher, err := watch(c.pid)
+	if err != nil {
+		exit.Blind = err.Error()
+	}
+	exit.Began = time.Now().UnixNano()
+	_, _ = c.gate.WriteString("\n") // if the shell is gone, its status says so
+
+	ended, stoppedEarly := make(chan struct{}), make(chan bool, 1)
+	go func() { stoppedEarly <- supervise(ctx, c.pid, watcher, command.Patience, ended) }()
+	status := watcher.wait()
+	close(ended)
+	exit.Ended, exit.Status, exit.StoppedEarly, exit.Sockets = time.Now().UnixNano(), status.ExitStatus(), <-stoppedEarly, watcher.sockets()
+	if status.Signaled() {
+		exit.Status = 128 + int(status.Signal())
+	}
+	signalGroup(c.pid, syscall.SIGKILL)
+	select {
+	case <-copied:
+	case <-time.After(stream.Silence): // an untraced process left the group, and holds the pipe
+	}
+	return exit, errors.Join(c.output.Close(), c.gate.Close())
+}
+
+type child struct {
+	pid          int
+	output, gate *os.File
+}
+
+func start(args []string, attributes *syscall.ProcAttr, input *os.File) (c child, err error) {
+	var childOutput, childGate *os.File
+	if c.output, childOutput, err = os.Pipe(); err != nil {
+		return c, err
+	}
+	defer childOutput.Close()
+	if childGate, c.gate, err = os.Pipe(); err != nil {
+		return c, err
+	}
+	defer childGate.Close()
+	attributes.Sys.Setsid = true
+	attributes.Files = []uintptr{input.Fd(), childOutput.Fd(), childOutput.Fd(), childGate.Fd()}
+	c.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "-c", gate, "sh"}, args...), attributes)
+	return c, err
+}
+
+// supervise ends the command when ctx is cancelled, or when it has waited in vain. It reports the second case.
+func supervise(ctx context.Context, pid int, w *watcher, patience time.Duration, ended <-chan struct{}) (inVain bool) {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	for !inVain && ctx.Err() == nil {
+		select {
+		case <-ended:
+			return false
+		case <-ctx.Done():
+		case <-ticker.C:
+			inVain = w.waited() > patience && patience > 0
+		}
+	}
+	signalGroup(pid, syscall.SIGINT)
+	select {
+	case <-ended:
+	case <-time.After(grace):
+		signalGroup(pid, syscall.SIGKILL)
+	}
+	return inVain
+}
+
+func signalGroup(pid int, signal syscall.Signal) {
+	_ = syscall.Kill(-pid, signal) // it may have ended already
+}
+
+// waitFor waits for an untraced child.
+func waitFor(pid int) (status syscall.WaitStatus) {
+	for {
+		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+			return status
+		}
+	}
+}

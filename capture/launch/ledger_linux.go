@@ -1,0 +1,197 @@
+package launch
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"synpath/capture"
+)
+
+// maxAttempts is how many attempts of one run are recorded.
+const maxAttempts = 10_000
+
+// ledger turns system calls into the list of what the command tried to reach.
+type ledger struct {
+	mu       sync.Mutex
+	byInode  map[uint64]*socket
+	attempts []*attempt
+	// failedProbe is a datagram socket's failed connect, if nothing came after it. Resolvers and ping connect such
+	// sockets only to ask for a route, so that one matters only where the command then gave up.
+	failedProbe *attempt
+	connected   bool  // over TCP
+	lastAnswer  int64 // to a datagram
+}
+
+type attempt struct {
+	capture.Socket
+	socket *socket
+}
+
+func (l *ledger) socketOf(c *call) *socket {
+	inode := socketInode(c.thread, c.fd())
+	if inode == 0 {
+		return nil
+	}
+	s := l.byInode[inode]
+	if s == nil {
+		if s = (&socket{inode: inode, table: tableOf(c.thread, c.fd())}); s.table == "" || len(l.attempts) >= maxAttempts {
+			return nil
+		}
+		if l.byInode == nil {
+			l.byInode = map[uint64]*socket{}
+		}
+		l.byInode[inode] = s
+	}
+	s.thread, s.fd = c.thread, c.fd()
+	return s
+}
+
+// entered records an attempt before its call returns, since a blocking connect may never do so.
+func (l *ledger) entered(c *call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.socket = l.socketOf(c); c.socket == nil || c.kind > sendMessage {
+		return
+	}
+	s, remote := c.socket, c.destination()
+	if c.kind == connect && !s.is("tcp") {
+		s.peer = remote
+		return
+	}
+	if !remote.IsValid() {
+		remote = s.peer
+	}
+	if !remote.IsValid() {
+		return
+	}
+	next := newAttempt(c, remote)
+	if at := slices.IndexFunc(s.attempts, func(a *attempt) bool { return a.Remote == next.Remote }); at >= 0 {
+		c.attempt = s.attempts[at]
+	} else if len(l.attempts) < maxAttempts {
+		c.attempt, s.attempts, l.attempts, l.failedProbe = next, append(s.attempts, next), append(l.attempts, next), nil
+	}
+}
+
+func newAttempt(c *call, remote netip.AddrPort) *attempt {
+	a := &attempt{socket: c.socket}
+	a.Proto, a.Local = c.socket.table[:3], netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
+	if remote.Addr().Is4() {
+		a.Local = netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+	}
+	switch {
+	case c.socket.is("icmp"):
+		a.Proto, remote = "icmp", netip.AddrPortFrom(remote.Addr(), 0)
+	case c.socket.is("raw"):
+		remote = netip.AddrPortFrom(remote.Addr(), 0)
+		switch local, _ := c.socket.inspect(); local.Port() {
+		case unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6:
+			a.Proto, a.Local = "icmp", netip.AddrPortFrom(a.Local.Addr(), c.echoID())
+		case unix.IPPROTO_UDP:
+			a.Proto = "udp"
+		default:
+			a.Proto = "tcp"
+		}
+	}
+	a.Remote, a.Began = remote, time.Now().UnixNano()
+	return a
+}
+
+func (l *ledger) returned(c *call, result int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, a, errno := c.socket, c.attempt, unix.Errno(max(-result, 0))
+	if c.kind == connect && !s.is("tcp") {
+		if errno != 0 && s.peer.IsValid() {
+			l.failedProbe = newAttempt(c, s.peer)
+			l.failedProbe.Returned, l.failedProbe.Errno = l.failedProbe.Began, unix.ErrnoName(errno)
+		}
+		return
+	}
+	if a == nil {
+		if len(s.attempts) == 0 {
+			return
+		}
+		a = s.attempts[len(s.attempts)-1]
+	}
+	if c.kind == getOption {
+		errno = c.pendingError()
+	}
+	if a.Returned == 0 || s.is("tcp") && c.kind == getOption {
+		l.refresh(a)
+	}
+	switch received := c.kind > sendMessage && !c.readsErrors(); {
+	case isFailure(errno) && a.Errno == "" && !a.Answered:
+		a.Errno = unix.ErrnoName(errno)
+	case result > 0 && received, result == 0 && c.kind == connect:
+		l.answered(a)
+	}
+}
+
+func isFailure(errno unix.Errno) bool {
+	const firstRestartCode = 512
+	passing := []unix.Errno{0, unix.EINPROGRESS, unix.EALREADY, unix.EISCONN, unix.EAGAIN, unix.EINTR, unix.ENOTCONN}
+	return errno < firstRestartCode && !slices.Contains(passing, errno)
+}
+
+func (l *ledger) answered(a *attempt) {
+	a.Answered, l.lastAnswer = true, time.Now().UnixNano()
+	l.connected = l.connected || a.socket.is("tcp")
+}
+
+// refresh takes what the kernel has chosen for an attempt by now.
+func (l *ledger) refresh(a *attempt) {
+	if a.Returned == 0 {
+		a.Returned = time.Now().UnixNano()
+	}
+	local, connected := a.socket.inspect()
+	addr, port := a.Local.Addr(), a.Local.Port()
+	if addr.IsUnspecified() && local.IsValid() && !local.Addr().IsUnspecified() {
+		addr = local.Addr()
+	}
+	if port == 0 && !a.socket.is("raw") {
+		port = local.Port()
+	}
+	a.Local = netip.AddrPortFrom(addr, port)
+	if connected && a.socket.is("tcp") {
+		l.answered(a)
+	}
+}
+
+// waited returns how long a command that never connected has been waiting for an answer.
+func (l *ledger) waited() (longest time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range l.attempts {
+		age := time.Duration(time.Now().UnixNano() - a.Began)
+		if a.Answered || a.Errno != "" && a.Proto == "tcp" || age < checkInterval || !a.socket.open() {
+			continue
+		}
+		if a.socket.is("tcp") {
+			l.refresh(a)
+		} else if a.Began < l.lastAnswer {
+			continue
+		}
+		longest = max(longest, age)
+	}
+	if l.connected {
+		return 0
+	}
+	return longest
+}
+
+func (l *ledger) sockets() (sockets []capture.Socket) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range l.attempts {
+		a.Returned = max(a.Returned, a.Began)
+		sockets = append(sockets, a.Socket)
+	}
+	if l.failedProbe != nil {
+		sockets = append(sockets, l.failedProbe.Socket)
+	}
+	return sockets
+}

@@ -1,0 +1,95 @@
+package live
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net"
+
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+var be = binary.BigEndian
+
+// Values of a cooked header.
+const (
+	toThisHost       = 0
+	toOtherHost      = 3
+	outgoing         = 4
+	hardwareEthernet = 1
+	hardwareNone     = 0xfffe
+)
+
+// cooked is a Linux cooked v2 header.
+type cooked struct {
+	etherType, hardware uint16
+	ifIndex             uint32
+	packetType          uint8
+	source              []byte
+}
+
+func (c *cooked) put(b []byte) {
+	be.PutUint32(b, uint32(c.etherType)<<16)
+	be.PutUint32(b[4:], c.ifIndex)
+	be.PutUint16(b[8:], c.hardware)
+	clear(b[12:stream.CookedLen])
+	b[10], b[11] = c.packetType, uint8(copy(b[12:stream.CookedLen], c.source))
+}
+
+// Cooker gives frames from tcpdump or libpcap the cooked v2 header that the stream carries.
+type Cooker struct {
+	// Interface is where the frames were captured. Its MAC tells their direction.
+	Interface net.Interface
+	packet    stream.Packet
+}
+
+// Cook returns nil for a frame that it cannot read. The packet is valid until the next call.
+func (c *Cooker) Cook(link packet.LinkType, frame []byte, wireLen int, time int64) *stream.Packet {
+	p := &c.packet
+	p.Time, p.WireLen = time, max(wireLen, len(frame))
+	if link == packet.LinkCooked2 && len(frame) >= stream.CookedLen {
+		p.Data = append(p.Data[:0], frame...)
+		return p
+	}
+	header, size := c.read(link, frame)
+	if header.etherType == 0 {
+		return nil
+	}
+	header.ifIndex = uint32(c.Interface.Index)
+	p.Data = append(append(p.Data[:0], make([]byte, stream.CookedLen)...), frame[size:]...)
+	header.put(p.Data)
+	p.WireLen += stream.CookedLen - size
+	return p
+}
+
+// read returns what a frame's link header says, and its length.
+func (c *Cooker) read(link packet.LinkType, b []byte) (cooked, int) {
+	if len(b) < 20 {
+		return cooked{}, 0
+	}
+	switch link {
+	case packet.LinkCooked:
+		return cooked{etherType: be.Uint16(b[14:]), hardware: be.Uint16(b[2:]), packetType: b[1], source: b[6 : 6+min(b[5], 8)]}, 16
+	case packet.LinkEthernet:
+		header := cooked{etherType: be.Uint16(b[12:]), hardware: hardwareEthernet, source: b[6:12]}
+		if own := c.Interface.HardwareAddr; bytes.Equal(header.source, own) {
+			header.packetType = outgoing
+		} else if unicast := b[0]&1 == 0; unicast && own != nil && !bytes.Equal(b[:6], own) {
+			header.packetType = toOtherHost
+		}
+		return header, 14
+	case packet.LinkNull, packet.LinkLoop:
+		return c.bare(b[4:]), 4
+	case packet.LinkRaw, packet.LinkRawLegacy, packet.LinkRawOpenBSD:
+		return c.bare(b), 0
+	}
+	return cooked{}, 0
+}
+
+func (c *Cooker) bare(ip []byte) cooked {
+	header := cooked{etherType: etherIPv4, hardware: hardwareNone, packetType: toThisHost}
+	if ip[0]>>4 == 6 {
+		header.etherType = etherIPv6
+	}
+	return header
+}

@@ -1,0 +1,154 @@
+package live
+
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/net/bpf"
+
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+const (
+	// SnapLen holds the headers of a tunnelled IPv6 packet and the longest DNS question.
+	SnapLen = 512
+	// segmentSnapLen is enough for a tunnelled TCP header.
+	segmentSnapLen = 256
+
+	dnsPort = 53
+
+	etherIPv4     = 0x0800
+	etherARP      = 0x0806
+	etherBridging = 0x6558
+	etherVLAN     = 0x8100
+	etherIPv6     = 0x86dd
+)
+
+// rareEtherTypes carry IP behind a header of their own: VLAN tags, MPLS, PPPoE and ERSPAN.
+var rareEtherTypes = []uint32{etherVLAN, 0x88a8, 0x9100, 0x8847, 0x8848, 0x8864, 0x88be, 0x22eb}
+
+// kernelFilter returns a program for packets that start at their network header, with the EtherType in register A.
+// It passes all that a Sieve might keep: the Sieve decides on what is too rare to parse here. Register X holds the
+// offset of the header being read.
+func kernelFilter(plan *stream.Plan) []bpf.Instruction {
+	const levels = 3 // a packet, and two tunnels around it
+	a := assembler{labels: map[label]int{}}
+	a.emit(bpf.LoadConstant{Dst: bpf.RegX})
+	for a.level = range levels {
+		a.network()
+		a.transport()
+		a.udp(plan)
+		a.tunnels()
+	}
+	a.level = levels
+	a.mark("network", "ip", "keep")
+	a.emit(bpf.RetConstant{Val: SnapLen})
+	a.mark("segment")
+	if plan.Follow {
+		a.emit(bpf.RetConstant{Val: segmentSnapLen})
+	}
+	a.mark("drop")
+	a.emit(bpf.RetConstant{})
+	return a.link()
+}
+
+func (a *assembler) network() {
+	const fragmentOffset = 0x1fff
+	a.mark("network")
+	a.ifAny("ip", etherIPv4, etherIPv6)
+	a.ifAny("keep", etherARP)
+	a.ifAny("keep", rareEtherTypes...)
+	a.jump("drop")
+
+	a.mark("ip")
+	a.emit(load(0, 1), alu(bpf.ALUOpShiftRight, 4))
+	a.ifAny("ipv6", 6)
+	a.emit(load(6, 2))
+	a.ifBits("drop", fragmentOffset)
+	a.emit(load(9, 1), save, load(0, 1), alu(bpf.ALUOpAnd, 15), alu(bpf.ALUOpShiftLeft, 2))
+	a.jump("transport")
+	a.mark("ipv6")
+	a.emit(load(6, 1), save, bpf.LoadConstant{Val: 40})
+}
+
+// transport starts with the IP header's length in A, and its protocol saved.
+func (a *assembler) transport() {
+	const hopByHop, routing, fragment, authentication, destination = 0, 43, 44, 51, 60
+	a.mark("transport")
+	a.advance()
+	a.ifAny("tcp", packet.ProtoTCP)
+	a.ifAny("udp", packet.ProtoUDP)
+	a.ifAny("keep", packet.ProtoICMP, packet.ProtoICMPv6, hopByHop, routing, fragment, authentication, destination)
+	a.ifAny("inner ip", packet.ProtoIPIP, packet.ProtoIPv6)
+	a.ifAny("gre", packet.ProtoGRE)
+	a.jump("drop")
+
+	a.mark("tcp")
+	a.emit(load(13, 1))
+	a.ifBits("keep", uint32(packet.SYN|packet.RST))
+	a.jump("segment")
+}
+
+func (a *assembler) udp(plan *stream.Plan) {
+	wanted := append(widen(plan.UDPPorts), dnsPort)
+	a.mark("udp")
+	a.emit(load(0, 2))
+	a.ifAny("keep", dnsPort)
+	a.emit(load(2, 2))
+	a.ifAny("vxlan", widen(slices.Concat(packet.VXLANPorts, plan.VXLANPorts))...)
+	a.ifAny("geneve", packet.GenevePort)
+	a.ifAny("keep", wanted...)
+	a.emit(load(0, 2))
+	a.ifAny("keep", wanted...)
+	a.jump("segment")
+}
+
+func (a *assembler) tunnels() {
+	const greOptions, greKeyAlone = 0xb0, 0x20
+	a.mark("vxlan")
+	a.emit(bpf.LoadConstant{Val: etherBridging}, save, bpf.LoadConstant{Val: 16})
+	a.jump("payload")
+
+	a.mark("geneve")
+	a.emit(load(10, 2), save, load(8, 1), alu(bpf.ALUOpAnd, 0x3f), alu(bpf.ALUOpShiftLeft, 2), alu(bpf.ALUOpAdd, 16))
+	a.jump("payload")
+
+	a.mark("gre")
+	a.emit(load(2, 2), save, load(0, 1), alu(bpf.ALUOpAnd, greOptions))
+	a.ifBits("keep", greOptions&^greKeyAlone)
+	a.emit(alu(bpf.ALUOpShiftRight, 3), alu(bpf.ALUOpAdd, 4)) // the key's bit becomes its length
+
+	a.mark("payload")
+	a.advance()
+	a.ifAny("ethernet", etherBridging)
+	a.jump("inner network")
+	a.mark("ethernet")
+	a.emit(load(12, 2), save, bpf.LoadConstant{Val: 14})
+	a.advance()
+	a.jump("inner network")
+}
+
+func widen(ports []uint16) (values []uint32) {
+	for _, port := range ports {
+		values = append(values, uint32(port))
+	}
+	return values
+}
+
+// TcpdumpFilter is the kernel filter as near as an expression comes, for a host that captures with tcpdump.
+func TcpdumpFilter(plan *stream.Plan, logins []stream.Login) string {
+	expression := "not tcp or ip6 or tcp[13] & 6 != 0"
+	if plan.Follow {
+		expression = "not tcp or tcp"
+	} else {
+		expression = "(" + expression + ") and not (ip6 and ip6[6] = 6 and ip6[53] & 6 = 0)"
+		for _, port := range slices.Concat(packet.VXLANPorts, plan.VXLANPorts) {
+			expression += fmt.Sprintf(" and not (udp dst port %d and udp[28:2] = 0x800 and udp[30] = 0x45 and udp[39] = 6 and udp[63] & 6 = 0)", port)
+		}
+	}
+	for _, login := range logins {
+		expression = fmt.Sprintf("(%s) and not (tcp port %d and tcp port %d)", expression, login.Client.Port(), login.Server.Port())
+	}
+	return expression
+}

@@ -1,0 +1,110 @@
+// Package live takes packets from a running host: the kernel's ring and filter, and the choice of what to keep.
+package live
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/net/bpf"
+
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+// Sieve decides which packets are kept, whatever their source, and cuts their payload off.
+type Sieve struct {
+	plan     *stream.Plan
+	decoder  packet.Decoder
+	filter   *bpf.VM
+	hosts    map[netip.Addr]bool
+	ranges   []netip.Prefix
+	logins   map[uint32][]stream.Login // by portPair
+	followed followed
+}
+
+// NewSieve returns the Sieve for a plan.
+func NewSieve(plan *stream.Plan, start *stream.Start) (*Sieve, error) {
+	s := &Sieve{plan: plan, hosts: map[netip.Addr]bool{}, logins: map[uint32][]stream.Login{}}
+	s.decoder.ExtraVXLANPorts = plan.VXLANPorts
+	for _, prefix := range start.Ranges {
+		if prefix.IsSingleIP() {
+			s.hosts[prefix.Addr()] = true
+		} else {
+			s.ranges = append(s.ranges, prefix)
+		}
+	}
+	for _, login := range start.Logins {
+		ports := portPair(login.Client.Port(), login.Server.Port())
+		s.logins[ports] = append(s.logins[ports], login)
+	}
+	if len(plan.Filter) == 0 {
+		return s, nil
+	}
+	program, ok := bpf.Disassemble(plan.Filter)
+	if !ok {
+		return nil, errors.New("the filter holds an unknown instruction")
+	}
+	var err error
+	s.filter, err = bpf.NewVM(program)
+	return s, err
+}
+
+// Keep returns nil for a packet that is not wanted. Otherwise it cuts p down to its headers, and returns them decoded.
+func (s *Sieve) Keep(p *stream.Packet) *packet.Packet {
+	decoded := s.decoder.Decode(packet.LinkCooked2, p.Data, p.WireLen)
+	if decoded.Kind == packet.Other || !s.inRange(decoded) || s.isLogin(decoded) || !s.passesFilter(p.Data) || !s.wanted(decoded) {
+		return nil
+	}
+	p.Data = p.Data[:decoded.HeaderLen]
+	return decoded
+}
+
+func (s *Sieve) wanted(p *packet.Packet) bool {
+	switch {
+	case p.Kind == packet.TCP && s.plan.Follow:
+		return s.followed.keepSegment(p)
+	case p.Kind == packet.TCP:
+		return p.Flags&(packet.SYN|packet.RST) != 0
+	case p.Kind == packet.UDP && s.plan.Follow:
+		return s.followed.keepDatagram(p)
+	case p.Kind == packet.UDP:
+		return slices.Contains(s.plan.UDPPorts, p.DstPort) || slices.Contains(s.plan.UDPPorts, p.SrcPort)
+	}
+	return true
+}
+
+func (s *Sieve) passesFilter(frame []byte) bool {
+	if s.filter == nil {
+		return true
+	}
+	size, _ := s.filter.Run(frame) // a program that fails passes nothing, as in the kernel
+	return size > 0
+}
+
+func (s *Sieve) inRange(p *packet.Packet) bool {
+	if len(s.hosts)+len(s.ranges) == 0 || s.covers(p.Src) || s.covers(p.Dst) {
+		return true
+	}
+	return p.Kind == packet.Neighbour && s.covers(p.Neighbour.Target)
+}
+
+func (s *Sieve) covers(addr netip.Addr) bool {
+	return slices.ContainsFunc(s.ranges, func(r netip.Prefix) bool { return r.Contains(addr) }) || s.hosts[addr]
+}
+
+// isLogin asks for only one of the addresses to match, since a NAT may stand between this host and the server.
+func (s *Sieve) isLogin(p *packet.Packet) bool {
+	if p.Kind != packet.TCP {
+		return false
+	}
+	for _, login := range s.logins[portPair(p.SrcPort, p.DstPort)] {
+		client, server := login.Client.Addr(), login.Server.Addr()
+		if p.Src == client || p.Src == server || p.Dst == client || p.Dst == server {
+			return true
+		}
+	}
+	return false
+}
+
+func portPair(a, b uint16) uint32 { return uint32(min(a, b))<<16 | uint32(max(a, b)) }
