@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
 )
@@ -19,43 +18,49 @@ type room struct {
 	paths    int // paths listed
 	drawn    int // other paths are drawn only until so many are, and only if there are no more than few
 	few      int
+	notices  int
 }
 
 func roomFor(options Options) room {
 	const all = math.MaxInt
 	switch {
 	case options.Format == JSON && options.All:
-		return room{findings: all, paths: all}
+		return room{findings: all, paths: all, notices: all}
 	case options.Format == JSON:
-		return room{findings: 1000, paths: 1000}
+		return room{findings: 1000, paths: 1000, notices: 1000}
 	case options.All:
-		return room{stories: all, told: all, findings: all, paths: all, drawn: all, few: all}
+		return room{stories: all, told: all, findings: all, paths: all, drawn: all, few: all, notices: all}
 	case options.Format == HTML:
-		return room{stories: 8, told: 16, findings: 200, paths: 200, drawn: all, few: all}
+		return room{stories: 8, told: 16, findings: 200, paths: 200, drawn: all, few: all, notices: 200}
 	case options.Format == Markdown:
-		return room{stories: 4, told: 8, findings: 30, paths: 30, drawn: 4, few: 8}
+		return room{stories: 4, told: 8, findings: 30, paths: 30, drawn: 4, few: 8, notices: 20}
 	}
-	return room{stories: 3, told: 4, findings: 10, paths: 12, drawn: 3, few: 8}
+	return room{stories: 3, told: 4, findings: 10, paths: 12, drawn: 3, few: 8, notices: 12}
 }
 
 // builder makes a view.
 type builder struct {
 	*Analysis
 	room     room
+	scrub    *scrubber
 	view     *view
 	paths    map[*correlate.Path]*path // those listed
 	examples *flowEncoder              // nil unless the format is JSON
 }
 
 func newView(analysis *Analysis, options Options, scrub *scrubber) *view {
-	b := &builder{Analysis: analysis, room: roomFor(options), paths: map[*correlate.Path]*path{}}
+	b := &builder{Analysis: analysis, room: roomFor(options), scrub: scrub, paths: map[*correlate.Path]*path{}}
 	if options.Format == JSON {
 		b.examples = newFlowEncoder(analysis, scrub)
 	}
 	b.view = &view{
 		Schema: 1, Verdict: b.verdict(), Summary: b.summary(), Command: b.command(), Caveats: b.caveats(),
-		Notices: append([]capture.Notice{}, b.notices()...), Hosts: b.hosts(), Doctor: b.Doctor,
+		Hosts: b.hosts(), Doctor: b.Doctor,
 		Findings: []*finding{}, Paths: []*path{}, Names: map[string]string{},
+	}
+	b.view.Notices, b.view.Unlisted.Notices = b.notices(b.room.notices)
+	if options.Baseline != nil {
+		b.view.Baseline = compare(options.Baseline, analysis, b.room.paths)
 	}
 	listed := b.chooseFindings()
 	b.addFindings(listed)
@@ -89,7 +94,7 @@ func (b *builder) hosts() []*host {
 		}
 		if i < len(b.Result.Clocks) && b.Result.Clocks[i].Known && b.Result.Clocks[i].Reference != nil {
 			c := b.Result.Clocks[i]
-			h.Clock = &clock{Reference: c.Reference.Name, Offset: int64(c.Offset), Margin: int64(c.Margin)}
+			h.Clock = &clock{Reference: c.Reference.Name, Offset: c.Offset, Margin: c.Margin}
 		}
 		hosts, byName[h.Name] = append(hosts, h), h
 	}

@@ -58,7 +58,7 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 		b = appendInt(b, `,"id":`, flow.ID)
 	}
 	if flow.Question != "" {
-		b = e.appendText(b, `,"question":`, flow.Question)
+		b = strconv.AppendQuote(append(b, `,"question":`...), e.scrub.question(flow.Question))
 	}
 	b = appendKeyword(b, `,"outcome":`, flow.Outcome.String())
 	b = appendInt(b, `,"attempts":`, flow.Attempts)
@@ -193,7 +193,7 @@ func (e *flowEncoder) appendEndpoint(b []byte, key string, endpoint capture.Endp
 	if endpoint.Addr.Name() != "" {
 		return e.appendText(b, key, endpoint.String())
 	}
-	return append(endpoint.AppendTo(append(append(b, key...), '"')), '"')
+	return append(e.scrub.appendAddrPort(append(append(b, key...), '"'), endpoint), '"')
 }
 
 // appendText writes a string from the evidence. Once scrubbed, it has nothing that Go and JSON would quote differently.

@@ -26,11 +26,12 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 		return
 	}
 	p.From, p.To = b.ends(&source.Flow)
-	p.About = about(source)
+	p.About = b.about(source)
 	if draw {
 		p.Request, p.Reply = b.requestSteps(source, explanation), b.replySteps(source)
 		p.ReplyKind = replyKind(&source.Flow)
 		b.markEnd(p, source, explanation)
+		p.Request, p.Reply = fold(p.Request), fold(p.Reply)
 	}
 }
 
@@ -80,16 +81,16 @@ func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keywor
 }
 
 // ends names a flow's client, and what it asked for.
-func (b *builder) ends(flow *correlate.Flow) (from, to string) {
+func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
 	src, dst := flow.Origin.Src, flow.Origin.Dst
 	first := flow.Hops[0]
-	switch from = b.Diagnosis.Name(src.Addr); {
+	switch from = a.Diagnosis.Name(src.Addr); {
 	case first.Dir == packet.Out && (from == "" || first.Src == src && isOwn(first.Host, src.Addr)):
 		from = first.Host.Name
 	case from == "":
 		from = src.Addr.String()
 	}
-	return from, dst.String() + around(" (", b.Diagnosis.Name(dst.Addr), ")")
+	return from, dst.String() + around(" (", a.Diagnosis.Name(dst.Addr), ")")
 }
 
 func isOwn(h *capture.Host, addr capture.Addr) bool {
@@ -106,11 +107,11 @@ func isOwn(h *capture.Host, addr capture.Addr) bool {
 	return false
 }
 
-func about(source *correlate.Path) string {
+func (b *builder) about(source *correlate.Path) keyword {
 	parts := []string{outcomeWords(source.Outcome.String())}
 	switch {
 	case source.Question != "":
-		parts = append(parts, "DNS "+source.Question)
+		parts = append(parts, "DNS "+b.scrub.question(source.Question))
 	case source.Proto == correlate.UDP:
 		parts = append(parts, "UDP")
 	case source.Proto == correlate.ICMPEcho:
@@ -124,7 +125,7 @@ func about(source *correlate.Path) string {
 	case source.Attempts > 1:
 		parts = append(parts, plural(source.Attempts, "attempt"))
 	}
-	return join(", ", parts...)
+	return keyword(join(", ", parts...))
 }
 
 func replyKind(flow *correlate.Flow) string {

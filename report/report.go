@@ -51,13 +51,20 @@ type Options struct {
 	Format Format
 	All    bool // list every path and finding, however many
 	Colour bool // in text
+	Redact bool
+	// Baseline is an earlier analysis to compare with, or nil.
+	Baseline *Analysis
 }
 
 // Write writes the analysis's notices to notices, and then its report to out.
 func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
-	scrub := &scrubber{}
-	for _, notice := range analysis.notices() {
+	scrub := newScrubber(analysis, options)
+	listed, more := analysis.notices(roomFor(Options{All: options.All}).notices)
+	for _, notice := range listed {
 		fmt.Fprintln(notices, "notice:", scrub.text(noticeLine(notice)))
+	}
+	if more > 0 {
+		fmt.Fprintln(notices, "notice:", unlisted{Notices: more}.MoreNotices())
 	}
 	w := bufio.NewWriterSize(out, 64<<10)
 	var err error
@@ -66,6 +73,10 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 		err = writeJSONL(w, analysis, scrub)
 	case JSON:
 		err = writeJSON(w, newView(analysis, options, scrub))
+	case Markdown:
+		writeMarkdown(w, newView(analysis, options, scrub))
+	case HTML:
+		err = writeHTML(w, newView(analysis, options, scrub))
 	case Text:
 		writeText(w, newView(analysis, options, scrub), options.Colour)
 	default:
@@ -77,15 +88,17 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 	return w.Flush()
 }
 
-// notices returns each remark about the evidence once.
-func (a *Analysis) notices() []capture.Notice {
+// notices returns each remark about the evidence once, up to a limit, and counts the rest.
+func (a *Analysis) notices(limit int) (listed []capture.Notice, more int) {
 	all := slices.Concat(a.run().Notices, a.Evidence.Notices, a.Diagnosis.Notices)
 	seen := map[capture.Notice]bool{}
-	return slices.DeleteFunc(all, func(notice capture.Notice) bool {
+	all = slices.DeleteFunc(all, func(notice capture.Notice) bool {
 		again := seen[notice]
 		seen[notice] = true
 		return again
 	})
+	limit = min(limit, len(all))
+	return append([]capture.Notice{}, all[:limit]...), len(all) - limit
 }
 
 func noticeLine(notice capture.Notice) string {

@@ -6,15 +6,108 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"synpath/capture"
+	"synpath/correlate"
+	"synpath/report/redact"
 )
 
 // scrubber makes text from the evidence safe to show.
-type scrubber struct{}
+type scrubber struct {
+	redactor *redact.Redactor // nil unless redacting
+}
 
-func (s *scrubber) text(text string) string { return Printable(text) }
+func newScrubber(analysis *Analysis, options Options) *scrubber {
+	if !options.Redact {
+		return &scrubber{}
+	}
+	r := redact.New()
+	declareNames(r, analysis)
+	if options.Baseline != nil {
+		declareNames(r, options.Baseline)
+	}
+	return &scrubber{r}
+}
+
+// declareNames gives names their kinds, and catches those that are also ordinary words. The redactor replaces any other
+// name undeclared.
+func declareNames(r *redact.Redactor, a *Analysis) {
+	for _, h := range a.Evidence.Hosts {
+		r.Declare(redact.Host, h.Name)
+	}
+	for _, h := range a.run().Hosts {
+		r.Declare(redact.Host, h.Name)
+	}
+	if state := a.Evidence.Cluster; state != nil {
+		for _, node := range state.Nodes {
+			r.Declare(redact.Host, node.Name)
+			r.Declare(redact.Host, node.Hostname)
+		}
+		for _, service := range state.Services {
+			r.Declare(redact.Namespace, service.Namespace)
+			r.Declare(redact.Service, service.Name)
+		}
+		for _, pod := range state.Pods {
+			r.Declare(redact.Namespace, pod.Namespace)
+			r.Declare(redact.Pod, pod.Name)
+		}
+	}
+	if c := a.run().Command; c != nil {
+		r.Declare(redact.Host, c.Host)
+		r.Declare(redact.Other, c.Netns)
+	}
+	for _, h := range a.Evidence.Hosts {
+		for _, source := range h.Sources {
+			r.Declare(redact.File, source.Path)
+		}
+	}
+	for _, p := range a.Result.Paths {
+		declareAddressNames(r, p.Hops)
+		declareAddressNames(r, p.ReplyHops)
+	}
+}
+
+func declareAddressNames(r *redact.Redactor, hops []correlate.Hop) {
+	for i := range hops {
+		for _, addr := range [...]capture.Addr{hops[i].Src.Addr, hops[i].Dst.Addr} {
+			if name := addr.Name(); name != "" {
+				r.Declare(redact.Other, name)
+			}
+		}
+	}
+}
+
+func (s *scrubber) text(text string) string {
+	if s.redactor != nil {
+		text = s.redactor.Text(text)
+	}
+	return Printable(text)
+}
+
+// question scrubs the type and name of a DNS question: "A example.org".
+func (s *scrubber) question(question string) string {
+	if kind, name, ok := strings.Cut(question, " "); ok && s.redactor != nil {
+		return Printable(s.redactor.Text(kind) + " " + s.redactor.Domain(name))
+	}
+	return s.text(question)
+}
+
+// appendAddrPort appends an endpoint whose address is not a name.
+func (s *scrubber) appendAddrPort(b []byte, endpoint capture.Endpoint) []byte {
+	if s.redactor != nil {
+		endpoint.Addr = capture.AddrOf(s.redactor.Addr(endpoint.Addr.IP()))
+	}
+	return endpoint.AppendTo(b)
+}
 
 // view scrubs every string in the view, so that a field added later cannot be forgotten.
-func (s *scrubber) view(v *view) { s.walk(reflect.ValueOf(v), map[any]bool{}) }
+func (s *scrubber) view(v *view) {
+	// Arguments may hold a password, which can look like any word or number.
+	if v.Redacted = s.redactor != nil; v.Redacted && v.Command != nil && len(v.Command.Args) > 1 {
+		v.Command.Args = []string{v.Command.Args[0], "…"}
+	}
+	s.walk(reflect.ValueOf(v), map[any]bool{})
+}
 
 func (s *scrubber) walk(value reflect.Value, done map[any]bool) {
 	switch value.Kind() {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"synpath/capture"
@@ -141,15 +142,29 @@ func details(hops []correlate.Hop, i int) (events []event) {
 }
 
 func (b *builder) replySteps(source *correlate.Path) []*step {
-	steps := make([]*step, len(source.ReplyHops))
+	var steps []*step
 	for i := range source.ReplyHops {
-		hop := &source.ReplyHops[i]
-		steps[i] = b.newStep(&source.Flow, hop)
-		if i > 0 {
-			steps[i].Events = b.replyChanges(&source.ReplyHops[i-1], hop)
+		hop, before := &source.ReplyHops[i], &source.ReplyHops[max(i-1, 0)]
+		s := b.newStep(&source.Flow, hop)
+		if changes := b.replyChanges(before, hop); hop.Host == before.Host {
+			s.Events = changes
+		} else if len(changes) > 0 {
+			steps = append(steps, &step{Events: changes})
 		}
+		steps = append(steps, s)
 	}
 	return steps
+}
+
+// fold shortens a path that is longer than any real route, such as that of a packet flooded to every host.
+func fold(steps []*step) []*step {
+	const atEachEnd = 16
+	hidden := len(steps) - 2*atEachEnd
+	if hidden <= atEachEnd/2 {
+		return steps
+	}
+	gap := &step{Events: []event{{Kind: eventDetail, What: plural(hidden, "more step") + ", which -o json lists"}}}
+	return slices.Replace(steps, atEachEnd, atEachEnd+hidden, gap)
 }
 
 func (b *builder) replyChanges(before, hop *correlate.Hop) (events []event) {

@@ -12,6 +12,9 @@ const labelled = 8
 func writeText(w *bufio.Writer, v *view, colour bool) {
 	t := &terminal{w: w, colour: colour}
 	t.verdict(v)
+	if v.Baseline != nil {
+		t.end().comparison(v.Baseline)
+	}
 	for _, s := range v.Stories {
 		if s.Path != nil {
 			t.end().path(s.Path)
@@ -31,8 +34,8 @@ func (t *terminal) mark(status keyword) *terminal {
 
 func (t *terminal) verdict(v *view) {
 	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Verdict.Text).end()
-	if len(v.Stories) > 0 && v.Stories[0].Path != nil {
-		t.tab(2).wrap(bold, 2, v.Stories[0].Findings[0].Summary).end()
+	if headline := v.Headline(); headline != "" {
+		t.tab(2).wrap(bold, 2, headline).end()
 	}
 	if c := v.Command; c != nil {
 		t.tab(2).wrap(cyan, 4, "$ "+c.Line()).beside(plain, 2, 4, c.Result()).end()
@@ -42,8 +45,16 @@ func (t *terminal) verdict(v *view) {
 	}
 }
 
+func (t *terminal) comparison(c *comparison) {
+	t.put(bold, "Since the baseline").end()
+	for _, change := range c.Changes {
+		t.mark(change.Status()).wrap(plain, 2, change.Text).end()
+	}
+	t.more(c.More())
+}
+
 func (t *terminal) path(p *path) {
-	t.mark(p.Status).wrap(bold, 2, p.Title()).beside(styleOf(p.Status), 3, 2, p.About).end()
+	t.mark(p.Status).wrap(bold, 2, p.Title()).beside(styleOf(p.Status), 3, 2, string(p.About)).end()
 	hosts, ifaces := len("reply"), 0
 	for _, s := range p.Request {
 		hosts, ifaces = max(hosts, min(width(s.Host), 24)), max(ifaces, min(width(s.Iface), 16))
@@ -97,7 +108,9 @@ func (t *terminal) reply(p *path, indent int) {
 	}
 	var hosts []string
 	for _, s := range p.Reply {
-		hosts = append(hosts, s.Host)
+		if s.Host != "" {
+			hosts = append(hosts, s.Host)
+		}
 	}
 	last := p.Reply[len(p.Reply)-1]
 	way := strings.Join(slices.Compact(hosts), " → ")
@@ -142,15 +155,9 @@ func (t *terminal) rule(label string, r *rule) {
 }
 
 func (t *terminal) otherPaths(v *view) {
-	var lines []*path
-	for _, p := range v.Paths {
-		switch {
-		case p.Told:
-		case len(p.Request) > 0:
-			t.end().path(p)
-		default:
-			lines = append(lines, p)
-		}
+	drawn, lines := v.OtherPaths()
+	for _, p := range drawn {
+		t.end().path(p)
 	}
 	if len(lines) > 0 {
 		t.end().put(bold, "Other paths").end()
@@ -160,7 +167,7 @@ func (t *terminal) otherPaths(v *view) {
 		aboutAt = max(aboutAt, min(2+width(p.Title()), 60))
 	}
 	for _, p := range lines {
-		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, p.About).end()
+		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, string(p.About)).end()
 	}
 	t.more(v.Unlisted.MorePaths())
 }

@@ -2,7 +2,7 @@ package report
 
 import (
 	"encoding/json"
-	"strings"
+	"time"
 
 	"synpath/capture"
 )
@@ -15,6 +15,8 @@ type view struct {
 	Verdict  verdict           `json:"verdict"`
 	Summary  summary           `json:"summary"`
 	Command  *command          `json:"command,omitempty"`
+	Redacted bool              `json:"redacted,omitempty"`
+	Baseline *comparison       `json:"baseline,omitempty"`
 	Caveats  []string          `json:"caveats"`
 	Findings []*finding        `json:"findings"`
 	Paths    []*path           `json:"paths"`
@@ -29,7 +31,7 @@ type view struct {
 	Briefs  []*finding `json:"-"`
 }
 
-// keyword is a string that this program chose, with nothing of the evidence in it.
+// keyword is a string that needs no scrubbing: this program chose it, or has scrubbed it already.
 type keyword string
 
 // The statuses of a verdict, and of a path.
@@ -77,6 +79,7 @@ type unlisted struct {
 	FailedPaths int `json:"failed_paths"`
 	Flows       int `json:"flows"`
 	Findings    int `json:"findings"`
+	Notices     int `json:"notices"`
 	// Codes sums up those findings: "190 lost-between-hosts".
 	Codes []string `json:"-"`
 }
@@ -102,9 +105,9 @@ type host struct {
 }
 
 type clock struct {
-	Reference string `json:"reference"`
-	Offset    int64  `json:"offset_ns"`
-	Margin    int64  `json:"margin_ns"`
+	Reference string        `json:"reference"`
+	Offset    time.Duration `json:"offset_ns"`
+	Margin    time.Duration `json:"margin_ns"`
 }
 
 type finding struct {
@@ -157,7 +160,8 @@ type path struct {
 
 	Status keyword `json:"-"`
 	// From and To are the client and what it asked for, and About what became of it: "reply lost, 3 attempts".
-	From, To, About string `json:"-"`
+	From, To string  `json:"-"`
+	About    keyword `json:"-"`
 	// Request and Reply are empty if the path is not drawn. Asides are what belongs to no one step.
 	Request, Reply []*step `json:"-"`
 	ReplyKind      string  `json:"-"`
@@ -201,96 +205,3 @@ const (
 	eventDetail keyword = "detail"
 	eventEnd    keyword = "end"
 )
-
-// Line returns the command as it could be typed, where it ran.
-func (c *command) Line() string {
-	words := make([]string, len(c.Args))
-	for i, arg := range c.Args {
-		words[i] = arg
-		if arg == "" || strings.ContainsAny(arg, " '\"\\$`&|;<>()*?[]{}#~!") {
-			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-// Result says where the command ran and how it ended.
-func (c *command) Result() string {
-	inside := around("in pod ", c.Pod, "")
-	if inside == "" {
-		inside = around("in namespace ", c.Netns, "")
-	}
-	return join(" ", inside, around("on ", c.Host, ""), c.Ending)
-}
-
-// Scope says how much evidence there was.
-func (v *view) Scope() string {
-	s := v.Summary
-	if v.Doctor {
-		return "Checked the configuration of " + plural(s.Hosts, "host") + ", with no traffic."
-	}
-	return plural(int(s.Packets), "packet") + " from " + plural(s.Hosts, "host") + "; " + plural(s.Flows, "flow") + " on " +
-		plural(s.Paths, "path") + ", " + number(s.Rewritten) + " rewritten."
-}
-
-// MorePaths says which paths are not listed, if any.
-func (u unlisted) MorePaths() string {
-	if u.Paths == 0 {
-		return ""
-	}
-	failed := "none failed"
-	if u.FailedPaths > 0 {
-		failed = plural(u.FailedPaths, "path") + " failed"
-	}
-	return plural(u.Paths, "more path") + " (" + plural(u.Flows, "flow") + "; " + failed + "). --all lists them."
-}
-
-// MoreFindings says which findings are not listed, if any.
-func (u unlisted) MoreFindings() string {
-	if u.Findings == 0 {
-		return ""
-	}
-	return plural(u.Findings, "more finding") + " (" + strings.Join(u.Codes, ", ") + "). --all lists them."
-}
-
-// Title names the finding and its place.
-func (f *finding) Title() string { return string(f.Code) + around(" on ", f.Host, "") }
-
-// Weight says how grave the finding is, how it is known and how much it explains.
-func (f *finding) Weight() string {
-	reach := ""
-	if f.Flows > 1 {
-		reach = plural(f.Flows, "flow")
-	}
-	if f.PathCount > 1 {
-		reach += " on " + plural(f.PathCount, "path")
-	}
-	return join(", ", string(f.Severity), string(f.Basis), reach)
-}
-
-// Place gives the rule's table, the chains that led to it, and its owner.
-func (r *rule) Place() string {
-	chains := r.Jumps
-	if len(chains) == 0 || chains[len(chains)-1] != r.Chain {
-		chains = append(chains[:len(chains):len(chains)], r.Chain)
-	}
-	return join(": ", r.Table, strings.Join(chains, " → ")) + around(", owned by ", r.Owner, "")
-}
-
-// Title names the path's two ends.
-func (p *path) Title() string { return p.From + " → " + p.To }
-
-// Text is the event in one line.
-func (e event) Text() string { return join(": ", e.What+around(" (", e.Name, ")"), e.Remark) }
-
-// Lead is the advice, ending with where to run its command.
-func (f fix) Lead() string {
-	text := strings.TrimRight(f.Text, ".: ")
-	switch {
-	case f.Command == "":
-		return f.Text
-	case f.Host == "" || strings.HasSuffix(text, " "+f.Host):
-		return around("", text, ":")
-	}
-	return around("", text, ". ") + "On " + f.Host + ":"
-}

@@ -16,12 +16,14 @@ import (
 type outputFlags struct {
 	format string
 	all    bool
+	redact bool
 }
 
 func (o *outputFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&o.format, "output", "o", string(report.Text), "`format` of the report: "+strings.Join(report.Formats, ", "))
 	flags.BoolVar(&o.all, "all", false, "show every path and finding in full, however many")
+	flags.BoolVar(&o.redact, "redact", false, "replace addresses and names in the report, so that it can be shared")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -42,7 +44,7 @@ func (o *outputFlags) needsFrames() bool { return report.Format(o.format) == rep
 
 func (o *outputFlags) write(cmd *cobra.Command, analysis *report.Analysis) (exitStatus int, err error) {
 	options := report.Options{
-		Format: report.Format(o.format), All: o.all,
+		Format: report.Format(o.format), All: o.all, Redact: o.redact,
 		Colour: isTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb",
 	}
 	return analysis.ExitStatus(), report.Write(cmd.OutOrStdout(), cmd.ErrOrStderr(), analysis, options)

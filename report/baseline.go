@@ -1,0 +1,340 @@
+package report
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"synpath/capture"
+	"synpath/correlate"
+	"synpath/diagnose"
+)
+
+// comparison is what changed since a baseline.
+type comparison struct {
+	Changes  []change `json:"changes"`
+	Unlisted int      `json:"unlisted"`
+}
+
+type change struct {
+	Kind keyword `json:"kind"`
+	// Code and Host are set for a finding, and From and To for a connection.
+	Code keyword `json:"code,omitempty"`
+	Host string  `json:"host,omitempty"`
+	From string  `json:"from,omitempty"`
+	To   string  `json:"to,omitempty"`
+	Text string  `json:"text"`
+}
+
+// The kinds of change, in the order that they are listed.
+const (
+	changeBroken   keyword = "broken"
+	changeNew      keyword = "new"
+	changeFixed    keyword = "fixed"
+	changeGone     keyword = "gone"
+	changeRemains  keyword = "remains"
+	changeOther    keyword = "changed"
+	changeUntested keyword = "untested"
+	changeNone     keyword = "none"
+)
+
+var changeOrder = []keyword{changeBroken, changeNew, changeFixed, changeGone, changeRemains, changeOther, changeUntested}
+
+// Status says whether the change is good news.
+func (c change) Status() keyword {
+	switch c.Kind {
+	case changeFixed, changeGone:
+		return statusOK
+	case changeBroken, changeNew, changeRemains:
+		return statusFailed
+	case changeUntested:
+		return statusUnknown
+	}
+	return ""
+}
+
+// More says how many changes are not listed, if any.
+func (c *comparison) More() string {
+	if c.Unlisted == 0 {
+		return ""
+	}
+	return plural(c.Unlisted, "more change") + ". --all lists them."
+}
+
+// connection is what two captures can have in common, whatever the source ports and sequence numbers.
+type connection struct {
+	proto    correlate.Proto
+	from, to string
+	port     uint16
+}
+
+// history is what one capture shows of a connection.
+type history struct {
+	example *correlate.Path
+	paths   map[*correlate.Path]bool
+}
+
+// era is one side of a comparison.
+type era struct {
+	*Analysis
+	byName      bool // pods and Services are known by name, since a fix may well give them new addresses
+	names       map[capture.Addr]string
+	connections map[connection]*history
+}
+
+func compare(baseline, current *Analysis, limit int) *comparison {
+	byName := baseline.Evidence.Cluster != nil && current.Evidence.Cluster != nil
+	old, now := newEra(baseline, byName), newEra(current, byName)
+	old.addMixed(now)
+	now.addMixed(old)
+	changes := compareFindings(old, now)
+	if !current.Doctor {
+		changes = append(compareConnections(old, now), changes...)
+	}
+	slices.SortStableFunc(changes, func(a, b change) int { return slices.Index(changeOrder, a.Kind) - slices.Index(changeOrder, b.Kind) })
+	if len(changes) == 0 {
+		changes = []change{{Kind: changeNone, Text: "No finding has come or gone, and no connection that is in both has changed."}}
+	}
+	limit = min(limit, len(changes))
+	return &comparison{Changes: changes[:limit], Unlisted: len(changes) - limit}
+}
+
+func newEra(a *Analysis, byName bool) *era {
+	e := &era{Analysis: a, byName: byName, names: map[capture.Addr]string{}, connections: map[connection]*history{}}
+	for _, p := range a.Result.Paths {
+		if !p.Mixed {
+			e.add(e.connection(&p.Flow), p)
+		}
+	}
+	return e
+}
+
+func (e *era) add(key connection, p *correlate.Path) {
+	if e.connections[key] == nil {
+		e.connections[key] = &history{example: p, paths: map[*correlate.Path]bool{}}
+	}
+	e.connections[key].paths[p] = true
+}
+
+// addMixed looks for known connections among the working flows of a large capture, which share paths across addresses.
+func (e *era) addMixed(other *era) {
+	if !slices.ContainsFunc(e.Result.Paths, func(p *correlate.Path) bool { return p.Mixed }) {
+		return
+	}
+	_ = e.Result.EachFlow(func(flow *correlate.Flow, p *correlate.Path) error { // it fails only if this does
+		if key := e.connection(flow); p.Mixed && (other.connections[key] != nil || e.connections[key] != nil) {
+			e.add(key, p)
+		}
+		return nil
+	})
+}
+
+func (e *era) connection(flow *correlate.Flow) connection {
+	return connection{flow.Proto, e.identity(flow.Origin.Src.Addr), e.identity(flow.Origin.Dst.Addr), flow.Origin.Dst.Port}
+}
+
+func (e *era) identity(addr capture.Addr) string {
+	if name, ok := e.names[addr]; ok {
+		return name
+	}
+	name := addr.String()
+	if e.byName {
+		if pod := e.Evidence.Cluster.PodAt(addr.IP()); pod != nil {
+			name = "pod " + pod.String()
+		} else if services := e.Evidence.Cluster.ServicesAt(addr.IP()); len(services) == 1 && slices.Contains(services[0].ClusterIPs, addr.IP()) {
+			name = "service " + services[0].String()
+		}
+		if addr.IP().Is6() {
+			name += " IPv6"
+		}
+	}
+	e.names[addr] = name
+	return name
+}
+
+// outcomes returns the known outcomes in words, and whether any is a failure. A nil history has none.
+func (h *history) outcomes() (words string, failed bool) {
+	if h == nil {
+		return "", false
+	}
+	var all []string
+	for p := range h.paths {
+		if p.Outcome != correlate.Unknown {
+			all, failed = append(all, outcomeWords(p.Outcome.String())), failed || p.Outcome.Failed()
+		}
+	}
+	slices.Sort(all)
+	return list(slices.Compact(all)), failed
+}
+
+func (h *history) passes(host string) bool {
+	for p := range h.paths {
+		if slices.ContainsFunc(p.Hops, func(hop correlate.Hop) bool { return hop.Host.Name == host }) {
+			return true
+		}
+	}
+	return false
+}
+
+// translation is a kind of address rewrite, at a place.
+type translation struct {
+	field         correlate.Field
+	after, before string
+}
+
+func (h *history) translations() map[translation]bool {
+	all := map[translation]bool{}
+	for p := range h.paths {
+		for _, r := range p.Rewrites {
+			if r.From.Addr != r.To.Addr {
+				all[translation{r.Field, r.After.Name, r.Before.Name}] = true
+			}
+		}
+	}
+	return all
+}
+
+// onlyIn names the rewrites that h has and other lacks. It leaves out those that other's capture could not have shown,
+// or has merely placed differently.
+func (h *history) onlyIn(other *history) (names []string) {
+	theirs := other.translations()
+	for t := range h.translations() {
+		elsewhere := slices.ContainsFunc(slices.Collect(maps.Keys(theirs)), func(o translation) bool {
+			return o == t || o.field == t.field && (o.after != o.before || t.after != t.before)
+		})
+		if elsewhere || !other.passes(t.after) || !other.passes(t.before) {
+			continue
+		}
+		kind, place := "DNAT", " on "+t.after
+		if t.field == correlate.Src {
+			kind = "SNAT"
+		}
+		if t.after != t.before {
+			place = " between " + t.after + " and " + t.before
+		}
+		names = append(names, "the "+kind+place)
+	}
+	slices.Sort(names)
+	return names
+}
+
+func compareConnections(old, now *era) (changes []change) {
+	note := func(e *era, h *history, kind keyword, text string) {
+		from, to := e.ends(&h.example.Flow)
+		changes = append(changes, change{Kind: kind, From: from, To: to, Text: from + " → " + to + ": " + text + "."})
+	}
+	for key, before := range old.connections {
+		was, failed := before.outcomes()
+		if is, _ := now.connections[key].outcomes(); is == "" && failed {
+			note(old, before, changeUntested, "it failed ("+was+"), and this capture does not test it again")
+		}
+	}
+	for key, after := range now.connections {
+		before := old.connections[key]
+		kind, text := outcomeChange(before, after)
+		// The example of a mixed path is some other connection.
+		shown, e := after, now
+		if before != nil && after.example.Mixed {
+			shown, e = before, old
+		}
+		var parts []string
+		if before != nil {
+			parts = []string{predicate(before.onlyIn(after), "gone"), predicate(after.onlyIn(before), "new")}
+		}
+		if text = join(", and ", append(parts, text)...); text != "" {
+			note(e, shown, kind, text)
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.Text, b.Text) })
+	return changes
+}
+
+func predicate(subjects []string, adjective string) string {
+	if len(subjects) > 1 {
+		return list(subjects) + " are " + adjective
+	}
+	return around("", list(subjects), " is "+adjective)
+}
+
+func outcomeChange(before, after *history) (keyword, string) {
+	was, failed := before.outcomes()
+	switch is, fails := after.outcomes(); {
+	case is == "" || !failed && !fails:
+		return changeOther, ""
+	case was == "":
+		return changeNew, "the flow fails (" + is + "), and the baseline does not test it"
+	case !fails && after.example.Proto == correlate.TCP:
+		return changeFixed, "the flow now connects (it was: " + was + ")"
+	case !fails:
+		return changeFixed, "the flow is now answered (it was: " + was + ")"
+	case !failed:
+		return changeBroken, "the flow worked, and now fails (" + is + ")"
+	case is == was:
+		return changeRemains, "the flow still fails (" + is + ")"
+	default:
+		return changeRemains, "the flow still fails (" + is + "; it was: " + was + ")"
+	}
+}
+
+// fault is what makes findings of two captures the same.
+type fault struct{ code, host string }
+
+func (e *era) faults() map[fault][]*correlate.Path {
+	faults := map[fault][]*correlate.Path{}
+	for _, f := range e.Diagnosis.Findings {
+		if key := (fault{f.Code, f.Host}); f.Severity != diagnose.Info {
+			faults[key] = append(faults[key], f.Paths...)
+		}
+	}
+	return faults
+}
+
+func compareFindings(old, now *era) (changes []change) {
+	note := func(f fault, kind keyword, text string) {
+		changes = append(changes, change{Kind: kind, Code: keyword(f.code), Host: f.host, Text: f.code + around(" on ", f.host, "") + text})
+	}
+	before, after := old.faults(), now.faults()
+	for f, paths := range before {
+		if _, remains := after[f]; remains {
+			note(f, changeRemains, " is still there.")
+		} else if retested(f, paths, old, now) {
+			note(f, changeGone, " is gone.")
+		} else {
+			note(f, changeUntested, " does not show, but this capture could not have shown it.")
+		}
+	}
+	for f := range after {
+		if _, known := before[f]; !known {
+			note(f, changeNew, " is not in the baseline.")
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Host, b.Host)) })
+	return changes
+}
+
+// retested reports whether a fault's absence means anything: there is as much evidence of its host as there was, and one
+// of the connections that it hit now works, or at least gets as far as that host.
+func retested(f fault, paths []*correlate.Path, old, now *era) bool {
+	if was := old.host(f.host); was != nil {
+		if is := now.host(f.host); is == nil || is.State == nil && was.State != nil {
+			return false
+		}
+	}
+	if len(paths) == 0 {
+		return old.Evidence.Cluster == nil || now.Evidence.Cluster != nil
+	}
+	return slices.ContainsFunc(paths, func(p *correlate.Path) bool {
+		again := now.connections[old.connection(&p.Flow)]
+		is, fails := again.outcomes()
+		return is != "" && (!fails || again.passes(f.host))
+	})
+}
+
+func (e *era) host(name string) *capture.Host {
+	at, found := slices.BinarySearchFunc(e.Evidence.Hosts, name, func(h *capture.Host, name string) int { return cmp.Compare(h.Name, name) })
+	if !found {
+		return nil
+	}
+	return e.Evidence.Hosts[at]
+}

@@ -1,0 +1,158 @@
+package report
+
+import (
+	"slices"
+	"strings"
+)
+
+// These are the phrases that text, Markdown and HTML share.
+
+// Line returns the command as it could be typed, where it ran.
+func (c *command) Line() string {
+	words := make([]string, len(c.Args))
+	for i, arg := range c.Args {
+		words[i] = arg
+		if arg == "" || strings.ContainsAny(arg, " '\"\\$`&|;<>()*?[]{}#~!") {
+			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// Result says where the command ran and how it ended.
+func (c *command) Result() string {
+	inside := around("in pod ", c.Pod, "")
+	if inside == "" {
+		inside = around("in namespace ", c.Netns, "")
+	}
+	return join(" ", inside, around("on ", c.Host, ""), c.Ending)
+}
+
+// Scope says how much evidence there was.
+func (v *view) Scope() string {
+	s := v.Summary
+	scope := plural(int(s.Packets), "packet") + " from " + plural(s.Hosts, "host") + "; " + plural(s.Flows, "flow") + " on " +
+		plural(s.Paths, "path") + ", " + number(s.Rewritten) + " rewritten."
+	switch {
+	case v.Doctor && s.Hosts == 0:
+		scope = "Checked the address ranges alone: no host was examined."
+	case v.Doctor:
+		scope = "Checked the configuration of " + plural(s.Hosts, "host") + ", with no traffic."
+	}
+	if v.Redacted {
+		scope += " Redacted: addresses and names are stand-ins, so the commands will not run as they are."
+	}
+	return scope
+}
+
+// MorePaths says which paths are not listed, if any.
+func (u unlisted) MorePaths() string {
+	if u.Paths == 0 {
+		return ""
+	}
+	failed := "none failed"
+	if u.FailedPaths > 0 {
+		failed = plural(u.FailedPaths, "path") + " failed"
+	}
+	return plural(u.Paths, "more path") + " (" + plural(u.Flows, "flow") + "; " + failed + "). --all lists them."
+}
+
+// MoreFindings says which findings are not listed, if any.
+func (u unlisted) MoreFindings() string {
+	if u.Findings == 0 {
+		return ""
+	}
+	return plural(u.Findings, "more finding") + " (" + strings.Join(u.Codes, ", ") + "). --all lists them."
+}
+
+// MoreNotices says how many notices are not listed, if any.
+func (u unlisted) MoreNotices() string {
+	if u.Notices == 0 {
+		return ""
+	}
+	return plural(u.Notices, "more notice") + ". --all lists them."
+}
+
+// Title names the finding and its place.
+func (f *finding) Title() string { return string(f.Code) + around(" on ", f.Host, "") }
+
+// Weight says how grave the finding is, how it is known and how much it explains.
+func (f *finding) Weight() string {
+	reach := ""
+	if f.Flows > 1 {
+		reach = plural(f.Flows, "flow")
+	}
+	if f.PathCount > 1 {
+		reach += " on " + plural(f.PathCount, "path")
+	}
+	return join(", ", string(f.Severity), string(f.Basis), reach)
+}
+
+// Place gives the rule's table, the chains that led to it, and its owner.
+func (r *rule) Place() string {
+	chains := r.Jumps
+	if len(chains) == 0 || chains[len(chains)-1] != r.Chain {
+		chains = append(chains[:len(chains):len(chains)], r.Chain)
+	}
+	return join(": ", r.Table, strings.Join(chains, " → ")) + around(", owned by ", r.Owner, "")
+}
+
+// Title names the path's two ends.
+func (p *path) Title() string { return p.From + " → " + p.To }
+
+// Text is the event in one line.
+func (e event) Text() string {
+	return e.Mark() + join(": ", e.What+around(" (", e.Name, ")"), e.Remark)
+}
+
+// Lead is the advice, ending with where to run its command.
+func (f fix) Lead() string {
+	text := strings.TrimRight(f.Text, ".: ")
+	switch {
+	case f.Command == "":
+		return f.Text
+	case f.Host == "" || strings.HasSuffix(text, " "+f.Host):
+		return around("", text, ":")
+	}
+	return around("", text, ". ") + "On " + f.Host + ":"
+}
+
+// Headline is the first cause in one sentence, where its own account only comes after a path.
+func (v *view) Headline() string {
+	if len(v.Stories) == 0 || v.Stories[0].Path == nil {
+		return ""
+	}
+	return v.Stories[0].Findings[0].Summary
+}
+
+// OtherPaths returns the paths that no story draws: those to draw, and those that get a line each.
+func (v *view) OtherPaths() (drawn, listed []*path) {
+	for _, p := range v.Paths {
+		switch {
+		case p.Told:
+		case len(p.Request) > 0:
+			drawn = append(drawn, p)
+		default:
+			listed = append(listed, p)
+		}
+	}
+	return drawn, listed
+}
+
+// Through names the hosts that the request passed.
+func (p *path) Through() string {
+	const atEachEnd = 4
+	hosts := p.Route
+	if len(hosts) > 2*atEachEnd+1 {
+		hosts = slices.Concat(hosts[:atEachEnd], []string{"…"}, hosts[len(hosts)-atEachEnd:])
+	}
+	return strings.Join(hosts, " → ")
+}
+
+// Mark sets a fault apart without colour.
+func (e event) Mark() string {
+	if e.Fault {
+		return statusFailed.Mark() + " "
+	}
+	return ""
+}

@@ -1,0 +1,235 @@
+package report
+
+import (
+	"bufio"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// markdown writes GitHub's dialect. Errors wait in its writer until the flush.
+type markdown struct{ w *bufio.Writer }
+
+func (m markdown) line(format string, args ...any) { fmt.Fprintf(m.w, format+"\n", args...) }
+
+// paragraph writes text from the view, if there is any.
+func (m markdown) paragraph(text string) {
+	if text != "" {
+		m.line("\n%s", prose(text))
+	}
+}
+
+func (m markdown) block(language, text string) {
+	fence := backticks(text, 3)
+	m.line("\n%s%s\n%s\n%s", fence, language, text, fence)
+}
+
+func writeMarkdown(w *bufio.Writer, v *view) {
+	m := markdown{w}
+	m.line("## %s %s", v.Verdict.Status.Mark(), prose(v.Verdict.Text))
+	if headline := v.Headline(); headline != "" {
+		m.line("\n> %s", prose(headline))
+	}
+	if c := v.Command; c != nil {
+		m.line("\n%s %s.", code(c.Line()), prose(c.Result()))
+	}
+	for _, caveat := range v.Caveats {
+		m.paragraph(caveat)
+	}
+	if c := v.Baseline; c != nil {
+		m.line("\n### Since the baseline\n")
+		for _, change := range c.Changes {
+			m.line("- %s %s", change.Status().Mark(), prose(change.Text))
+		}
+		m.paragraph(c.More())
+	}
+	for _, s := range v.Stories {
+		if s.Path != nil {
+			m.path(s.Path)
+		}
+		for _, f := range s.Findings {
+			m.finding(f)
+		}
+	}
+	m.otherPaths(v)
+	if len(v.Briefs) > 0 {
+		m.line("\n### Also found\n")
+	}
+	for _, f := range v.Briefs {
+		m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Weight(), prose(f.Summary))
+	}
+	m.paragraph(v.Unlisted.MoreFindings())
+	if len(v.Notices) > 0 {
+		m.line("\n### Notices\n")
+	}
+	for _, notice := range v.Notices {
+		m.line("- %s", prose(noticeLine(notice)))
+	}
+	m.paragraph(v.Unlisted.MoreNotices())
+	m.line("\n---\nsynpath: %s", prose(v.Scope()))
+}
+
+func (m markdown) path(p *path) {
+	m.line("\n### %s %s: %s", p.Status.Mark(), prose(p.Title()), prose(string(p.About)))
+	m.block("mermaid", mermaid(p))
+	for _, e := range p.Asides {
+		m.paragraph(e.Text())
+	}
+	m.line("\n<details><summary>Every hop</summary>\n")
+	m.line("| packet | host | interface | source | destination | TTL | time | what happened |\n|%s", strings.Repeat(" --- |", 8))
+	for i, s := range slices.Concat(p.Request, p.Reply) {
+		kind := "request"
+		if i >= len(p.Request) {
+			kind = p.ReplyKind
+		}
+		var events []string
+		for _, e := range s.Events {
+			events = append(events, e.Text())
+		}
+		m.row(kind, s.Host, join(" ", s.Iface, string(s.Dir)), s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
+	}
+	m.line("\n</details>")
+}
+
+func (m markdown) row(cells ...string) {
+	for i, cell := range cells {
+		// A table is cut into cells before its code spans are read, and a backslash there could cancel the pipe's.
+		cells[i] = strings.ReplaceAll(prose(strings.ReplaceAll(cell, `\|`, `\ |`)), "|", `\|`)
+	}
+	m.line("| %s |", strings.Join(cells, " | "))
+}
+
+func (m markdown) finding(f *finding) {
+	m.line("\n#### %s %s (%s)", f.Severity.Mark(), prose(f.Title()), f.Weight())
+	m.paragraph(f.Summary)
+	if len(f.Evidence) > 0 {
+		m.line("")
+	}
+	for _, line := range f.Evidence {
+		m.line("- %s", prose(line))
+	}
+	if f.Rule != nil {
+		m.rule("Rule", f.Rule)
+	}
+	for _, candidate := range f.Candidates {
+		m.rule("Maybe this rule", candidate)
+	}
+	for _, advice := range f.Fixes {
+		m.line("\n**Fix.** %s", prose(advice.Lead()))
+		if advice.Command != "" {
+			m.block("sh", advice.Command)
+		}
+	}
+}
+
+func (m markdown) rule(label string, r *rule) {
+	m.line("\n**%s** in %s", label, prose(r.Place()))
+	m.block("text", r.Text)
+}
+
+func (m markdown) otherPaths(v *view) {
+	drawn, listed := v.OtherPaths()
+	for _, p := range drawn {
+		m.path(p)
+	}
+	if len(listed) > 0 {
+		m.line("\n### Other paths\n\n| | from | to | outcome | through |\n|%s", strings.Repeat(" --- |", 5))
+	}
+	for _, p := range listed {
+		m.row(p.Status.Mark(), p.From, p.To, string(p.About), p.Through())
+	}
+	m.paragraph(v.Unlisted.MorePaths())
+}
+
+// prose puts each word that GitHub could take for markup, a link, a mention or an emoji in a code span, where it is inert.
+func prose(text string) string {
+	words := strings.Fields(text)
+	for i, word := range words {
+		startsBlock := i == 0 && (strings.ContainsAny(word[:1], "-+=") || strings.TrimRight(word, ".)") != word && strings.Trim(word, "0123456789.)") == "")
+		inner := strings.TrimLeft(strings.TrimRight(word, ".,;:)"), "(")
+		switch {
+		case startsBlock:
+			words[i] = code(word)
+		case strings.ContainsAny(inner, "\\`*_[]<>|&~#$@") || strings.Count(word, ":") > 1 || strings.Contains(word, ":/") ||
+			strings.Contains(strings.ToLower(word), "www."):
+			words[i] = strings.Replace(word, inner, code(inner), 1)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func code(text string) string {
+	if text == "" {
+		return ""
+	}
+	if fence := backticks(text, 1); len(fence) > 1 {
+		return fence + " " + text + " " + fence
+	}
+	return "`" + text + "`"
+}
+
+// backticks returns a fence that nothing in text can close.
+func backticks(text string, least int) string {
+	return strings.Repeat("`", max(least, strings.Count(text, "`")+1))
+}
+
+func mermaid(p *path) string {
+	l := p.Ladder()
+	lines := []string{"sequenceDiagram"}
+	add := func(format string, args ...any) { lines = append(lines, "    "+fmt.Sprintf(format, args...)) }
+	note := func(lanes string, events []event) {
+		for _, e := range events {
+			if e.Fault || e.IsRewrite() {
+				add("Note over %s: %s", lanes, label(e.Mark()+e.What, e.Name, e.Remark))
+			}
+		}
+	}
+	for lane, host := range l.Lanes {
+		add("participant h%d as %s", lane, label(host))
+	}
+	if len(l.Request) == 1 {
+		first := l.Request[0].Steps[0]
+		add("Note over h0: %s", label(first.Src+" → "+first.Dst))
+	}
+	for i, v := range slices.Concat(l.Request, l.Reply) {
+		arrow, kind := "->>", ""
+		if i >= len(l.Request) {
+			arrow, kind = "-->>", p.ReplyKind
+		}
+		if a := v.Arrival; a != nil {
+			add("h%d%sh%d: %s", a.From, arrow, a.To, label(kind, a.Src+" → "+a.Dst, around("inside ", a.Tunnel, "")))
+			note(fmt.Sprintf("h%d,h%d", min(a.From, a.To), max(a.From, a.To)), a.Events)
+		} else if kind != "" && len(l.Reply) == 1 {
+			add("Note over h%d: %s", v.Lane, label(kind))
+		}
+		note(fmt.Sprintf("h%d", v.Lane), v.Events)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// label joins lines for Mermaid, which does not wrap them, with an entity for each character that could be syntax.
+func label(lines ...string) string {
+	const room = 48
+	var wrapped []string
+	for _, line := range lines {
+		for width(line) > room && breakAt(line, room) > 0 {
+			cut := breakAt(line, room)
+			wrapped, line = append(wrapped, entities(line[:cut])), line[cut+1:]
+		}
+		wrapped = append(wrapped, entities(line))
+	}
+	return join("<br/>", wrapped...)
+}
+
+func entities(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(" .,:/-_()'→✗", r) {
+			escaped.WriteRune(r)
+		} else {
+			fmt.Fprintf(&escaped, "#%d;", r)
+		}
+	}
+	return escaped.String()
+}

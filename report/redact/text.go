@@ -1,0 +1,216 @@
+package redact
+
+import (
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"synpath/capture/packet"
+)
+
+func pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+const quoted = `"(?:[^"\\]|\\.)*"`
+
+var (
+	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|'[^']*'|\S+)|\bcomment ` + quoted + `|/\*.*?\*/)`)
+	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string) )(?:` + quoted + `|\S+)|(prefix )?` + quoted)
+
+	macAddress = pattern(`^(?i)[0-9a-f]{2}(?::[0-9a-f]{2}){5}\b`)
+	ipAddress  = pattern(`^(?i)(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)`)
+	prefixBits = pattern(`^/(\d{1,3})\b`)
+	// The chains of kube-proxy's nftables mode end in the names of a namespace, a Service and its port.
+	serviceChain = pattern(`^(service|endpoint|external|firewall|affinity)-[A-Z0-9]{8}-[\w./-]*\w`)
+
+	// A mark is kept only if it has too few digits to be an address.
+	quantity      = pattern(`^(?:\d+(?:\.\d+|-\d+)?|(?:\d+(?:\.\d+)?(?:[nµm]?s|[mhx]|[kKMG]i?B))+|0x0*(?:[0-9a-f]{0,4}0*|f+0*))$`)
+	numberedLink  = pattern(`^(?:([a-z]+)\d{0,3}|(?:en|wl|ib)(?:(?:[opsfdv]|np)\d{1,3})+)(?:\.\d{1,4})?$`)
+	generatedLink = pattern(`^(veth|cali|lxc|tap|br|enx|wlx|vxlan|vlan|gke|eni|azv)[-_.0-9a-f]`)
+)
+
+// Text returns text with its addresses and names replaced and its comments dropped.
+func (r *Redactor) Text(text string) string {
+	if redacted, ok := r.texts[text]; ok {
+		return redacted
+	}
+	var out strings.Builder
+	previous := ""
+	for rest := dropFreeText(text); rest != ""; {
+		token, replacement := r.next(rest, previous)
+		out.WriteString(replacement)
+		if rest = rest[len(token):]; token != " " {
+			previous = strings.ToLower(token)
+		}
+	}
+	r.texts[text] = out.String()
+	return out.String()
+}
+
+func dropFreeText(text string) string {
+	if !strings.ContainsAny(text, `"*`) && !strings.Contains(text, "--") {
+		return text
+	}
+	return freeText().ReplaceAllStringFunc(comments().ReplaceAllString(text, ""), func(match string) string {
+		if !strings.Contains(match, " ") {
+			return match // a quoted name
+		}
+		lead := freeText().FindStringSubmatch(match)
+		return lead[1] + lead[2] + `"…"`
+	})
+}
+
+// next returns the token that text starts with, and what to show for it.
+func (r *Redactor) next(text, previous string) (token, replacement string) {
+	for _, phrase := range r.phrases[text[0]] {
+		if rest, ok := strings.CutPrefix(text, phrase); ok && !isAlphanumeric(firstRune(rest)) {
+			return phrase, r.pseudonym(Other, phrase)
+		}
+	}
+	first, size := utf8.DecodeRuneInString(text)
+	if !isAlphanumeric(first) && first != ':' {
+		return text[:size], text[:size]
+	}
+	word := wordAt(text)
+	if r.kinds[strings.ToLower(word)] == "" {
+		if token, replacement = r.address(text); token != "" {
+			return token, replacement
+		}
+	}
+	if first == ':' {
+		return ":", ":"
+	}
+	if chain := serviceChain().FindStringSubmatch(text); chain != nil {
+		return chain[0], chain[1] + "-" + r.pseudonym(Other, chain[0])
+	}
+	if token, replacement = r.object(text, word, previous); token != "" {
+		return token, replacement
+	}
+	// "the client" is English, even where a pod is called client.
+	if slices.Contains([]string{"the", "a", "an"}, previous) && r.vocabulary[word] {
+		return word, word
+	}
+	return word, r.word(word)
+}
+
+// address reads the MAC, IP address or prefix that text starts with, if any.
+func (r *Redactor) address(text string) (token, replacement string) {
+	token = ipAddress().FindString(text)
+	if mac := macAddress().FindString(text); mac != "" && strings.TrimRight(token, ".:") == mac {
+		octets, _ := net.ParseMAC(mac)
+		return mac, r.MAC(packet.MAC(octets)).String()
+	}
+	// A port or a sentence's end may follow, in the same characters.
+	for ; token != ""; token = token[:max(strings.LastIndexAny(token, ".:"), 0)] {
+		addr, err := netip.ParseAddr(token)
+		if err != nil {
+			continue
+		}
+		if length := prefixBits().FindStringSubmatch(text[len(token):]); length != nil {
+			bits, _ := strconv.Atoi(length[1])
+			if prefix := netip.PrefixFrom(addr, bits); prefix.IsValid() && prefix.Masked() == prefix {
+				return token + length[0], netip.PrefixFrom(r.Addr(addr), bits).Masked().String()
+			}
+		}
+		return token, r.Addr(addr).String()
+	}
+	return "", ""
+}
+
+// object reads the NAMESPACE/NAME that text starts with, if any, whether or not the cluster's names were declared.
+func (r *Redactor) object(text, namespace, previous string) (token, replacement string) {
+	rest, slash := strings.CutPrefix(text[len(namespace):], "/")
+	common := slices.Contains(everyCluster, namespace)
+	kind := Other
+	if previous == string(Pod) || previous == string(Service) {
+		kind = Kind(previous)
+	}
+	if !slash || !isAlphanumeric(firstRune(rest)) || kind == Other && !common && r.kinds[namespace] != Namespace {
+		return "", ""
+	}
+	name := wordAt(rest)
+	token = namespace + "/" + name
+	if !common || r.kinds[namespace] != "" {
+		namespace = r.pseudonym(Namespace, namespace)
+	}
+	return token, namespace + "/" + r.pseudonym(kind, name)
+}
+
+func (r *Redactor) word(word string) string {
+	switch {
+	case r.kinds[strings.ToLower(word)] != "":
+		return r.pseudonym(Other, word)
+	case r.vouches(word):
+		return word
+	case strings.HasPrefix(word, "net."): // a sysctl, which may hold an interface's name
+		parts := strings.Split(word, ".")
+		for i, part := range parts {
+			if i < 5 && part != "" {
+				parts[i] = r.word(part)
+			} else if part != "" {
+				parts[i] = r.pseudonym(Other, part)
+			}
+		}
+		return strings.Join(parts, ".")
+	case strings.Contains(word, "."):
+		return r.Domain(word)
+	case strings.Contains(word, "_") || word == strings.ToUpper(word) || strings.HasPrefix(word, "cali-"):
+		return r.chain(word)
+	}
+	if link := generatedLink().FindStringSubmatch(word); link != nil {
+		return r.pseudonym(Kind(link[1]), word)
+	}
+	return r.pseudonym(Other, word)
+}
+
+// vouches reports whether a word is certain to say nothing of the user's network.
+func (r *Redactor) vouches(word string) bool {
+	lower := strings.ToLower(word)
+	if r.vocabulary[lower] || r.vocabulary[strings.TrimSuffix(lower, "s")] || quantity().MatchString(word) {
+		return true
+	}
+	link := numberedLink().FindStringSubmatch(word)
+	return link != nil && (link[1] == "" || r.vocabulary[link[1]] && r.kinds[link[1]] == "")
+}
+
+// chain keeps as much of a name such as KUBE-SVC-4N57TFCL4MD7ZTDA as is made of known words.
+func (r *Redactor) chain(name string) string {
+	for rest := name; rest != ""; {
+		end := strings.IndexAny(rest+"_", "_-")
+		if part := strings.ToLower(rest[:end]); !r.vocabulary[part] || r.kinds[part] != "" {
+			return name[:len(name)-len(rest)] + r.pseudonym(Other, rest)
+		}
+		rest = rest[min(end+1, len(rest)):]
+	}
+	return name
+}
+
+// wordAt returns the word that text starts with. Dots, hyphens and underscores join its parts.
+func wordAt(text string) string {
+	if end := strings.IndexFunc(text, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-", r) }); end >= 0 {
+		text = text[:end]
+	}
+	return strings.TrimRight(text, "._-")
+}
+
+// isAlphanumeric is true of everything but the punctuation that synpath writes, so that any script makes words.
+func isAlphanumeric(r rune) bool {
+	if r >= utf8.RuneSelf {
+		return !strings.ContainsRune("→←…·—–±’“”×✓✗", r)
+	}
+	return unicode.IsLetter(r) || unicode.IsDigit(r)
+}
+
+func firstRune(text string) rune {
+	for _, r := range text {
+		return r
+	}
+	return 0
+}
