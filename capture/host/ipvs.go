@@ -103,3 +103,8 @@ func ParseIPVSConnection(line string) (IPVSConnection, bool) {
 	}
 	return IPVSConnection{ProtoNumber(fields[0]), ends[0], ends[1], ends[2], state}, true
 }
+
+// AsConnection returns the rewrite in conntrack's terms.
+func (c IPVSConnection) AsConnection() Connection {
+	return Connection{Proto: c.Proto, Original: Tuple{c.Client, c.Virtual}, Reply: Tuple{c.Backend, c.Client}}
+}

@@ -67,9 +67,9 @@ type Link struct {
 	// Detailed means that the link was saved with ip -d. The fields below are valid only then.
 	Detailed   bool
 	MasterKind string // "bridge", "bond", "vrf", "openvswitch"
-	Hairpin    bool   // of a bridge port
-	Isolated   bool   // of a bridge port
-	PortState  string // of a bridge port: "forwarding", "blocking"...
+	// PortState is a bridge port's: "forwarding", "blocking"... Hairpin and Isolated are known only if it is set.
+	PortState         string
+	Hairpin, Isolated bool
 	// CallsIPTables and CallsIP6Tables are a bridge's own switches. See State.BridgeFilters.
 	CallsIPTables, CallsIP6Tables bool
 	VLAN                          uint16

@@ -1,31 +1,71 @@
 // Package snapshot collects the state of the host that it runs on, as the files that package host reads.
+//
+// It only looks. Since the kernel loads a module for whoever asks about it, as nft, ss and conntrack do, each question
+// is put only where its module is there already.
 package snapshot
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
 
 	"synpath/capture/host"
 )
 
+// timeout leaves room for nft to list some hundred thousand rules.
+const timeout = 30 * time.Second
+
 // Before returns the files for the start of a capture, by name: the rule sets and the kernel's counters.
-func Before(ctx context.Context) (files map[string][]byte, notices []string) { return nil, nil }
-
-// After returns the files for the end of a capture, by name: everything but the connections, which Connections has.
-func After(ctx context.Context) (files map[string][]byte, notices []string) { return nil, nil }
-
-// Connections collects the conntrack and IPVS entries of the captured flows.
-type Connections struct{}
-
-// WatchConnections starts to note new conntrack entries, since some are gone before a capture ends. Keep tells those of
-// captured flows from the rest. It is called by Stop, and from another goroutine when entries have piled up.
-func WatchConnections(keep func(*host.Connection) bool) *Connections { return &Connections{} }
-
-// Find returns the entry, live or gone, that has this tuple in either direction.
-func (c *Connections) Find(proto uint8, tuple host.Tuple) (host.Connection, bool) {
-	return host.Connection{}, false
+func Before(ctx context.Context) (files map[string][]byte, notices []string) {
+	now, notices := collect(ctx, saveFirewall, saveCounters)
+	files = map[string][]byte{}
+	for name, content := range now {
+		files[host.BeforeFile(name)] = content
+	}
+	return files, notices
 }
 
-// Stop ends the watch, and returns the files of the entries to keep.
-func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
-	return nil, nil
+// After returns the files for the end of a capture, by name: everything but the connections, which Connections has.
+// It may repeat a notice of Before's, in the same words.
+func After(ctx context.Context) (files map[string][]byte, notices []string) {
+	return collect(ctx, saveFirewall, saveCounters, saveNetwork, saveSysctls, saveListeners, saveIPVS)
+}
+
+// collection gathers the results of concurrent parts.
+type collection struct {
+	mu      sync.Mutex
+	files   map[string][]byte
+	notices []string
+}
+
+func collect(ctx context.Context, parts ...func(context.Context, *collection)) (map[string][]byte, []string) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	c := &collection{files: map[string][]byte{}}
+	var running sync.WaitGroup
+	for _, part := range parts {
+		running.Go(func() { part(ctx, c) })
+	}
+	running.Wait()
+	slices.Sort(c.notices)
+	return c.files, slices.Compact(c.notices)
+}
+
+// save keeps a file, or else the reason why it is missing.
+func (c *collection) save(name string, content []byte, err error) {
+	if err != nil {
+		c.notice("%s was not saved: %v", name, err)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.files[name] = content
+}
+
+func (c *collection) notice(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.notices = append(c.notices, fmt.Sprintf(format, args...))
 }

@@ -1,0 +1,47 @@
+package snapshot
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+)
+
+// loadsNothing reports whether a question for this module can be put without the kernel loading it.
+func loadsNothing(module string) bool { return loadsNothingIn(os.DirFS("/"), module) }
+
+func loadsNothingIn(root fs.FS, module string) bool {
+	loaded, err := fs.ReadFile(root, "proc/modules")
+	if errors.Is(err, fs.ErrNotExist) { // a kernel without modules
+		return true
+	}
+	if bytes.Contains(append([]byte("\n"), loaded...), []byte("\n"+module+" ")) {
+		return true
+	}
+	release, _ := fs.ReadFile(root, "proc/sys/kernel/osrelease")
+	builtIn, _ := fs.ReadFile(root, path.Join("lib/modules", strings.TrimSpace(string(release)), "modules.builtin"))
+	if bytes.Contains(builtIn, []byte("/"+module+".ko\n")) {
+		return true
+	}
+	// Without that list, as in a container, only the kernel's configuration tells.
+	return builtIn == nil && builtInByConfig(root, module)
+}
+
+func builtInByConfig(root fs.FS, module string) bool {
+	option := map[string]string{"nf_tables": "NF_TABLES", "nft_compat": "NFT_COMPAT", "nf_conntrack_netlink": "NF_CT_NETLINK"}[module]
+	file, err := root.Open("proc/config.gz")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	unzipped, err := gzip.NewReader(file)
+	if err != nil {
+		return false
+	}
+	config, _ := io.ReadAll(unzipped)
+	return bytes.Contains(config, []byte("\nCONFIG_"+option+"=y\n"))
+}

@@ -1,0 +1,44 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// toolDirs are searched after PATH, which under sudo or ssh often lacks them. The last two are NixOS's and k3s's.
+const toolDirs = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin:/var/lib/rancher/k3s/data/current/bin/aux"
+
+// findTool returns a program's path, or "".
+func findTool(name string) string {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + toolDirs) {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
+			return path
+		}
+	}
+	return ""
+}
+
+func runTool(ctx context.Context, name string, args ...string) ([]byte, error) {
+	path := findTool(name)
+	if path == "" {
+		return nil, fmt.Errorf("%s is not installed", name)
+	}
+	var complaint bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Stderr, cmd.WaitDelay = &complaint, time.Second
+	output, err := cmd.Output()
+	switch firstLine, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n"); {
+	case err == nil:
+		return output, nil
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("%s did not finish in time", name)
+	default:
+		return nil, fmt.Errorf("%s failed (%w): %.200s", name, err, firstLine)
+	}
+}
