@@ -1,6 +1,60 @@
 package folder
 
-import "io"
+import (
+	"cmp"
+	"io"
+	"strings"
+
+	"synpath/capture/paste"
+)
+
+// unreadText is a file that describes packets, but in no form that can be read.
+type unreadText []string
+
+func (remarks unreadText) Error() string { return strings.Join(remarks, "; ") }
+func (unreadText) Is(target error) bool  { return target == errNotCapture }
 
 // readText reads a file that is not pcap or pcapng.
-func (w *worker) readText(f *file, in io.Reader) error { return errNotCapture }
+func (w *worker) readText(f *file, in io.Reader) error {
+	const checkEvery = 1 << 13
+	count := 0
+	options := paste.Options{Host: f.host, PreferPrompt: f.path == Stdin && !f.hostGiven}
+	summary, err := paste.Read(in, options, func(s *paste.Sighting) error {
+		w.addRun(f, s.Run)
+		if w.recorder.Use(&s.Run.Source); s.Log != nil {
+			w.recorder.AddLogged(s.Time, s.Packet, s.Log)
+		} else {
+			w.recorder.Add(s.Time, s.Packet)
+		}
+		if count++; count%checkEvery == 0 {
+			return w.interrupted()
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case len(summary.Runs) == 0 && len(summary.Remarks) == 0:
+		return errNotCapture
+	case len(summary.Runs) == 0:
+		return unreadText(summary.Remarks)
+	}
+	for _, run := range summary.Runs {
+		if w.addRun(f, run); run.Source.Dropped > 0 {
+			w.collector.Notice(run.HostName, "the kernel dropped %d packets before tcpdump could print them to %s", run.Source.Dropped, f.path)
+		}
+	}
+	for _, remark := range summary.Remarks {
+		w.collector.Notice("", "%s: %s", f.path, remark)
+	}
+	return nil
+}
+
+// addRun makes a run one of its host's sources, if it is not yet.
+func (w *worker) addRun(f *file, run *paste.Run) {
+	if source := &run.Source; source.Host == nil {
+		w.recorder.Break()
+		source.Host, source.Path, source.Iface = w.collector.Host(run.HostName), f.path, cmp.Or(source.Iface, f.iface)
+		w.collector.AddSource(source)
+	}
+}

@@ -1,0 +1,177 @@
+package paste
+
+import (
+	"strings"
+
+	"synpath/capture/packet"
+)
+
+// laterFragment stands in Header.Proto for a fragment that has no transport header. No protocol has this number.
+const laterFragment = 255
+
+// ipv4Header reads "tos 0x0, ttl 64, id 1, offset 0, flags [DF], proto TCP (6), length 60".
+func ipv4Header(c cursor, h *packet.Header) bool {
+	if !c.take("tos") {
+		return false
+	}
+	if c.find("ttl") {
+		ttl, _ := c.number()
+		h.TTL = uint8(ttl)
+	}
+	h.Known |= packet.HasTTL // tcpdump leaves out a TTL of 0
+	if id, ok := c.field("id"); ok {
+		h.ID, h.Known = uint16(id), h.Known|packet.HasID
+	}
+	offset, _ := c.field("offset")
+	h.DontFragment = strings.Contains(c.rest, "DF")
+	if c.find("(") {
+		proto, _ := c.number()
+		h.Proto = uint8(proto)
+	}
+	if c.find("length") {
+		h.Length, _ = c.number()
+	}
+	if offset > 0 {
+		h.Proto = laterFragment
+	}
+	return true
+}
+
+// ipv6Header reads "class 0x10, flowlabel 0x5a1c3, hlim 64, next-header TCP (6) payload length: 40".
+func ipv6Header(c cursor, h *packet.Header) bool {
+	var label uint32
+	if c.take("class") {
+		c.find(",")
+	}
+	if c.take("flowlabel") {
+		label, _ = c.hex()
+	}
+	hops, ok := c.field("hlim")
+	if !ok {
+		return false
+	}
+	h.TTL, h.ID, h.DontFragment = uint8(hops), uint16(label), true
+	h.Known |= packet.HasTTL | packet.HasID
+	if c.find("(") {
+		proto, _ := c.number()
+		h.Proto = uint8(proto)
+	}
+	if c.find("length") {
+		c.skip(":")
+		payload, _ := c.number()
+		h.Length = payload + ipv6HeaderLen
+	}
+	return true
+}
+
+const ipv4HeaderLen, ipv6HeaderLen = 20, 40
+
+// ends is the text of a packet's source and destination. Only the protocol tells whether they end in ports.
+type ends struct{ src, dst string }
+
+// ip reads on from the > between a packet's addresses. verbose holds what -v printed before them.
+func (p *parser) ip(verbose *packet.Header, src string) progress {
+	at := ends{src, p.operand()}
+	if !strings.HasSuffix(at.dst, ":") && !p.take(":") {
+		if p.rest == "" {
+			return tooShort
+		}
+		return invalid
+	}
+	at.dst = strings.TrimSuffix(at.dst, ":")
+	if at.dst == "" {
+		return invalid
+	}
+	h := p.header()
+	*h = *verbose
+	if h.Proto == laterFragment {
+		return p.other(h, at)
+	}
+	at = p.extensionHeaders(at)
+	if p.take("Flags [") {
+		p.marked = true
+		p.endpoints(h, at, packet.ProtoTCP)
+		return p.tcp(h)
+	}
+	if !p.checksumRemark() {
+		return tooShort
+	}
+	switch {
+	case p.take("ICMP6"):
+		return p.icmp6(p.addresses(h, at, packet.ProtoICMPv6))
+	case p.take("ICMP"):
+		return p.icmp(p.addresses(h, at, packet.ProtoICMP))
+	case p.take("GREv0"):
+		return p.gre(p.addresses(h, at, packet.ProtoGRE))
+	case p.carriesIP(h):
+		return p.tunnelled(p.addresses(h, at, packet.ProtoIPIP), packet.IPIP, 0)
+	case p.rest == "" || strings.HasPrefix("Flags [", p.rest):
+		return tooShort
+	}
+	if p.form = tcpForm(p.rest); p.form != unknownForm {
+		return invalid
+	}
+	if h.Proto == packet.ProtoUDP || h.Proto == 0 && hasPort(at.src) && hasPort(at.dst) && !hasAnyPrefix(p.rest, "sctp", "DCCP") ||
+		hasAnyPrefix(p.rest, "UDP,", "VXLAN", "OTV", "Geneve") {
+		p.endpoints(h, at, packet.ProtoUDP)
+		return p.udp(h)
+	}
+	return p.other(h, at)
+}
+
+func (p *parser) carriesIP(h *packet.Header) bool {
+	ahead := p.cursor
+	switch word := ahead.operand(); {
+	case h.Proto == packet.ProtoIPIP, h.Proto == packet.ProtoIPv6, word == "IP", word == "IP6":
+		return true
+	default: // -e leaves out the word IP
+		return ahead.arrow()
+	}
+}
+
+// extensionHeaders passes over those of IPv6. After them, tcpdump prints the ports apart from the addresses.
+func (p *parser) extensionHeaders(at ends) ends {
+	found := false
+	for p.skipSpaces(); hasAnyPrefix(p.rest, "HBH", "DSTOPT", "frag (", "RT6", "srcrt"); p.skipSpaces() {
+		found = true
+		p.word()
+		for p.skipSpaces(); strings.HasPrefix(p.rest, "("); p.skipSpaces() {
+			p.rest = p.rest[max(closingParenthesis(p.rest), 0)+1:]
+		}
+	}
+	if ahead := p.cursor; found {
+		if srcPort := ahead.word(); ahead.take(">") {
+			at = ends{at.src + "." + srcPort, at.dst + "." + strings.TrimSuffix(ahead.word(), ":")}
+			p.cursor, p.header().Proto = ahead, 0
+		}
+	}
+	return at
+}
+
+func (p *parser) other(h *packet.Header, at ends) progress {
+	p.addresses(h, at, h.Proto)
+	p.setKind(packet.Other)
+	return p.unknownProtocol()
+}
+
+// unknownProtocol judges text whose end cannot be known. A few letters may be the start of a name that was wrapped.
+func (p *parser) unknownProtocol() progress {
+	p.skipSpaces()
+	p.innermost = len(p.rest) > len("VXLAN, flags") && strings.Contains(p.rest, " ")
+	return completeIf(p.innermost)
+}
+
+func (p *parser) addresses(h *packet.Header, at ends, proto uint8) *packet.Header {
+	h.Src, h.Dst, h.Proto = p.names.address(at.src), p.names.address(at.dst), proto
+	h.DontFragment = h.DontFragment || isIPv6(h.Src)
+	return h
+}
+
+func (p *parser) endpoints(h *packet.Header, at ends, proto uint8) {
+	var srcPort, dstPort string
+	at.src, srcPort = splitPort(at.src)
+	at.dst, dstPort = splitPort(at.dst)
+	p.addresses(h, at, proto)
+	setPort(h, &h.SrcPort, packet.HasSrcPort, srcPort)
+	setPort(h, &h.DstPort, packet.HasDstPort, dstPort)
+}

@@ -1,0 +1,41 @@
+package paste
+
+import (
+	"cmp"
+	"path"
+	"strings"
+)
+
+// naming gives runs their hosts.
+type naming struct {
+	Options
+	// first is the first host that the text names. It keeps that name only if there are several.
+	first   string
+	several bool
+	// readers are the hosts at which several capture files were read. Each file is then a host, as it would be if given.
+	readers map[string]bool
+}
+
+// survey learns from the runs at a text's start how to name those of the whole.
+func (n *naming) survey(runs []*Run) {
+	files := map[string]string{}
+	n.readers = map[string]bool{}
+	for _, run := range runs {
+		at := run.origin()
+		n.several = n.several || at.host != "" && n.first != "" && at.host != n.first
+		if n.first = cmp.Or(n.first, at.host); at.file != "" {
+			files[at.host] = cmp.Or(files[at.host], at.file)
+			n.readers[at.host] = n.readers[at.host] || files[at.host] != at.file
+		}
+	}
+}
+
+func (n *naming) name(at origin) string {
+	switch {
+	case at.file != "" && n.readers[at.host]:
+		return strings.TrimSuffix(path.Base(at.file), path.Ext(at.file))
+	case at.host == "" || at.host == unnamedHost, !n.several && !n.PreferPrompt && at.host == cmp.Or(n.first, at.host):
+		return n.Host
+	}
+	return at.host
+}

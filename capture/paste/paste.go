@@ -1,0 +1,200 @@
+// Package paste reads the text that people paste in the place of a capture: tcpdump's output with the prompts and
+// banners around it, and the kernel's LOG and TRACE lines.
+package paste
+
+import (
+	"bytes"
+	"io"
+	"slices"
+	"strings"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// Options says how to name hosts.
+type Options struct {
+	// Host is the host of every run, unless the text names more than one.
+	Host string
+	// PreferPrompt lets even a single prompt name the host, for input that has no name of its own.
+	PreferPrompt bool
+}
+
+// Sighting is one packet of a paste. It is valid only until the next.
+type Sighting struct {
+	Run    *Run
+	Line   int
+	Time   int64 // nanoseconds on the run's clock
+	Packet *packet.Packet
+	Log    *capture.KernelLog // nil unless the line is the kernel's
+}
+
+// Summary is what a paste held besides its packets.
+type Summary struct {
+	// Runs includes those that saw nothing. There is none if the text is no capture.
+	Runs []*Run
+	// Remarks name the lines that could not be read, and what to run instead.
+	Remarks []string
+}
+
+// surveyed is how much of a text is read twice, since its first run's host depends on whether there is a second.
+const surveyed = 256 << 10
+
+// Read calls each for every packet, in order, and stops at its first error.
+func Read(input io.Reader, options Options, each func(*Sighting) error) (Summary, error) {
+	start, err := io.ReadAll(io.LimitReader(input, surveyed))
+	if err != nil {
+		return Summary{}, err
+	}
+	names := &naming{Options: options}
+	survey, _ := read(bytes.NewReader(start), names, func(*Sighting) error { return nil })
+	names.survey(survey.Runs)
+	return read(io.MultiReader(bytes.NewReader(start), input), names, each)
+}
+
+// reader tells packets from the lines around them, and follows the runs.
+type reader struct {
+	parser parser
+	names  *naming
+	unread unread
+	days   calendar
+
+	runs      []*Run
+	run       *Run // tcpdump's latest
+	logs      map[logKey]*Run
+	shellHost string
+	// knownLogs holds copies of the strings that callers may keep.
+	knownLogs map[capture.KernelLog]*capture.KernelLog
+	sighting  Sighting
+}
+
+func read(input io.Reader, names *naming, each func(*Sighting) error) (Summary, error) {
+	r := &reader{names: names, logs: map[logKey]*Run{}, knownLogs: map[capture.KernelLog]*capture.KernelLog{}}
+	r.parser.names = addressBook{}
+	queue := newLineQueue(input)
+	for lines := queue.window(); len(lines) > 0; lines = queue.window() {
+		if !r.readLogged(lines) && !r.readPrinted(lines) {
+			queue.next += r.readOther(lines)
+			continue
+		}
+		queue.next += r.parser.used
+		if err := each(&r.sighting); err != nil {
+			return Summary{}, err
+		}
+	}
+	return r.summary(), queue.failure()
+}
+
+func (r *reader) readLogged(lines []line) bool {
+	first, p := &lines[0], &r.parser
+	if !isLogLine(first.whole) && !mayStartLogLine(lines) || p.read(lines, first.whole, (*parser).logged) < partial {
+		return false
+	}
+	log := r.knownLogs[p.log]
+	if log == nil {
+		log = &capture.KernelLog{
+			Prefix: strings.Clone(p.log.Prefix), In: strings.Clone(p.log.In), Out: strings.Clone(p.log.Out), Verdict: p.log.Verdict,
+		}
+		r.knownLogs[*log] = log
+	}
+	run := r.logFor(&p.logHeader, first.number)
+	before := run.clock.last
+	r.sight(run, p.logHeader.stamp, log)
+	// Syslog's times are whole seconds, which would lose the order of the lines.
+	if behind := before - r.sighting.Time; run.packets > 1 && behind >= 0 && behind < 1e9 {
+		r.sighting.Time, run.clock.last = before+1, before+1
+	}
+	return true
+}
+
+// mayStartLogLine reports whether the first line is the start of a LOG line that was wrapped before its fields.
+func mayStartLogLine(lines []line) bool {
+	if text := lines[0].whole; lines[0].stamp.kind != noStamp && lines[0].margin == "" || !containsAny(text, "kernel: ", "] ") {
+		return false
+	}
+	return slices.ContainsFunc(lines[1:min(4, len(lines))], func(l line) bool { return strings.Contains(l.whole, "SRC=") }) &&
+		hasLogHeader(lines[0].whole)
+}
+
+func (r *reader) readPrinted(lines []line) bool {
+	first, p := &lines[0], &r.parser
+	p.form, p.marked = unknownForm, false
+	text := first.text
+	if first.stamp.kind == noStamp {
+		if !startsPacket(text) {
+			return false
+		}
+		text = strings.TrimPrefix(text[len(marginOf(first)):], "^C")
+	}
+	if p.read(lines, text, (*parser).frame) < partial || !p.marked && first.stamp.kind == noStamp {
+		return false
+	}
+	if strings.Contains(first.margin, " ") && len(first.margin) > len("tcpdump -i any") {
+		r.readContext(first.margin, first.number)
+	}
+	if p.form != unknownForm {
+		r.unread.add(p.form, first.number)
+	}
+	run := r.runFor(first.stamp, first.number)
+	if run.sequences == nil {
+		run.sequences = sequences{}
+	}
+	run.sequences.restore(&p.Header)
+	run.sequences.restore(&p.Quote)
+	if netns := run.command.netns; netns != "" && len(p.IfName) > 0 {
+		p.ifaceName = slices.Insert(slices.Insert(p.ifaceName, 0, '/'), 0, []byte(netns)...)
+		p.IfName = p.ifaceName
+	}
+	r.sight(run, first.stamp, nil)
+	return true
+}
+
+func (r *reader) sight(run *Run, at stamp, log *capture.KernelLog) {
+	r.sighting = Sighting{Run: run, Line: r.parser.lines[0].number, Time: run.clock.time(at, &r.days), Packet: &r.parser.Packet, Log: log}
+	if run.packets++; run.packets == 1 {
+		run.HostName, run.Source.Clock = r.names.name(run.origin()), run.clock.kind
+	}
+}
+
+// readOther reads a line that gave no packet, and returns how many lines that took.
+func (r *reader) readOther(lines []line) (used int) {
+	first, p := &lines[0], &r.parser
+	text := first.whole
+	if isHexDump(strings.TrimLeft(text, quoteMarks)) {
+		return 1
+	}
+	f, isPacket := foreignForm(text)
+	switch timed := first.stamp.kind != noStamp; {
+	case p.form != unknownForm:
+		f, isPacket = p.form, true
+	case timed && (p.marked || strings.Contains(first.text, " > ")), p.marked && strings.Contains(text, " > "):
+		isPacket = true
+	}
+	if isPacket {
+		r.unread.add(f, first.number)
+		if r.run != nil && f != conntrackForm && f != ciliumForm && f != nftTraceForm {
+			r.run.unread++
+		}
+		return 1
+	}
+	for used = 1; used < len(lines) && strings.HasSuffix(text, ` \`); used++ {
+		text = text[:len(text)-1] + lines[used].whole
+	}
+	r.readContext(text, first.number)
+	return used
+}
+
+func (r *reader) summary() Summary {
+	s := Summary{Remarks: r.unread.remarks()}
+	for _, run := range r.runs {
+		if !run.isEvidence() {
+			continue
+		}
+		if remark, ok := run.remark(); ok {
+			s.Remarks = append(s.Remarks, remark)
+		}
+		run.HostName, run.sequences = r.names.name(run.origin()), nil
+		s.Runs = append(s.Runs, run)
+	}
+	return s
+}

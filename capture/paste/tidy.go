@@ -1,0 +1,80 @@
+package paste
+
+import (
+	"html"
+	"regexp"
+	"strings"
+	"sync"
+	"unicode"
+)
+
+// repair undoes one thing that terminals, chat programs and web pages do to text.
+type repair struct {
+	// signs are looked for first, so that a clean block costs only a few fast scans.
+	signs []string
+	apply func(string) string
+}
+
+func replacing(pattern, with string) func(string) string {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(s string) string { return compiled().ReplaceAllString(s, with) }
+}
+
+var repairs = sync.OnceValue(func() []repair {
+	return []repair{
+		{[]string{"\r\n"}, func(s string) string { return strings.ReplaceAll(s, "\r\n", "\n") }},
+		{[]string{"\t"}, func(s string) string { return strings.ReplaceAll(s, "\t", " ") }},
+		// Colours and window titles.
+		{[]string{"\x1b"}, replacing(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B|[=>])`, "")},
+		// HTML.
+		{[]string{"<br", "</"}, replacing(`<br ?/?>\n?`, "\n")},
+		{[]string{"</", "<pre", "<code"}, replacing(`</?(pre|code|span|div|p|b|strong|em|a)( [^<>\n]*=[^<>\n]*)?>`, "")},
+		{[]string{"&gt;", "&lt;", "&#", "&nbsp;"}, html.UnescapeString},
+		// Markdown's links, escapes, code spans and bold type.
+		{[]string{"](http"}, replacing(`\[([^\[\] \n]+)\]\(http[^() \n]*\)`, "$1")},
+		{[]string{"<http"}, replacing(`<http[^<>| \n]*\|([^<> \n]+)>`, "$1")},
+		{[]string{`\[`, `\>`, `\_`}, replacing(`\\([][<>_*#().+-])`, "$1")},
+		{[]string{"`"}, func(s string) string { return strings.ReplaceAll(s, "`", "") }},
+		{[]string{"**"}, replacing(`\*\*(\w[^*\n]*)\*\*`, "$1")},
+	}
+})
+
+// tidy returns a block of lines as tcpdump printed them, with no control characters and only plain spaces.
+func tidy(block string) string {
+	for _, r := range repairs() {
+		if containsAny(block, r.signs...) {
+			block = r.apply(block)
+		}
+	}
+	if isPrintableASCII(block) {
+		return block
+	}
+	return strings.Map(plainRune, block)
+}
+
+func isPrintableASCII(s string) bool {
+	for i := range len(s) {
+		if s[i]-' ' > '~'-' ' && s[i] != '\n' {
+			return false
+		}
+	}
+	return true
+}
+
+func plainRune(r rune) rune {
+	switch {
+	case r == '\n' || r == '\r' || r == '\u2028':
+		return '\n'
+	case r == unicode.ReplacementChar || unicode.IsSpace(r): // a byte that is not UTF-8 is most often Latin-1's space
+		return ' '
+	case r == '‘' || r == '’':
+		return '\''
+	case r == '“' || r == '”':
+		return '"'
+	case r == '–' || r == '‑':
+		return '-'
+	case !unicode.IsGraphic(r):
+		return -1
+	}
+	return r
+}

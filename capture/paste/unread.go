@@ -1,0 +1,101 @@
+package paste
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// form is a kind of line that describes a packet, but cannot be read or matched.
+type form uint8
+
+const (
+	unknownForm form = iota
+	quietForm
+	oldTcpdumpForm
+	wiresharkForm
+	nftTraceForm
+	conntrackForm
+	ciliumForm
+	undecodedTunnel
+	missingInnerLine
+	formCount
+)
+
+const goodCommand = "tcpdump -nn -v -i any"
+
+var complaints = [formCount]string{
+	unknownForm: "text that looks like a packet but could not be read. Paste the output of `" + goodCommand + "` unedited",
+	quietForm:   "the output of `tcpdump -q`, which has no flags or sequence numbers to match on. Run `" + goodCommand + "`, without -q",
+	oldTcpdumpForm: "the output of tcpdump 3, which is not read. Save the packets with `tcpdump -s 0 -w FILE.pcap`, " +
+		"and give that file",
+	wiresharkForm: "the packet list of Wireshark or tshark, whose sequence numbers are relative, so that nothing can be matched. " +
+		"Give the capture file itself (`tshark -w FILE.pcapng`), or the output of `tcpdump -nn -v -r FILE`",
+	nftTraceForm: "the output of `nft monitor trace` or `xtables-monitor`, which is not read. " +
+		"Log the packets with a rule that says `log flags all`, and give the output of `journalctl -k`",
+	conntrackForm: "conntrack entries, which describe connections and not packets. Capture with `" + goodCommand + "`",
+	ciliumForm:    "the output of `cilium monitor` or `hubble observe`, which has no sequence numbers. Capture with `" + goodCommand + "`",
+	undecodedTunnel: "UDP to a VXLAN port, with the inner packet not shown. Run `" + goodCommand + " -T vxlan udp port PORT`, " +
+		"or save the packets with -w",
+	missingInnerLine: "a tunnel's outer packet without the next line, which holds the inner one. " +
+		"Paste that line too (with grep, add -A 1, or -A 3 for tcpdump -v)",
+}
+
+// tcpForm recognises TCP as -q or tcpdump 3 prints it, in the text after the addresses.
+func tcpForm(text string) form {
+	first, rest, _ := strings.Cut(text, " ")
+	switch flags := strings.TrimSuffix(first, ","); {
+	case first == "tcp":
+		return quietForm
+	case flags != "" && strings.Trim(flags, "SFRPWE.") == "" && containsAny(rest, "win ", "ack ", "(0)"):
+		return oldTcpdumpForm
+	}
+	return unknownForm
+}
+
+// foreignForm recognises the lines of other programs, and the remains of one of tcpdump's.
+func foreignForm(text string) (f form, found bool) {
+	switch {
+	case strings.Contains(text, "Seq=") && strings.Contains(text, "Win="), strings.Contains(text, "Echo (ping) re"),
+		strings.Contains(text, "Standard query "):
+		return wiresharkForm, true
+	case strings.Contains(text, "trace id "), strings.Contains(text, "PACKET: ") && strings.Contains(text, "SRC="):
+		return nftTraceForm, true
+	case strings.Contains(text, " src=") && strings.Contains(text, " dst="):
+		return conntrackForm, true
+	case strings.Contains(text, " flow 0x") && strings.Contains(text, "identity "), strings.Contains(text, "(TCP Flags: "):
+		return ciliumForm, true
+	}
+	return unknownForm, strings.Contains(text, ": Flags [") || strings.Contains(text, "SRC=") && strings.Contains(text, " DST=")
+}
+
+// unread counts the lines of each form.
+type unread [formCount]struct {
+	count int
+	lines [5]int // the first few
+}
+
+func (u *unread) add(f form, line int) {
+	if u[f].count < len(u[f].lines) {
+		u[f].lines[u[f].count] = line
+	}
+	u[f].count++
+}
+
+func (u *unread) remarks() (remarks []string) {
+	for f, seen := range u {
+		var numbers []string
+		for _, line := range seen.lines[:min(seen.count, len(seen.lines))] {
+			numbers = append(numbers, strconv.Itoa(line))
+		}
+		switch list := strings.Join(numbers, ", "); {
+		case seen.count > len(numbers):
+			remarks = append(remarks, fmt.Sprintf("lines %s and %d more hold %s", list, seen.count-len(numbers), complaints[f]))
+		case seen.count > 1:
+			remarks = append(remarks, fmt.Sprintf("lines %s hold %s", list, complaints[f]))
+		case seen.count == 1:
+			remarks = append(remarks, fmt.Sprintf("line %s holds %s", list, complaints[f]))
+		}
+	}
+	return remarks
+}
