@@ -1,0 +1,112 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+)
+
+// configData has the entries of the ConfigMaps that are read. Each holds a YAML or JSON document.
+type configData struct {
+	Kubeadm string `json:"ClusterConfiguration,omitempty"`
+	Proxy   string `json:"config.conf,omitempty"`
+	Flannel string `json:"net-conf.json,omitempty"`
+	MetalLB string `json:"config,omitempty"`
+}
+
+// config has the settings that are used of those documents.
+type config struct {
+	kubeadm struct {
+		Networking struct {
+			DNSDomain     string `json:"dnsDomain,omitempty"`
+			PodSubnet     string `json:"podSubnet,omitempty"`
+			ServiceSubnet string `json:"serviceSubnet,omitempty"`
+		} `json:"networking"`
+	}
+	proxy struct {
+		ClusterCIDR string     `json:"clusterCIDR,omitempty"`
+		Mode        string     `json:"mode,omitempty"`
+		IPTables    masquerade `json:"iptables,omitzero"`
+		NFTables    masquerade `json:"nftables,omitzero"`
+	}
+	flannel struct {
+		Network     string `json:",omitempty"`
+		IPv6Network string `json:",omitempty"`
+		Backend     struct {
+			Type       string `json:",omitempty"`
+			Port       uint16 `json:",omitempty"`
+			ListenPort uint16 `json:",omitempty"`
+		}
+	}
+	metalLB struct {
+		Pools []struct {
+			Name      string   `json:"name"`
+			Addresses []string `json:"addresses,omitempty"`
+			CIDR      []string `json:"cidr,omitempty"` // its name in the first versions
+		} `json:"address-pools"`
+	}
+}
+
+type masquerade struct {
+	All bool `json:"masqueradeAll"`
+}
+
+// config reads a ConfigMap. A document that its own program could not read says nothing of the cluster either.
+func (o *object) config() *config {
+	c := new(config)
+	switch name, namespace := o.Metadata.Name, o.Metadata.Namespace; {
+	case namespace == "kube-system" && name == "kubeadm-config":
+		_ = yaml.Unmarshal([]byte(o.Data.Kubeadm), &c.kubeadm)
+	case namespace == "kube-system" && name == "kube-proxy":
+		_ = yaml.Unmarshal([]byte(o.Data.Proxy), &c.proxy)
+	case name == "kube-flannel-cfg" || name == "canal-config":
+		_ = json.Unmarshal([]byte(o.Data.Flannel), &c.flannel)
+	case strings.Contains(namespace+name, "metallb"):
+		_ = yaml.Unmarshal([]byte(o.Data.MetalLB), &c.metalLB)
+	}
+	return c
+}
+
+func (c *config) data() configData {
+	document := func(settings any) string {
+		if reflect.ValueOf(settings).IsZero() {
+			return ""
+		}
+		text, _ := json.Marshal(settings) // holds only strings and numbers
+		return string(text)
+	}
+	return configData{document(c.kubeadm), document(c.proxy), document(c.flannel), document(c.metalLB)}
+}
+
+func (s *State) addConfig(c *config) {
+	networking := c.kubeadm.Networking
+	s.DNSDomain = cmp.Or(s.DNSDomain, networking.DNSDomain)
+	s.addRanges(PodRange, "kubeadm-config", strings.Split(networking.PodSubnet, ",")...)
+	s.addRanges(ServiceRange, "kubeadm-config", strings.Split(networking.ServiceSubnet, ",")...)
+
+	s.ProxyMode = cmp.Or(s.ProxyMode, c.proxy.Mode)
+	if c.proxy.Mode == "nftables" && c.proxy.NFTables.All || c.proxy.Mode != "nftables" && c.proxy.IPTables.All {
+		s.MasqueradeAll = true
+	}
+	s.addRanges(PodRange, "kube-proxy's config", strings.Split(c.proxy.ClusterCIDR, ",")...)
+
+	const flannel = "flannel's config"
+	s.addRanges(PodRange, flannel, c.flannel.Network, c.flannel.IPv6Network)
+	switch backend := c.flannel.Backend; backend.Type {
+	case "vxlan":
+		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.Port, 8472), flannel})
+	case "udp":
+		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.Port, 8285), flannel})
+	case "wireguard":
+		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.ListenPort, 51820), flannel})
+	case "ipip":
+		s.Overlays = append(s.Overlays, Overlay{backend.Type, 0, flannel})
+	}
+
+	for _, pool := range c.metalLB.Pools {
+		s.addRanges(LBRange, "MetalLB pool "+pool.Name, append(pool.Addresses, pool.CIDR...)...)
+	}
+}
