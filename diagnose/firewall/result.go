@@ -19,6 +19,8 @@ type Result struct {
 	Contradicted bool
 	// Incomplete means that the walk gave up, on a loop or on too many ways. Fate is Undecided, with no Events.
 	Incomplete bool
+	// Partial means that some of the host's rules could not be read, as Parse's notices say.
+	Partial bool
 }
 
 // Fate is how a trip ends.
@@ -31,7 +33,7 @@ const (
 	Delivered      // to this host's sockets
 	Dropped
 	Rejected
-	Unrouted // no rule stopped it, but there is no route
+	Unrouted // no rule stopped it, but there is no route, or its TTL ran out
 )
 
 func (f Fate) String() string {
@@ -42,8 +44,9 @@ func (f Fate) String() string {
 type View struct {
 	Src, Dst    netip.AddrPort
 	Proto       uint8
-	In, Out     string
-	Bridged     bool // it is crossing a bridge, not being routed
+	IsReply     bool
+	In, Out     string // bridge ports, for a rule of the bridge family
+	Bridged     bool   // it is crossing a bridge, not being routed
 	Mark        uint32
 	MarkUnknown bool
 }
@@ -55,7 +58,9 @@ type Event struct {
 	Hook Hook
 	// Jumps are the rules that led from the hook's chain to Rule's, outermost first.
 	Jumps []*Rule
-	// Packet is the packet as the rule met it.
+	// OtherJumps means that other ways reach the rule by other jumps.
+	OtherJumps bool
+	// Packet is the packet as the rule met it; for SetMark, with the new mark.
 	Packet View
 	// To is the new address of a rewrite. Its address or port is zero if it is unknown.
 	To     netip.AddrPort

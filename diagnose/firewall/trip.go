@@ -109,6 +109,7 @@ type Network interface {
 	// is Unicast.
 	AddrType(addr netip.Addr, iface string) AddrType
 	// Address returns the address of iface that masquerade would use toward a destination, or the zero Addr.
+	// With no destination, it is the interface's first.
 	Address(iface string, toward netip.Addr) netip.Addr
 	// IsBridge reports whether an interface is a bridge.
 	IsBridge(iface string) bool

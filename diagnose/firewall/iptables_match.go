@@ -1,0 +1,338 @@
+package firewall
+
+import (
+	"math"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"synpath/capture/packet"
+)
+
+// iptablesMatch compiles one option, given those of the same module. It returns nil for one that tests nothing.
+func iptablesMatch(t *table, o option, module options) test {
+	switch o.name {
+	case "-j", "-g", "-c", "--comment", "--nfacct-name":
+		return nil
+	case "-m":
+		return moduleMatch(o.module, module)
+	case "-s":
+		return networkMatch(srcAddr, o)
+	case "-d":
+		return networkMatch(dstAddr, o)
+	case "-i":
+		return within(inName, o.negated, nameSpan(o.arg(0), "+"))
+	case "-o":
+		return within(outName, o.negated, nameSpan(o.arg(0), "+"))
+	case "-p":
+		if o.arg(0) == "all" || o.arg(0) == "0" {
+			return nil
+		}
+		return listMatch(protocol, o, protoType)
+	case "-f":
+		return always(no).negatedIf(o.negated)
+	case "--sport", "--sports", "--source-port", "--source-ports":
+		return listMatch(srcPort, o, portType)
+	case "--dport", "--dports", "--destination-port", "--destination-ports":
+		return listMatch(dstPort, o, portType)
+	case "--ports":
+		plain := option{args: o.args}
+		return either(listMatch(srcPort, plain, portType), listMatch(dstPort, plain, portType)).negatedIf(o.negated)
+	case "--syn":
+		return tcpFlagsMatch(option{args: []string{"FIN,SYN,RST,ACK", "SYN"}, negated: o.negated})
+	case "--tcp-flags":
+		return tcpFlagsMatch(o)
+	case "--icmp-type":
+		return icmpMatch(o, icmpTypeType)
+	case "--icmpv6-type":
+		return icmpMatch(o, icmpv6TypeType)
+	}
+	switch o.module {
+	case "conntrack", "state":
+		return conntrackMatch(o, module)
+	case "addrtype":
+		return addrTypeMatch(o, module)
+	case "set":
+		return ipsetMatch(t.ruleset, o, module)
+	case "physdev":
+		return physdevMatch(o)
+	case "rpfilter", "recent", "rt", "frag", "hbh", "dst", "ipvs":
+		return nil // see moduleMatch
+	}
+	return simpleMatch(o)
+}
+
+// moduleMatch compiles what a module tests as a whole.
+func moduleMatch(name string, opts options) test {
+	switch name {
+	case "tcp", "udp", "sctp", "udplite", "dccp", "icmp", "icmp6", "icmpv6", "multiport", "comment", "nfacct", "conntrack", "state",
+		"addrtype", "set", "physdev", "mark", "connmark", "iprange", "length", "ttl", "hl", "mac", "pkttype":
+		return nil
+	case "rt", "frag", "hbh", "dst":
+		return always(no) // the packet has no extension header
+	case "rpfilter":
+		q := fibQuery{onIn: !opts.has("--loose"), withMark: opts.has("--validmark")}
+		passes := within(q.routeIface, true, span{})
+		if !opts.has("--accept-local") {
+			passes = rpfilterWithoutLocal(passes)
+		}
+		return passes.negatedIf(opts.has("--invert"))
+	case "recent":
+		if o, found := opts.find("--set"); found {
+			return always(yes).negatedIf(o.negated)
+		}
+	case "ipvs":
+		return func(w *walker, _ *state) truth {
+			if o, found := opts.find("--ipvs"); found && o.negated {
+				return max(maybe, truthOf(!w.usesIPVS))
+			}
+			return min(maybe, truthOf(w.usesIPVS))
+		}
+	}
+	return always(maybe)
+}
+
+func rpfilterWithoutLocal(passes test) test {
+	return func(w *walker, s *state) truth {
+		if s.in != loopback && s.in != "" && w.addrType(s.src.Addr(), "") == Local {
+			return no
+		}
+		return passes(w, s)
+	}
+}
+
+func simpleMatch(o option) test {
+	switch o.module + " " + o.name {
+	case "mark --mark":
+		return markMatch(skbMark, o)
+	case "connmark --mark":
+		return markMatch(when(hasConn, connMark), o)
+	case "iprange --src-range":
+		return addrRangeMatch(srcAddr, o)
+	case "iprange --dst-range":
+		return addrRangeMatch(dstAddr, o)
+	case "length --length":
+		return listMatch(ipLength, o, numberType)
+	case "ttl --ttl-eq", "hl --hl-eq":
+		return listMatch(ttl, o, numberType)
+	case "ttl --ttl-lt", "hl --hl-lt":
+		return listMatch(ttl, option{args: []string{o.arg(0) + ":"}, negated: !o.negated}, numberType)
+	case "ttl --ttl-gt", "hl --hl-gt":
+		return listMatch(ttl, option{args: []string{":" + o.arg(0)}, negated: !o.negated}, numberType)
+	case "mac --mac-source":
+		if mac, ok := macType.parse(o.arg(0)); ok {
+			return within(srcMAC, o.negated, mac)
+		}
+	case "pkttype --pkt-type":
+		return listMatch(packetType, o, packetTypeType)
+	}
+	return always(maybe)
+}
+
+// networkMatch reads an address with a prefix length or any mask.
+func networkMatch(f field, o option) test {
+	if p, ok := parsePrefix(o.arg(0)); ok {
+		return within(f, o.negated, prefixSpan(p))
+	}
+	addrText, maskText, _ := strings.Cut(o.arg(0), "/")
+	addr, _ := netip.ParseAddr(addrText)
+	mask, _ := netip.ParseAddr(maskText)
+	if !addr.IsValid() || !mask.IsValid() {
+		return undecidable(f)
+	}
+	return within(masked(f, addrValue(mask)), o.negated, point(addrReading(addr).and(addrReading(mask)).value))
+}
+
+func parseAddrRange(text string) (span, bool) {
+	firstText, lastText, isRange := strings.Cut(text, "-")
+	if !isRange {
+		p, ok := parsePrefix(text)
+		if !ok {
+			return everything, false
+		}
+		return prefixSpan(p), true
+	}
+	first, _ := netip.ParseAddr(firstText)
+	last, _ := netip.ParseAddr(lastText)
+	if !first.IsValid() || !last.IsValid() {
+		return everything, false
+	}
+	return span{first: addrValue(first), last: addrValue(last)}, true
+}
+
+func addrRangeMatch(f field, o option) test {
+	if addrs, ok := parseAddrRange(o.arg(0)); ok {
+		return within(f, o.negated, addrs)
+	}
+	return always(maybe)
+}
+
+// parseRange reads "80", or "80:90" with the given separator and either end left open.
+func parseRange(text, separator string, kind datatype) (span, bool) {
+	firstText, lastText, isRange := strings.Cut(text, separator)
+	if !isRange {
+		return kind.parse(text)
+	}
+	s, ok := numbers(0, math.MaxUint32), true
+	if firstText != "" {
+		first, parsed := kind.parse(firstText)
+		s.first, ok = first.first, parsed
+	}
+	if lastText != "" {
+		last, parsed := kind.parse(lastText)
+		s.last, ok = last.last, ok && parsed
+	}
+	if !ok {
+		return everything, false
+	}
+	return s, true
+}
+
+// listMatch reads "1,5:9".
+func listMatch(f field, o option, kind datatype) test {
+	var spans []span
+	for item := range strings.SplitSeq(strings.ToLower(o.arg(0)), ",") {
+		s, ok := parseRange(item, ":", kind)
+		if !ok {
+			return undecidable(f)
+		}
+		spans = append(spans, s)
+	}
+	return within(f, o.negated, spans...)
+}
+
+// parseBits reads "SYN,ACK".
+func parseBits(text string, kind datatype) (bits uint64, ok bool) {
+	for name := range strings.SplitSeq(strings.ToLower(text), ",") {
+		bit, ok := kind.parse(strings.ReplaceAll(name, "_", "-"))
+		if !ok {
+			return 0, false
+		}
+		bits |= bit.first.lo
+	}
+	return bits, true
+}
+
+// parseMasked reads "0x1/0xff".
+func parseMasked(text string) (bits, mask uint64, ok bool) {
+	bitsText, maskText, hasMask := strings.Cut(text, "/")
+	bits, err := strconv.ParseUint(bitsText, 0, 32)
+	if err != nil || !hasMask {
+		return bits, math.MaxUint32, err == nil
+	}
+	mask, err = strconv.ParseUint(maskText, 0, 32)
+	return bits, mask, err == nil
+}
+
+func markMatch(f field, o option) test {
+	bits, mask, ok := parseMasked(o.arg(0))
+	if !ok {
+		return undecidable(f)
+	}
+	return within(masked(f, value{lo: mask}), o.negated, point(value{lo: bits}))
+}
+
+func tcpFlagsMatch(o option) test {
+	mask, maskOK := parseBits(o.arg(0), tcpFlagType)
+	bits, bitsOK := parseBits(o.arg(1), tcpFlagType)
+	if !maskOK || !bitsOK {
+		return always(maybe)
+	}
+	return within(masked(when(isProto(packet.ProtoTCP), tcpFlags), value{lo: mask}), o.negated, point(value{lo: bits}))
+}
+
+// icmpMatch reads "any", "3" or "3/4".
+func icmpMatch(o option, kind datatype) test {
+	if o.arg(0) == "any" {
+		return always(yes).negatedIf(o.negated)
+	}
+	typeText, codeText, hasCode := strings.Cut(o.arg(0), "/")
+	t, typeOK := kind.parse(typeText)
+	code, codeOK := numberType.parse(codeText)
+	switch {
+	case typeOK && !hasCode:
+		return within(icmpType, o.negated, t)
+	case typeOK && codeOK:
+		return within(icmpTypeAndCode, o.negated, point(value{lo: t.first.lo<<8 | code.first.lo}))
+	}
+	return always(maybe)
+}
+
+func conntrackMatch(o option, module options) test {
+	if o.name == "--ctstate" || o.name == "--state" {
+		if bits, ok := parseBits(o.arg(0), connStateType); ok {
+			return anyBit(connStateWithNAT, o.negated, bits)
+		}
+		return always(maybe)
+	}
+	// Of a packet with no connection, the module tests the state alone, and fails if it has no state to test.
+	detail, withoutConn := connDetailMatch(o), truthOf(module.has("--ctstate"))
+	return func(w *walker, s *state) truth {
+		if hasConn(w, s) == no {
+			return withoutConn
+		}
+		return detail(w, s)
+	}
+}
+
+func connDetailMatch(o option) test {
+	reply, dst := strings.HasPrefix(o.name, "--ctrepl"), strings.Contains(o.name, "dst")
+	switch o.name {
+	case "--ctproto":
+		return listMatch(protocol, o, protoType)
+	case "--ctorigsrc", "--ctorigdst", "--ctreplsrc", "--ctrepldst":
+		return networkMatch(tupleAddr(reply, dst), o)
+	case "--ctorigsrcport", "--ctorigdstport", "--ctreplsrcport", "--ctrepldstport":
+		return listMatch(tuplePort(reply, dst), o, portType)
+	case "--ctdir":
+		return listMatch(connDirection, o, directionType)
+	case "--ctstatus":
+		if bits, ok := parseBits(o.arg(0), connStatusType); ok {
+			return anyBit(connStatus, o.negated, bits)
+		}
+	}
+	return always(maybe)
+}
+
+func addrTypeMatch(o option, module options) test {
+	if o.name != "--src-type" && o.name != "--dst-type" {
+		return nil
+	}
+	q := fibQuery{ofDst: o.name == "--dst-type", onIn: module.has("--limit-iface-in"), onOut: module.has("--limit-iface-out")}
+	exact := listMatch(q.addrType, o, addrTypeType)
+	if o.arg(0) == "LOCAL" || o.arg(0) == "MULTICAST" {
+		return exact
+	}
+	// IPv6's other types overlap, and a list of them is not a simple choice.
+	return func(w *walker, s *state) truth {
+		if w.v6 {
+			return maybe
+		}
+		return exact(w, s)
+	}
+}
+
+// physdevMatch tests the bridge ports, which only br_netfilter records.
+func physdevMatch(o option) test {
+	ofOut := o.name != "--physdev-in" && o.name != "--physdev-is-in"
+	named := o.name == "--physdev-in" || o.name == "--physdev-out"
+	name := nameSpan(o.arg(0), "+")
+	return func(w *walker, s *state) truth {
+		if !w.BridgeNetfilter || s.inPort == noIface {
+			return truthOf(o.negated)
+		}
+		t := truthOf(!ofOut || s.bridged)
+		switch {
+		case named && t == no:
+			return no
+		case named && ofOut:
+			t = name.contains(nameReading(s.outPort))
+		case named:
+			t = name.contains(nameReading(s.inPort))
+		}
+		if o.negated {
+			return t.not()
+		}
+		return t
+	}
+}

@@ -1,0 +1,181 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// option is one option of an iptables rule, such as "! --dport 80".
+type option struct {
+	module  string // of the latest -m, or of -j
+	name    string
+	args    []string
+	negated bool
+}
+
+type options []option
+
+func (o option) arg(i int) string {
+	if i < len(o.args) {
+		return o.args[i]
+	}
+	return ""
+}
+
+func (opts options) find(names ...string) (option, bool) {
+	for _, o := range opts {
+		if slices.Contains(names, o.name) {
+			return o, true
+		}
+	}
+	return option{}, false
+}
+
+func (opts options) has(names ...string) bool {
+	_, found := opts.find(names...)
+	return found
+}
+
+func (opts options) value(names ...string) string {
+	o, _ := opts.find(names...)
+	return o.arg(0)
+}
+
+// cutWord takes a word, which may be in double quotes, off a rule.
+func cutWord(text string) (word, rest string, quoted, ok bool) {
+	if text[0] != '"' {
+		end := strings.IndexAny(text, " \t")
+		if end < 0 {
+			end = len(text)
+		}
+		return text[:end], text[end:], false, true
+	}
+	escaped := false
+	for i := 1; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			escaped = true
+			i++
+		case '"':
+			if word = text[1:i]; escaped {
+				word = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\'`, `'`).Replace(word)
+			}
+			return word, text[i+1:], true, true
+		}
+	}
+	return "", "", true, false
+}
+
+func splitOptions(rule string) (opts options, ok bool) {
+	opts = make(options, 0, 10)
+	module, negated := "", false
+	for rule = strings.TrimLeft(rule, " \t"); rule != ""; rule = strings.TrimLeft(rule, " \t") {
+		var word string
+		var quoted bool
+		if word, rule, quoted, ok = cutWord(rule); !ok {
+			return nil, false
+		}
+		var last *option
+		if len(opts) > 0 {
+			last = &opts[len(opts)-1]
+		}
+		isText := quoted || (last != nil && last.args == nil && takesText(last.name))
+		switch {
+		case !isText && word == "!":
+			negated = true
+		case !isText && strings.HasPrefix(word, "-"):
+			opts, negated = append(opts, option{module: module, name: shortName(word), negated: negated}), false
+		case last == nil:
+			return nil, false
+		default:
+			// Old versions put the "!" after the option's name.
+			last.args, last.negated, negated = append(last.args, word), last.negated || negated, false
+			if last.name == "-m" || last.name == "-j" {
+				module, last.module = word, word
+			}
+		}
+	}
+	return opts, true
+}
+
+func takesText(name string) bool {
+	return name == "--comment" || name == "--log-prefix" || name == "--nflog-prefix" || name == "--string"
+}
+
+func shortName(name string) string {
+	switch name {
+	case "--source", "--src":
+		return "-s"
+	case "--destination", "--dst":
+		return "-d"
+	case "--protocol":
+		return "-p"
+	case "--in-interface":
+		return "-i"
+	case "--out-interface":
+		return "-o"
+	case "--match":
+		return "-m"
+	case "--jump":
+		return "-j"
+	case "--goto":
+		return "-g"
+	}
+	return name
+}
+
+func compileIPTables(r *Rule) {
+	r.counter, r.source = cutCounter(r.source)
+	_, r.source, _ = cutChain(r.source)
+	opts, ok := splitOptions(r.source)
+	if !ok || strings.Contains(r.source, "\n") {
+		r.steps = []step{unreadable}
+		return
+	}
+	r.comment = opts.value("--comment")
+	if dst, found := opts.find("-d"); found && !dst.negated {
+		if p, ok := parsePrefix(dst.arg(0)); ok && p.IsSingleIP() {
+			r.dst = p.Addr()
+		}
+	}
+	target := opts.value("-j")
+	r.steps = make([]step, 0, 6)
+	var targetOptions options
+	for i, o := range opts {
+		if target != "" && o.module == target && strings.HasPrefix(o.name, "--") {
+			targetOptions = append(targetOptions, o)
+		} else if t := iptablesMatch(r.chain.table, o, moduleOptions(opts, i)); t != nil {
+			r.steps = append(r.steps, t)
+		}
+	}
+	r.steps = append(r.steps, count{})
+	if to, found := opts.find("-g"); found {
+		r.steps = append(r.steps, r.chain.table.jumpTo(to.arg(0), true))
+	} else {
+		r.steps = append(r.steps, iptablesTarget(r.chain.table, target, targetOptions)...)
+	}
+}
+
+// moduleOptions returns the options that belong to the same -m as the one at an index.
+func moduleOptions(opts options, at int) options {
+	const mostOptions = 32
+	first, end := at, at+1
+	for first > 0 && at-first < mostOptions && opts[first].name != "-m" {
+		first--
+	}
+	for end < len(opts) && end-at < mostOptions && opts[end].name != "-m" && opts[end].name != "-j" {
+		end++
+	}
+	return opts[first:end]
+}
+
+// parsePrefix reads an address or a network.
+func parsePrefix(text string) (netip.Prefix, bool) {
+	if strings.Contains(text, "/") {
+		p, err := netip.ParsePrefix(text)
+		return p, err == nil
+	}
+	addr, err := netip.ParseAddr(text)
+	return netip.PrefixFrom(addr, addr.BitLen()), err == nil
+}

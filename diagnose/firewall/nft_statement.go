@@ -1,0 +1,282 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+func compileNFT(r *Rule) {
+	if tooDeep(r.source) {
+		r.steps = []step{unreadable}
+		return
+	}
+	var statements gjson.Result
+	gjson.Parse(r.source).ForEach(func(key, v gjson.Result) bool {
+		switch key.Str {
+		case "handle":
+			r.Handle = int(v.Int())
+		case "comment":
+			r.comment = v.Str
+		case "expr":
+			statements = v
+		}
+		return true
+	})
+	if !statements.IsArray() {
+		r.steps = []step{unreadable}
+		return
+	}
+	for _, statement := range statements.Array() {
+		kind, body := only(statement)
+		if kind == "match" && !slices.ContainsFunc(r.steps, isStatement) && !r.dst.IsValid() {
+			r.dst = soleDestination(body)
+		}
+		r.addNFTStatement(kind, body)
+	}
+}
+
+func isStatement(s step) bool {
+	_, isTest := s.(test)
+	return !isTest
+}
+
+func soleDestination(match gjson.Result) netip.Addr {
+	addr, err := netip.ParseAddr(match.Get("right").Str)
+	if err != nil || match.Get("op").Str != "==" || match.Get("left.payload.field").Str != "daddr" {
+		return netip.Addr{}
+	}
+	return addr
+}
+
+func (r *Rule) addNFTStatement(kind string, body gjson.Result) {
+	switch kind {
+	case "counter":
+		if packets := body.Get("packets"); packets.Exists() && !r.counter.Known {
+			r.counter = Counter{Known: true, Packets: packets.Uint()}
+			r.steps = append(r.steps, count{})
+		}
+	case "reject":
+		version, answer := nftReject(body)
+		if version != nil {
+			// In a table for both versions, nft starts the rule with this test.
+			r.steps = slices.Insert(r.steps, 0, step(version))
+		}
+		r.steps = append(r.steps, answer)
+	default:
+		r.steps = append(r.steps, r.chain.table.nftStatement(kind, body)...)
+	}
+}
+
+func (t *table) nftStatement(kind string, body gjson.Result) []step {
+	if v := t.nftVerdict(kind, body); v != nil {
+		return []step{v}
+	}
+	switch kind {
+	case "match":
+		return []step{t.nftMatch(body)}
+	case "vmap":
+		return []step{t.nftLookup(body, []datatype{}, func(e *element) step {
+			if e == nil || e.verdict == nil {
+				return unreadable
+			}
+			return e.verdict
+		})}
+	case "dnat", "snat", "masquerade", "redirect":
+		return t.nftNAT(kind, body)
+	case "mangle":
+		return t.nftMangle(body)
+	case "notrack":
+		return []step{effect(noTrack)}
+	case "queue":
+		return []step{queue}
+	case "tproxy":
+		// It matches only if a socket listens.
+		return []step{always(maybe), effect(divert)}
+	case "limit", "quota", "meter", "ct count":
+		return []step{always(maybe)}
+	case "set", "map":
+		if body.Get("stmt").Exists() {
+			return []step{always(maybe)}
+		}
+		return nil
+	case "log", "dup", "flow", "last", "secmark", "reset", "ct helper", "ct timeout", "ct expectation":
+		return nil
+	case "xt":
+		return xtStatement(body.Get("type").Str, body.Get("name").Str)
+	}
+	return []step{unreadable}
+}
+
+func (t *table) nftVerdict(kind string, body gjson.Result) step {
+	switch kind {
+	case "accept":
+		return accept
+	case "drop":
+		return drop
+	case "return":
+		return leaveChain
+	case "continue":
+		return nextRule
+	case "jump", "goto":
+		return t.jumpTo(body.Get("target").Str, kind == "goto")
+	}
+	return nil
+}
+
+// xtStatement stands for an iptables extension, of which nft prints only the name.
+func xtStatement(role, name string) []step {
+	if kind, isNAT := natKind(name); isNAT && role == "target" {
+		r := rewrite{kind: kind, ports: &everything}
+		if kind == DNAT || kind == SNAT {
+			r.addrs = &everything
+		}
+		return []step{r}
+	}
+	switch {
+	case name == "comment" || (role == "target" && isHarmlessTarget(name)):
+		return nil
+	case role == "match":
+		return []step{always(maybe)}
+	case name == "REJECT":
+		return []step{reject{}}
+	case name == "MARK":
+		return []step{assign{anything, storeMark}}
+	case name == "CONNMARK":
+		return []step{assign{anything, storeMark}, assign{anything, storeConnMark}}
+	}
+	return []step{unreadable}
+}
+
+func nftReject(body gjson.Result) (version test, answer reject) {
+	code := body.Get("expr").String()
+	switch body.Get("type").Str {
+	case "":
+		return nil, portUnreachableReject
+	case "tcp reset":
+		return nil, resetReject
+	case "icmpx":
+		answer, _ = rejectTarget(code).(reject)
+		return nil, answer
+	case "icmp":
+		if n, ok := icmpCodeType.parse(code); ok {
+			answer = icmpReject(uint8(n.first.lo), 0)
+		}
+		return isIPv4, answer
+	case "icmpv6":
+		if n, ok := icmpv6CodeType.parse(code); ok {
+			answer = icmpReject(0, uint8(n.first.lo))
+		}
+		return isIPv6, answer
+	}
+	return nil, answer
+}
+
+func (t *table) nftNAT(name string, body gjson.Result) []step {
+	var steps []step
+	if has := hasHeader(body.Get("family").Str); has != nil {
+		steps = append(steps, has)
+	}
+	flags := words(body.Get("flags"))
+	r := rewrite{
+		random: slices.Contains(flags, "random") || slices.Contains(flags, "fully-random"),
+		netmap: slices.Contains(flags, "netmap"),
+	}
+	r.kind, _ = natKind(name)
+	addr, port := body.Get("addr"), body.Get("port")
+	if addr.Exists() {
+		addrs, _ := nftConstant(addr, addrType)
+		r.addrs = &addrs
+	}
+	if port.Exists() {
+		ports, _ := nftConstant(port, portType)
+		r.ports = &ports
+	}
+	if form, source := only(addr); form == "map" {
+		return append(steps, t.nftLookup(source, []datatype{addrType, portType}, func(e *element) step {
+			mapped := r
+			if e == nil || len(e.data) == 0 {
+				mapped.ports = &everything
+			} else if mapped.addrs = &e.data[0]; len(e.data) > 1 {
+				mapped.ports = &e.data[1]
+			}
+			return mapped
+		}))
+	}
+	if form, source := only(port); form == "map" {
+		return append(steps, t.nftLookup(source, []datatype{portType}, func(e *element) step {
+			mapped := r
+			if e != nil && len(e.data) > 0 {
+				mapped.ports = &e.data[0]
+			}
+			return mapped
+		}))
+	}
+	return append(steps, r)
+}
+
+func (t *table) nftMangle(body gjson.Result) []step {
+	store, kind := nftStore(body.Get("key"))
+	if store == nil {
+		return nil
+	}
+	// Setting a header's field implies a test for the header.
+	var steps []step
+	if has := hasHeader(body.Get("key.payload.protocol").Str); has != nil {
+		steps = append(steps, has)
+	}
+	form, source := only(body.Get("value"))
+	if form != "map" {
+		return append(steps, assign{nftOperand(body.Get("value"), kind).field, store})
+	}
+	return append(steps, t.nftLookup(source, []datatype{kind}, func(e *element) step {
+		if e == nil || len(e.data) != 1 || !e.data[0].isPoint() {
+			return assign{anything, store}
+		}
+		return assign{constant(reading{value: e.data[0].first}), store}
+	}))
+}
+
+// nftStore returns how to set a field, or nil if the walk does not know that field.
+func nftStore(key gjson.Result) (func(*pass, *way, reading), datatype) {
+	form, body := only(key)
+	switch name := form + " " + body.Get("key").Str + body.Get("field").Str; name {
+	case "meta mark":
+		return storeMark, numberType
+	case "ct mark":
+		return storeConnMark, numberType
+	case "payload ttl", "payload hoplimit":
+		return storeTTL, numberType
+	case "payload saddr", "payload daddr":
+		if header := body.Get("protocol").Str; header == "ip" || header == "ip6" {
+			return storeEnd(name == "payload daddr", false), addrType
+		}
+	case "payload sport", "payload dport":
+		return storeEnd(name == "payload dport", true), portType
+	}
+	return nil, opaqueType
+}
+
+// storeEnd is stateless NAT, which sets an address or a port in the header.
+func storeEnd(ofDst, ofPort bool) func(*pass, *way, reading) {
+	return func(p *pass, y *way, r reading) {
+		end, kind := &y.src, SNAT
+		if ofDst {
+			end, kind = &y.dst, DNAT
+		}
+		var to netip.AddrPort
+		switch {
+		case ofPort && r.vague == 0:
+			to = netip.AddrPortFrom(end.Addr(), uint16(r.lo))
+		case ofPort:
+			to = netip.AddrPortFrom(end.Addr(), 0)
+		case r.vague == 0:
+			to = netip.AddrPortFrom(r.addr(p.v6), end.Port())
+		default:
+			to = netip.AddrPortFrom(netip.Addr{}, end.Port())
+		}
+		p.record(y, Event{Kind: kind, To: to})
+		*end = to
+	}
+}

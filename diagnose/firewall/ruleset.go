@@ -1,0 +1,226 @@
+package firewall
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"synpath/capture/host"
+)
+
+// Ruleset is all the rules of one host. It is safe for concurrent use.
+type Ruleset struct {
+	tables  []*table
+	ipsets  func() map[string]*ipset
+	plan    *plan
+	partial bool
+	notices []string
+	before  func() *Ruleset
+	tracks  func() bool
+}
+
+// table is a table of either tool. Of one that both print, the nftables twin keeps only the chains that iptables omits.
+type table struct {
+	ruleset      *Ruleset
+	backend      Backend
+	family, name string
+	chains       map[string]*chain
+	ordered      []*chain
+	hooked       []*chain
+
+	predatesNFT bool // it was saved by an iptables that has one back end, and no iptables-legacy command
+
+	dormant, locked bool
+	sets            map[string]*namedSet
+	changingSets    func() map[string]bool
+}
+
+// chain holds its rules as text until a walk first enters it: most of a large cluster's chains are never needed.
+type chain struct {
+	table  *table
+	name   string
+	source []string
+
+	policy   *Rule // nil unless a hook calls the chain
+	hook     Hook
+	priority int
+	isNAT    bool
+	devices  []string
+
+	compileOnce sync.Once
+	rules       []*Rule
+	byDst       map[netip.Addr][]int // in a long chain, the rules for a single destination
+	anyDst      []int                // and the rest
+
+	compareOnce sync.Once
+	earlier     map[int]uint64
+	wasReset    bool
+}
+
+// cutShort is the source of the rule that stands for those that a cut dump has lost.
+const cutShort = "\x00"
+
+// Parse reads a host's rules. The earlier dump, which may be empty, serves only for its counters. The notices say what
+// could not be read, a sentence each. The Ruleset is never nil.
+func Parse(now, before host.FirewallDump) (*Ruleset, []string) {
+	rs := read(now)
+	rs.plan = newPlan(rs.tables)
+	rs.before = sync.OnceValue(func() *Ruleset { return read(before) })
+	rs.tracks = sync.OnceValue(rs.findConntrackRule)
+	return rs, rs.notices
+}
+
+func read(dump host.FirewallDump) *Ruleset {
+	rs := &Ruleset{}
+	rs.ipsets = sync.OnceValue(func() map[string]*ipset { return rs.readIPSets(decode(dump.IPSet)) })
+	v4 := rs.readIPTables(decode(dump.IPTables), "ip")
+	v6 := rs.readIPTables(decode(dump.IP6Tables), "ip6")
+	native, listed := rs.readNFT(decode(dump.NFT))
+	rs.addIPTables(v4, native, listed)
+	rs.addIPTables(v6, native, listed)
+	rs.tables = append(rs.tables, native...)
+	for _, t := range rs.tables {
+		for _, c := range t.hooked {
+			c.policy.Backend = t.backend
+		}
+	}
+	return rs
+}
+
+func decode(dump []byte) string {
+	var text strings.Builder
+	text.Grow(len(dump))
+	// Neither the reader nor the decoder, which replaces what is not text, can fail.
+	_, _ = io.Copy(&text, transform.NewReader(bytes.NewReader(dump), unicode.BOMOverride(transform.Nop)))
+	return text.String()
+}
+
+// noteMissing records that some rules could not be read.
+func (rs *Ruleset) noteMissing(format string, args ...any) {
+	const maxNotices = 10
+	rs.partial = true
+	if notice := fmt.Sprintf(format, args...); len(rs.notices) < maxNotices && !slices.Contains(rs.notices, notice) {
+		rs.notices = append(rs.notices, notice)
+	}
+}
+
+func (rs *Ruleset) newTable(backend Backend, family, name string) *table {
+	return &table{ruleset: rs, backend: backend, family: family, name: name, chains: map[string]*chain{}}
+}
+
+func (t *table) chain(name string) *chain {
+	c := t.chains[name]
+	if c == nil {
+		c = &chain{table: t, name: name}
+		t.chains[name] = c
+		t.ordered = append(t.ordered, c)
+	}
+	return c
+}
+
+// cut marks a table whose dump ends early, so that no walk falls off a chain's end with certainty.
+func (t *table) cut() {
+	for _, c := range t.ordered {
+		c.source = append(c.source, cutShort)
+	}
+}
+
+func (c *chain) attach(hook Hook, priority int, isNAT bool, policy string) {
+	if c.policy == nil {
+		c.table.hooked = append(c.table.hooked, c)
+	}
+	c.hook, c.priority, c.isNAT = hook, priority, isNAT
+	c.policy = c.newRule(0, strings.ToLower(policy))
+	switch c.policy.source {
+	case "accept":
+		c.policy.steps = []step{accept}
+	case "drop":
+		c.policy.steps = []step{count{}, drop}
+	default:
+		c.policy.steps = []step{unreadable}
+	}
+}
+
+func (c *chain) newRule(position int, source string) *Rule {
+	t := c.table
+	return &Rule{Backend: t.backend, Family: t.family, Table: t.name, Chain: c.name, Position: position, chain: c, source: source}
+}
+
+func (c *chain) compiled() []*Rule {
+	c.compileOnce.Do(func() {
+		c.rules = make([]*Rule, len(c.source))
+		for i, source := range c.source {
+			r := c.newRule(i+1, source)
+			switch {
+			case source == cutShort:
+				r.steps = []step{unreadable}
+			case r.Backend == NFTables:
+				compileNFT(r)
+			default:
+				compileIPTables(r)
+			}
+			c.rules[i] = r
+		}
+		c.index()
+	})
+	return c.rules
+}
+
+func (c *chain) index() {
+	const longChain = 16
+	if len(c.rules) < longChain {
+		return
+	}
+	c.byDst = map[netip.Addr][]int{}
+	for i, r := range c.rules {
+		if r.dst.IsValid() {
+			c.byDst[r.dst] = append(c.byDst[r.dst], i)
+		} else {
+			c.anyDst = append(c.anyDst, i)
+		}
+	}
+}
+
+func (rs *Ruleset) earlierChain(c *chain) *chain {
+	for _, t := range rs.before().tables {
+		if t.backend == c.table.backend && t.family == c.table.family && t.name == c.table.name {
+			return t.chains[c.name]
+		}
+	}
+	return nil
+}
+
+// UsesConntrack reports whether any rule makes the kernel track connections.
+func (rs *Ruleset) UsesConntrack() bool { return rs.tracks() }
+
+func (rs *Ruleset) findConntrackRule() bool {
+	iptablesSigns := []string{
+		"-m conn", "-m state", "-m helper", "-j CONN", "-j DNAT", "-j SNAT", "-j MASQUERADE", "-j REDIRECT", "-j NETMAP",
+		"-j SYNPROXY", "--helper", "--zone",
+	}
+	nftSigns := []string{
+		`"ct":`, `"ct `, `"dnat":`, `"snat":`, `"masquerade":`, `"redirect":`, `"synproxy":`, `"flow":`,
+		`"conntrack"`, `"DNAT"`, `"SNAT"`, `"MASQUERADE"`, `"REDIRECT"`,
+	}
+	for _, t := range rs.tables {
+		signs := iptablesSigns
+		if t.backend == NFTables {
+			signs = nftSigns
+		}
+		for _, c := range t.ordered {
+			for _, source := range c.source {
+				if slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(source, sign) }) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
