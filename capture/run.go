@@ -71,6 +71,15 @@ type Socket struct {
 	Unseen bool `json:"unseen,omitempty"`
 }
 
+// NewSocket returns an attempt whose local end is not known yet.
+func NewSocket(proto string, remote netip.AddrPort, began int64) Socket {
+	local := netip.IPv6Unspecified()
+	if remote.Addr().Is4() {
+		local = netip.IPv4Unspecified()
+	}
+	return Socket{Proto: proto, Local: netip.AddrPortFrom(local, 0), Remote: remote, Began: began}
+}
+
 // Failed reports whether any run of the command failed.
 func (c *Command) Failed() bool {
 	for _, status := range c.Exits {

@@ -3,16 +3,15 @@ package launch
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"synpath/capture"
+	"synpath/capture/stream"
 )
-
-// maxAttempts is how many attempts of one run are recorded.
-const maxAttempts = 10_000
 
 // ledger turns system calls into the list of what the command tried to reach.
 type ledger struct {
@@ -38,7 +37,7 @@ func (l *ledger) socketOf(c *call) *socket {
 	}
 	s := l.byInode[inode]
 	if s == nil {
-		if s = (&socket{inode: inode, table: tableOf(c.thread, c.fd())}); s.table == "" || len(l.attempts) >= maxAttempts {
+		if s = (&socket{inode: inode, table: tableOf(c.thread, c.fd())}); s.table == "" || len(l.attempts) >= stream.MaxSockets {
 			return nil
 		}
 		if l.byInode == nil {
@@ -71,32 +70,28 @@ func (l *ledger) entered(c *call) {
 	next := newAttempt(c, remote)
 	if at := slices.IndexFunc(s.attempts, func(a *attempt) bool { return a.Remote == next.Remote }); at >= 0 {
 		c.attempt = s.attempts[at]
-	} else if len(l.attempts) < maxAttempts {
+	} else if len(l.attempts) < stream.MaxSockets {
 		c.attempt, s.attempts, l.attempts, l.failedProbe = next, append(s.attempts, next), append(l.attempts, next), nil
 	}
 }
 
 func newAttempt(c *call, remote netip.AddrPort) *attempt {
-	a := &attempt{socket: c.socket}
-	a.Proto, a.Local = c.socket.table[:3], netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
-	if remote.Addr().Is4() {
-		a.Local = netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
-	}
-	switch {
-	case c.socket.is("icmp"):
-		a.Proto, remote = "icmp", netip.AddrPortFrom(remote.Addr(), 0)
-	case c.socket.is("raw"):
+	proto, id := strings.TrimSuffix(c.socket.table, "6"), uint16(0)
+	if proto == "icmp" || proto == "raw" {
 		remote = netip.AddrPortFrom(remote.Addr(), 0)
+	}
+	if proto == "raw" {
 		switch local, _ := c.socket.inspect(); local.Port() {
 		case unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6:
-			a.Proto, a.Local = "icmp", netip.AddrPortFrom(a.Local.Addr(), c.echoID())
+			proto, id = "icmp", c.echoID()
 		case unix.IPPROTO_UDP:
-			a.Proto = "udp"
+			proto = "udp"
 		default:
-			a.Proto = "tcp"
+			proto = "tcp"
 		}
 	}
-	a.Remote, a.Began = remote, time.Now().UnixNano()
+	a := &attempt{capture.NewSocket(proto, remote, time.Now().UnixNano()), c.socket}
+	a.Local = netip.AddrPortFrom(a.Local.Addr(), id)
 	return a
 }
 

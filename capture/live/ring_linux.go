@@ -166,5 +166,15 @@ func (r *Ring) Dropped() int64 {
 	return r.dropped.Load()
 }
 
+// LinkName returns "" for an interface that is gone.
+func (r *Ring) LinkName(index uint32) string {
+	request, _ := unix.NewIfreq("") // only a long name fails
+	request.SetUint32(index)
+	if unix.IoctlIfreq(r.fd, unix.SIOCGIFNAME, request) != nil {
+		return ""
+	}
+	return request.Name()
+}
+
 // Close frees the ring. Read must have returned.
 func (r *Ring) Close() error { return errors.Join(unix.Munmap(r.memory), unix.Close(r.fd)) }

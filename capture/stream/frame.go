@@ -53,14 +53,15 @@ func (w *Writer) SendJSON(kind Kind, message any) error {
 	return w.Send(kind, body)
 }
 
-// SendFile writes a state file, in as many frames as it takes.
+// SendFile writes a state file, in as many frames as it takes. An empty one takes one.
 func (w *Writer) SendFile(name string, content []byte) error {
-	for chunk := range slices.Chunk(content, ChunkLen) {
-		if err := w.Send(KindFile, []byte(name), []byte{0}, chunk); err != nil {
+	for {
+		size := min(len(content), ChunkLen)
+		if err := w.Send(KindFile, []byte(name), []byte{0}, content[:size]); err != nil || size == len(content) {
 			return err
 		}
+		content = content[size:]
 	}
-	return nil
 }
 
 // Reader receives frames.

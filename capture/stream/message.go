@@ -43,6 +43,12 @@ const (
 	Silence   = 10 * time.Second
 )
 
+// MaxInputFrames bounds a command's standard input, which the agent must be able to hold.
+const MaxInputFrames = 256
+
+// MaxSockets is how many sockets of one run are recorded.
+const MaxSockets = 10_000
+
 // Plan says what to capture.
 type Plan struct {
 	// StateOnly means that no Start will follow.

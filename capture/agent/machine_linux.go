@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"context"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"synpath/capture/drops"
+	"synpath/capture/launch"
+	"synpath/capture/live"
+	"synpath/capture/packet"
+	"synpath/capture/snapshot"
+	"synpath/capture/stream"
+)
+
+// localMachine is the host that the agent runs on.
+type localMachine struct {
+	report      *Reporter
+	ring        atomic.Pointer[live.Ring] // nil if only state is taken
+	clients     Clients
+	connections *snapshot.Connections
+	drops       *drops.Recorder
+}
+
+func newLocalMachine() *localMachine { return &localMachine{} }
+
+// MayCapture reports whether this process could capture as it is, without sudo.
+func MayCapture() bool {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	return err == nil && unix.Close(fd) == nil
+}
+
+func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Reporter) (stream.Ready, error) {
+	m.report = report
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	ready := stream.Ready{Addrs: ownAddrs()}
+	if len(boot) > 0 && namespace != "" {
+		ready.Identity = strings.TrimSpace(string(boot)) + namespace
+	}
+	if plan.StateOnly {
+		return ready, nil
+	}
+	// Each of these mostly waits: for the kernel, or for a tool.
+	var parts errgroup.Group
+	parts.Go(func() error {
+		ring, err := live.OpenRing(plan)
+		m.ring.Store(ring)
+		return err
+	})
+	if MayCapture() {
+		parts.Go(func() error { report.State(snapshot.Before(ctx)); return nil })
+		m.connections = snapshot.WatchConnections(m.clients.HasConnection)
+		m.watchDrops(plan)
+	}
+	return ready, parts.Wait()
+}
+
+func (m *localMachine) watchDrops(plan *stream.Plan) {
+	if !plan.DropReasons {
+		return
+	}
+	var err error
+	if m.drops, err = drops.Start(m.clients.HasDrop, plan.VXLANPorts); err != nil {
+		m.report.Noticef("the kernel's reasons for dropping packets are not recorded: %v", err)
+	}
+}
+
+func (m *localMachine) Start(context.Context, *stream.Start) error { return m.ring.Load().Start() }
+
+func (m *localMachine) Read(visit func(*stream.Packet), idle func()) error {
+	return m.ring.Load().Read(visit, idle)
+}
+
+func (m *localMachine) Kept(p *packet.Packet) { m.clients.AddPacket(p) }
+
+func (m *localMachine) LinkName(index uint32) string { return m.ring.Load().LinkName(index) }
+
+func (m *localMachine) Status() stream.Status {
+	status := stream.Status{Clock: time.Now().UnixNano()}
+	if ring := m.ring.Load(); ring != nil {
+		status.Dropped = ring.Dropped()
+	}
+	return status
+}
+
+func (m *localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
+	exit := launch.Run(ctx, command, input, output)
+	m.clients.AddSockets(exit.Sockets)
+	return exit
+}
+
+func (m *localMachine) Stop(context.Context) error {
+	if ring := m.ring.Load(); ring != nil {
+		return ring.Stop()
+	}
+	return nil
+}
+
+func (m *localMachine) Finish(ctx context.Context) {
+	var parts sync.WaitGroup
+	if m.drops != nil {
+		parts.Go(func() { m.report.State(m.drops.Stop()) })
+	}
+	if m.connections != nil {
+		parts.Go(func() { m.report.State(m.connections.Stop(ctx)) })
+	}
+	m.report.State(snapshot.After(ctx))
+	parts.Wait()
+}

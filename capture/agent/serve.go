@@ -1,0 +1,195 @@
+// Package agent is the host's end of a live capture: it obeys the stream, and answers with packets and state.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"synpath/capture/live"
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+// Machine is a host and the means of capturing on it. Its methods are called in the order below, but that Read runs
+// from Start until Stop, and Status at any time.
+type Machine interface {
+	// Open gets ready to capture, and reports the state from before.
+	Open(ctx context.Context, plan *stream.Plan, report *Reporter) (stream.Ready, error)
+	Start(ctx context.Context, start *stream.Start) error
+	// Read calls visit for each packet, and idle whenever it has caught up.
+	Read(visit func(*stream.Packet), idle func()) error
+	// Kept tells of a packet that is being saved.
+	Kept(*packet.Packet)
+	LinkName(index uint32) string
+	Status() stream.Status
+	Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit
+	Stop(ctx context.Context) error
+	// Finish reports the state from after.
+	Finish(ctx context.Context)
+}
+
+// Reporter sends what a Machine has to say. A broken link shows elsewhere, so it returns no errors.
+type Reporter struct{ out *stream.Writer }
+
+// State sends files by name, and notices.
+func (r *Reporter) State(files map[string][]byte, notices []string) {
+	for name, content := range files {
+		_ = r.out.SendFile(name, content)
+	}
+	for _, notice := range notices {
+		r.Noticef("%s", notice)
+	}
+}
+
+// Noticef sends a notice.
+func (r *Reporter) Noticef(format string, args ...any) {
+	_ = r.out.Send(stream.KindNotice, fmt.Appendf(nil, format, args...))
+}
+
+type session struct {
+	machine Machine
+	out     *stream.Writer
+	plan    stream.Plan
+	opened  bool
+	reading sync.WaitGroup
+	end     context.CancelCauseFunc
+
+	interrupt context.CancelFunc // of the latest command
+	input     chan []byte
+}
+
+var errFinished = errors.New("finished")
+
+// Serve runs one session. It ends soon after its input does, or falls silent, whatever it was doing.
+func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) error {
+	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, stream.MaxInputFrames+1)}
+	ctx, s.end = context.WithCancelCause(ctx)
+	steps, worked := make(chan func() error, 4), make(chan struct{})
+	go func() { s.end(s.listen(ctx, in, steps)) }()
+	go s.beat(ctx)
+	go func() {
+		defer close(worked)
+		for ctx.Err() == nil {
+			select {
+			case step := <-steps:
+				s.fail(step())
+			case <-ctx.Done():
+			}
+		}
+	}()
+	<-ctx.Done()
+	select {
+	case <-worked:
+	case <-time.After(time.Second): // it is stuck writing to a dead link
+	}
+	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
+		return err
+	}
+	return nil
+}
+
+func (s *session) fail(err error) {
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, errFinished) {
+		_ = s.out.Send(stream.KindFailed, []byte(err.Error())) // the link itself may be what failed
+	}
+	s.end(err)
+}
+
+func (s *session) beat(ctx context.Context) {
+	ticker := time.NewTicker(stream.Heartbeat)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.fail(s.out.SendJSON(stream.KindStatus, s.machine.Status()))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// listen never waits for a step to finish, so that it notices at once when synpath is gone.
+func (s *session) listen(ctx context.Context, in io.Reader, steps chan<- func() error) error {
+	silence := time.AfterFunc(stream.Silence, func() { s.end(errors.New("synpath fell silent")) })
+	defer silence.Stop()
+	for frames := stream.NewReader(in); ; silence.Reset(stream.Silence) {
+		kind, body, err := frames.Next()
+		if err != nil {
+			return err
+		}
+		switch kind {
+		case stream.KindPrepare:
+			steps <- decoded(ctx, body, s.prepare)
+		case stream.KindStart:
+			steps <- decoded(ctx, body, s.start)
+		case stream.KindRun:
+			var run context.Context
+			run, s.interrupt = context.WithCancel(ctx)
+			steps <- decoded(run, body, s.run)
+		case stream.KindInput:
+			s.input <- append([]byte(nil), body...)
+		case stream.KindInterrupt:
+			s.interrupt()
+		case stream.KindStop:
+			s.interrupt()
+			steps <- func() error { return s.stop(ctx) }
+		}
+	}
+}
+
+func decoded[T any](ctx context.Context, body []byte, step func(context.Context, *T) error) func() error {
+	message := new(T)
+	if err := json.Unmarshal(body, message); err != nil {
+		return func() error { return err }
+	}
+	return func() error { return step(ctx, message) }
+}
+
+func (s *session) prepare(ctx context.Context, plan *stream.Plan) error {
+	s.plan = *plan
+	ready, err := s.machine.Open(ctx, &s.plan, &Reporter{s.out})
+	if err != nil && plan.Optional {
+		ready.Uncaptured, err = err.Error(), nil
+	}
+	if err != nil {
+		return err
+	}
+	s.opened = ready.Uncaptured == ""
+	return s.out.SendJSON(stream.KindReady, ready)
+}
+
+func (s *session) start(ctx context.Context, start *stream.Start) error {
+	sieve, err := live.NewSieve(&s.plan, start)
+	if err != nil {
+		return err
+	}
+	if err := s.machine.Start(ctx, start); err != nil {
+		return err
+	}
+	s.reading.Go(func() { s.fail(relay(s.machine, sieve, s.out)) })
+	return s.out.SendJSON(stream.KindStarted, s.machine.Status())
+}
+
+func (s *session) stop(ctx context.Context) error {
+	clock := s.machine.Status().Clock
+	if s.opened {
+		if err := s.machine.Stop(ctx); err != nil {
+			return err
+		}
+		s.reading.Wait()
+		s.machine.Finish(ctx)
+	}
+	if err := s.out.SendJSON(stream.KindStopped, stream.Status{Clock: clock, Dropped: s.machine.Status().Dropped}); err != nil {
+		return err
+	}
+	return errFinished
+}

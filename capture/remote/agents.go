@@ -1,0 +1,8 @@
+//go:build agents
+
+package remote
+
+import "embed"
+
+//go:embed agents/linux-*.gz
+var embedded embed.FS

@@ -1,0 +1,107 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+// activity is what the host's packets have shown since a command began, whoever sent them.
+type activity struct {
+	asked, connected atomic.Bool
+}
+
+func (m *tcpdumpMachine) Kept(p *packet.Packet) {
+	m.clients.AddPacket(p)
+	switch {
+	case p.Kind == packet.TCP && p.Flags&(packet.SYN|packet.RST) == 0, p.Kind == packet.EchoReply:
+		m.seen.connected.Store(true)
+	case p.Kind == packet.TCP && p.Flags&packet.ACK == 0, p.Kind == packet.EchoRequest:
+		m.seen.asked.Store(true)
+	}
+}
+
+// Run learns the command's sockets from strace, where the host has it.
+func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os.File, output io.Writer) (exit stream.Exit) {
+	netns, err := m.namespaceOf(ctx, command)
+	if err != nil {
+		return stream.Exit{Error: err.Error()}
+	}
+	m.seen.asked.Store(false)
+	m.seen.connected.Store(false)
+	m.shell.divert(output, tailLen)
+	defer m.shell.divert(nil, tailLen)
+	m.shell.send("run %d %s %s", command.LoginPID, quote(netns), quote(command.Args...))
+
+	exit.Blind = "the host has no strace"
+	var calls straceLog
+	var patience <-chan time.Time
+	if command.Patience > 0 {
+		patience = time.After(command.Patience)
+	}
+	for interrupted := ctx.Done(); ; {
+		select {
+		case <-interrupted:
+			interrupted = nil
+			m.shell.send("kill $running")
+		case <-patience:
+			if exit.StoppedEarly = calls.waiting() || exit.Blind != "" && m.seen.asked.Load() && !m.seen.connected.Load(); exit.StoppedEarly {
+				m.shell.send("kill $running")
+			}
+		case e, open := <-m.shell.events:
+			if !open {
+				return stream.Exit{Error: m.shell.failure().Error()}
+			}
+			if m.handle(e); noteRunEvent(e, &exit, &calls) {
+				m.shell.send("running=")
+				m.clients.AddSockets(exit.Sockets)
+				return exit
+			}
+		}
+	}
+}
+
+// noteRunEvent reports whether the command has ended.
+func noteRunEvent(e event, exit *stream.Exit, calls *straceLog) bool {
+	switch e.word {
+	case "tracing":
+		exit.Blind = ""
+	case "began":
+		exit.Began = parseClock(e.rest)
+	case "call":
+		calls.add(e.rest)
+	case "exit":
+		status, clock, _ := strings.Cut(e.rest, " ")
+		exit.Status, _ = strconv.Atoi(status)
+		exit.Ended, exit.Sockets = parseClock(clock), calls.sockets()
+	}
+	return e.word == "exit"
+}
+
+func (m *tcpdumpMachine) namespaceOf(ctx context.Context, command *stream.Command) (string, error) {
+	if command.Input {
+		m.report.Noticef("without the agent, the command gets no standard input")
+	}
+	pod := command.Pod
+	if pod == nil {
+		return command.Netns, nil
+	}
+	m.report.Noticef("without the agent, the command uses the node's DNS settings and not the pod's")
+	if pod.HostNetwork {
+		return "", nil
+	}
+	m.shell.send("find_pod %s", pod.Addr)
+	e, err := m.until(ctx, is("netns"))
+	if err == nil && e.rest == "" {
+		err = fmt.Errorf("no network namespace on this host has the pod's address, %s", pod.Addr)
+	}
+	return e.rest, err
+}
