@@ -1,6 +1,6 @@
 GO ?= go
 # libpcap gives --filter, and live capture off Linux. It is used where its headers exist.
-TAGS ?= $(shell echo '\#include <pcap.h>' | $(CC) -E - >/dev/null 2>&1 && echo libpcap)
+TAGS ?= $(shell $(CC) -E -include pcap.h -x c /dev/null >/dev/null 2>&1 && echo libpcap)
 
 .PHONY: build demo test lint clean agents
 

@@ -3,10 +3,10 @@ package capture
 // ShardCount is the number of Sightings.Shards.
 const ShardCount = 1 << shardBits
 
-const (
-	shardBits = 8
-	chunkLen  = 128
-)
+// ChunkLen is the most sightings that a chunk of a Shard holds.
+const ChunkLen = 128
+
+const shardBits = 8
 
 // ShardOf returns the shard that holds a key's sightings.
 func ShardOf(key uint32) int { return int(key * 0x9e3779b1 >> (32 - shardBits)) }
@@ -27,7 +27,7 @@ func (s *Shard) Len() (n int) {
 // Add appends one sighting.
 func (s *Shard) Add(sighting Sighting) {
 	if n := len(s.Chunks); n == 0 || len(s.Chunks[n-1]) == cap(s.Chunks[n-1]) {
-		s.Chunks = append(s.Chunks, make([]Sighting, 0, chunkLen))
+		s.Chunks = append(s.Chunks, make([]Sighting, 0, ChunkLen))
 	}
 	last := &s.Chunks[len(s.Chunks)-1]
 	*last = append(*last, sighting)
@@ -57,7 +57,7 @@ func (w *shardWriter) replace(shard int) {
 	const firstLen, maxSlab = 8, 1 << 16
 	size := firstLen
 	if full := w.open[shard]; full != nil {
-		w.filled[shard].Chunks, size = append(w.filled[shard].Chunks, full), chunkLen
+		w.filled[shard].Chunks, size = append(w.filled[shard].Chunks, full), ChunkLen
 	}
 	if len(w.slab) < size {
 		w.slab = make([]Sighting, min(max(w.count, firstLen*ShardCount), maxSlab))

@@ -98,6 +98,9 @@ type Sightings struct {
 // Point returns the point that a Sighting refers to.
 func (s *Sightings) Point(id uint32) *PlacedPoint { return s.points[id] }
 
+// Points counts the points.
+func (s *Sightings) Points() int { return len(s.points) }
+
 // Question returns the DNS question that a Sighting's Stamp refers to, as "A example.org".
 func (s *Sightings) Question(stamp uint32) string {
 	if stamp == 0 {

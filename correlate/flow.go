@@ -54,6 +54,10 @@ type Hop struct {
 	Seen, BadChecksums int
 	// Time is when it was first seen, in nanoseconds on its own host's clock. See Result.Clocks.
 	Time int64
+
+	packet uint32 // equal for hops whose Time is of the same attempt
+	place  uint32
+	host   uint32
 }
 
 // Rewrite is a change of the request between two places.
@@ -168,7 +172,9 @@ type Path struct {
 type Clock struct {
 	// Known means that matched packets give an offset. Offset is then how far the host's clock is ahead of Reference's,
 	// give or take Margin.
-	Known          bool
+	Known bool
+	// OneWay means that packets were matched in one direction only, so Offset includes their time in transit.
+	OneWay         bool
 	Reference      *capture.Host
 	Offset, Margin time.Duration
 }

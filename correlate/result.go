@@ -1,21 +1,13 @@
 package correlate
 
 import (
-	"net/netip"
-	"time"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"synpath/capture"
 )
-
-// Options select the flows to report, after matching. A flow must pass every option that is set.
-type Options struct {
-	Ranges     capture.Ranges // some hop is aimed at one of them
-	Addrs      []netip.Prefix // some hop is from or to one of them
-	Ports      []uint16       // some hop is from or to one of them
-	FailedOnly bool
-	// Keep is a further test. It may be called from several goroutines, and must not retain the flow.
-	Keep func(*Flow) bool
-}
 
 // Result is what the sightings add up to.
 type Result struct {
@@ -23,19 +15,186 @@ type Result struct {
 	Flows     int
 	Rewritten int // flows with an address or port rewritten
 	Outcomes  [outcomeCount]int
-	LeftOut   int // flows that Options did not select
-	Notices   []capture.Notice
+	LeftOut   int     // flows that Options did not select
 	Clocks    []Clock // by Host.Index
+	Notices   []capture.Notice
+
+	*scene
+	options  Options
+	shards   [capture.ShardCount]shard
+	transits transits
+	timed    []bool // by Host.Index
+	tallies  tallies
+	paths    []Path // by index in tallies
+	handoffs map[runRef]runRef
 }
 
-// Correlate matches the evidence's sightings into flows, and groups the selected ones into paths.
+// survey is one goroutine's share of a pass over all flows.
+type survey struct {
+	builder
+	tallies            tallies
+	transits           transits
+	prints             []synPrint
+	guessed            []runRef
+	outcomes           [outcomeCount]int
+	rewritten, leftOut int
+}
+
+// Correlate matches the evidence's sightings into flows, and groups the selected ones into paths. It leaves the
+// evidence as it is.
 func Correlate(evidence *capture.Evidence, options Options) *Result {
-	return &Result{}
+	r := &Result{scene: newScene(evidence), options: options, transits: make(transits, len(evidence.Hosts))}
+	for _, host := range evidence.Hosts {
+		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, func(s *capture.Source) bool { return s.Clock == capture.NoClock }))
+	}
+	adopted := r.adoptOrphans()
+	withUDP := len(evidence.UDPPorts) > 0
+	for i := range r.shards {
+		r.shards[i].chunks = slices.Concat(evidence.Sightings.Shards[i].Chunks, adopted[i].Chunks)
+	}
+	for _, chunk := range adopted[capture.ShardOf(0)].Chunks {
+		withUDP = withUDP || slices.ContainsFunc(chunk, func(s capture.Sighting) bool { return s.Kind.Class() == capture.UDP })
+	}
+
+	// Each shard is surveyed while matching has it in the cache. Only randomised sequence numbers need a second pass.
+	matchers := make([]matcher, r.workers())
+	surveys := r.surveyAll(func(worker int, sh *shard) {
+		matchers[worker].scene, matchers[worker].withUDP = r.scene, withUDP
+		matchers[worker].divide(sh)
+	})
+	var prints [][]synPrint
+	for _, s := range surveys {
+		prints = append(prints, s.prints)
+	}
+	if r.joinRandomised(prints) {
+		surveys = r.surveyAll(func(int, *shard) {})
+	}
+	r.sum(surveys)
+	r.buildPaths()
+	r.findHandoffs()
+	return r
 }
 
-// EachFlow matches the flows again, and calls visit for each selected one with its path. The order is the same in
-// every run, and the flow is valid only during the call.
-func (r *Result) EachFlow(visit func(*Flow, *Path) error) error { return nil }
+func (r *Result) workers() int {
+	if r.large {
+		return runtime.GOMAXPROCS(0)
+	}
+	return 1
+}
 
-// Delay returns the time from one hop to another, and whether the clocks allow one.
-func (r *Result) Delay(from, to *Hop) (time.Duration, bool) { return 0, false }
+// inParallel calls do once for each number below count.
+func (r *Result) inParallel(count int, do func(worker, i int)) {
+	var next atomic.Int64
+	work := func(worker int) {
+		for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
+			do(worker, i)
+		}
+	}
+	var running sync.WaitGroup
+	for worker := 1; worker < r.workers(); worker++ {
+		running.Go(func() { work(worker) })
+	}
+	work(0)
+	running.Wait()
+}
+
+func (r *Result) surveyAll(prepare func(worker int, sh *shard)) []*survey {
+	surveys := make([]*survey, r.workers())
+	for i := range surveys {
+		surveys[i] = &survey{builder: builder{Result: r}, transits: make(transits, len(r.Hosts))}
+	}
+	r.inParallel(len(r.shards), func(worker, i int) {
+		prepare(worker, &r.shards[i])
+		for run := range r.shards[i].ends {
+			surveys[worker].add(runRef{uint32(i), uint32(run)})
+		}
+	})
+	return surveys
+}
+
+func (s *survey) add(ref runRef) {
+	f := s.build(ref)
+	if f == nil {
+		return
+	}
+	s.prints = appendPrints(s.prints, s.run, ref)
+	if f.Guessed { // the other flows may yet give the clocks' offsets
+		s.guessed = append(s.guessed, ref)
+		return
+	}
+	s.transits.sample(s.scene, s.request)
+	s.transits.sample(s.scene, s.reply)
+	s.count(f, ref)
+}
+
+func (s *survey) count(f *Flow, ref runRef) {
+	if !s.options.selects(f) {
+		s.leftOut++
+		return
+	}
+	s.outcomes[f.Outcome]++
+	if slices.ContainsFunc(f.Rewrites, func(r Rewrite) bool { return r.Field != Seq }) {
+		s.rewritten++
+	}
+	shape, exact := s.shapes(f)
+	s.tallies.add(&tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1})
+}
+
+func (r *Result) sum(surveys []*survey) {
+	for _, s := range surveys {
+		r.transits.merge(s.transits)
+	}
+	r.Clocks = r.transits.clocks(r.Hosts)
+	r.inParallel(len(surveys), func(_, i int) {
+		s := surveys[i]
+		s.clocks = r.Clocks
+		for _, ref := range s.guessed {
+			s.count(s.build(ref), ref)
+		}
+	})
+	r.tallies = surveys[0].tallies
+	namesDiffer := false
+	for i, s := range surveys {
+		for j := 0; i > 0 && j < len(s.tallies.list); j++ {
+			r.tallies.add(&s.tallies.list[j])
+		}
+		for outcome, count := range s.outcomes {
+			r.Outcomes[outcome] += count
+			r.Flows += count
+		}
+		r.Rewritten, r.LeftOut, namesDiffer = r.Rewritten+s.rewritten, r.LeftOut+s.leftOut, namesDiffer || s.namesDiffer
+	}
+	if namesDiffer {
+		r.Notices = append(r.Notices, capture.Notice{Text: "one host's text has a name where another's has an address, " +
+			"so a rewrite between them would not show: run tcpdump with -nn on both"})
+	}
+}
+
+func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Clocks} }
+
+// buildPaths builds each path's example again, which is cheaper than copying every flow that might have become one.
+func (r *Result) buildPaths() {
+	const batch = 256
+	list := r.tallies.list
+	r.paths = make([]Path, len(list))
+	r.inParallel((len(list)+batch-1)/batch, func(_, number int) {
+		b := r.newBuilder()
+		for i := number * batch; i < min((number+1)*batch, len(list)); i++ {
+			b.build(list[i].example).cloneInto(&r.paths[i].Flow)
+			r.paths[i].Count, r.paths[i].Mixed = list[i].count, list[i].mixed
+		}
+	})
+	r.Paths = sortPaths(r.paths, list)
+}
+
+// pathOf returns the path of a flow, or nil if it is not selected.
+func (r *Result) pathOf(f *Flow) *Path {
+	if f == nil || !r.options.selects(f) {
+		return nil
+	}
+	shape, _ := r.shapes(f)
+	if i, counted := r.tallies.index[shape]; counted {
+		return &r.paths[i]
+	}
+	return nil
+}

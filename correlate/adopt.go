@@ -1,0 +1,202 @@
+package correlate
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// An ICMP error's quote may be cut, translated or about a later segment, and a kernel log line seldom has a sequence
+// number. Both are adopted by a request with their addresses, and take its key.
+
+// partialTuple is as much of a packet's identity as an orphan gives. Its unknown parts are zero.
+type partialTuple struct {
+	tuple
+	class capture.Class
+	shape tupleShape
+}
+
+type tupleShape struct {
+	ports    packet.Fields
+	anyClass bool
+}
+
+func (shape tupleShape) of(t tuple, class capture.Class) partialTuple {
+	if !shape.ports.Has(packet.HasSrcPort) {
+		t.srcPort = 0
+	}
+	if !shape.ports.Has(packet.HasDstPort) {
+		t.dstPort = 0
+	}
+	if shape.anyClass {
+		class = 0
+	}
+	return partialTuple{t, class, shape}
+}
+
+// parent is a request that an orphan may belong to.
+type parent struct {
+	*capture.Sighting
+	host            uint32
+	reversed, outer bool // the orphan has its addresses the other way round, or those of its tunnel
+}
+
+type adoption struct {
+	*scene
+	shapes  []tupleShape
+	pairs   bitset // of the orphans' addresses, to pass over most requests quickly
+	parents map[partialTuple][]parent
+}
+
+// adoptOrphans returns the errors and keyless requests as sightings with keys. An error's Serial indexes scene.errors.
+func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
+	all := s.Sightings
+	adopted = new([capture.ShardCount]capture.Shard)
+	if len(all.Errors)+len(all.Keyless) == 0 {
+		return adopted
+	}
+	a := adoption{scene: s, pairs: newBitset(1 << 18), parents: map[partialTuple][]parent{}}
+	for i := range all.Keyless {
+		a.expect(&all.Keyless[i], false)
+	}
+	for i := range all.Errors {
+		a.expect(&all.Errors[i].Sighting, all.Errors[i].AnyClass)
+	}
+	a.gatherParents()
+	for _, orphan := range all.Keyless {
+		orphan.Key = uint32(mix(uint64(orphan.Src), uint64(orphan.SrcPort)))
+		if found, ok := a.parentOf(&orphan, false); ok && !found.reversed && !found.outer {
+			orphan.Key = found.Key
+		}
+		adopted[capture.ShardOf(orphan.Key)].Add(orphan)
+	}
+	for _, e := range all.Errors {
+		if sighting, ok := a.adoptError(e); ok {
+			adopted[capture.ShardOf(sighting.Key)].Add(sighting)
+		}
+	}
+	return adopted
+}
+
+func partialOf(orphan *capture.Sighting, anyClass bool) partialTuple {
+	return tupleShape{orphan.Known & packet.HasPorts, anyClass}.of(tupleOf(orphan), orphan.Kind.Class())
+}
+
+func pairHash(a, b capture.Addr) uint64 { return mix(uint64(min(a, b)), uint64(max(a, b))<<32) }
+
+func (a *adoption) expect(orphan *capture.Sighting, anyClass bool) {
+	key := partialOf(orphan, anyClass)
+	if !slices.Contains(a.shapes, key.shape) {
+		a.shapes = append(a.shapes, key.shape)
+	}
+	a.parents[key] = nil
+	a.pairs.add(pairHash(orphan.Src, orphan.Dst))
+}
+
+func (a *adoption) gatherParents() {
+	for i := range a.Sightings.Shards {
+		for _, chunk := range a.Sightings.Shards[i].Chunks {
+			for j := range chunk {
+				if s := &chunk[j]; s.Kind.Role() == capture.Request {
+					a.offerRequest(s)
+				}
+			}
+		}
+	}
+	for _, parents := range a.parents {
+		slices.SortFunc(parents, func(x, y parent) int {
+			return cmp.Or(cmp.Compare(x.host, y.host), cmp.Compare(x.Time, y.Time), cmp.Compare(x.Key, y.Key))
+		})
+	}
+}
+
+func (a *adoption) offerRequest(s *capture.Sighting) {
+	at := &a.spots[s.Point]
+	if a.pairs.has(pairHash(s.Src, s.Dst)) {
+		a.offer(tupleOf(s), s.Kind.Class(), parent{Sighting: s, host: at.host})
+		if s.Kind.Class() != capture.UDP { // there, each direction is a request of its own
+			a.offer(tupleOf(s).reversed(), s.Kind.Class(), parent{Sighting: s, host: at.host, reversed: true})
+		}
+	}
+	if at.tunnelled {
+		if outer := &a.point(s).Tunnel; a.pairs.has(pairHash(outer.Src, outer.Dst)) {
+			a.offer(tuple{outer.Src, outer.Dst, s.OuterSrcPort, outer.Port}, capture.UDP, parent{Sighting: s, host: at.host, outer: true})
+		}
+	}
+}
+
+func (a *adoption) offer(t tuple, class capture.Class, candidate parent) {
+	for _, shape := range a.shapes {
+		key := shape.of(t, class)
+		if parents, wanted := a.parents[key]; wanted {
+			a.parents[key] = append(parents, candidate)
+		}
+	}
+}
+
+// parentOf picks the request that the orphan's own numbers name; else the last one that its host saw before it; else
+// the only one that any host saw.
+func (a *adoption) parentOf(orphan *capture.Sighting, anyClass bool) (parent, bool) {
+	const (
+		searched = 64
+		// A host gives up on ARP after three seconds, and only then sends its error.
+		patience = int64(5 * time.Second)
+	)
+	parents, host := a.parents[partialOf(orphan, anyClass)], a.spots[orphan.Point].host
+	after, _ := slices.BinarySearchFunc(parents, orphan, func(p parent, orphan *capture.Sighting) int {
+		return cmp.Or(cmp.Compare(p.host, host), cmp.Compare(p.Time, orphan.Time), -1)
+	})
+	near := parents[max(after-searched, 0):min(after+searched, len(parents))]
+	for _, p := range slices.Backward(near) {
+		if names(orphan, p) {
+			return p, true
+		}
+	}
+	if after > 0 && parents[after-1].host == host {
+		p := parents[after-1]
+		exact := orphan.Known.Has(packet.HasPorts) && orphan.Kind.Role() == capture.Error
+		return p, exact || orphan.Time-p.Time < patience || a.isTooBig(orphan)
+	}
+	if len(near) == 0 || slices.ContainsFunc(near, func(p parent) bool { return p.Key != near[0].Key || tupleOf(p.Sighting) != tupleOf(near[0].Sighting) }) {
+		return parent{}, false
+	}
+	return near[0], true
+}
+
+func (a *adoption) isTooBig(orphan *capture.Sighting) bool {
+	return orphan.Kind.Role() == capture.Error && a.errors[orphan.Serial].MTU != 0
+}
+
+// names reports whether the orphan carries a number that picks out this request.
+func names(orphan *capture.Sighting, p parent) bool {
+	switch {
+	case p.outer:
+		return false
+	case orphan.Known.Has(packet.HasDNSID) || orphan.Known.Has(packet.HasSeq) && !p.reversed:
+		return orphan.Key == p.Key
+	}
+	return !p.reversed && (orphan.Known & p.Known).Has(packet.HasID) && orphan.ID == p.ID && orphan.ID != 0
+}
+
+// adoptError returns a sighting with the addresses of the flow's packet that the error is about.
+func (a *adoption) adoptError(e capture.ErrorSighting) (capture.Sighting, bool) {
+	e.Serial = uint32(len(a.errors))
+	a.errors = append(a.errors, e)
+	s := e.Sighting
+	found, ok := a.parentOf(&s, e.AnyClass)
+	if !ok {
+		// Its addresses were translated where no capture saw the request, but a quoted sequence number still holds.
+		return s, s.Known.Has(packet.HasSeq) || s.Kind.Class() != capture.TCP && !e.AnyClass && len(a.Sightings.Keyless) > 0
+	}
+	t := tupleOf(found.Sighting)
+	if found.reversed {
+		t = t.reversed()
+	}
+	s.Src, s.Dst, s.SrcPort, s.DstPort = t.src, t.dst, t.srcPort, t.dstPort
+	s.Key, s.Kind = found.Key, capture.KindOf(found.Kind.Class(), capture.Error)
+	a.errors[s.Serial].AboutOuter = e.AboutOuter || found.outer
+	return s, true
+}

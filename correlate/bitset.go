@@ -1,0 +1,22 @@
+package correlate
+
+import "math/bits"
+
+// bitset remembers hashes approximately: has may be true of one that was never added.
+type bitset []uint64
+
+func newBitset(size int) bitset { return make(bitset, 1<<bits.Len(uint(size/64))) }
+
+func (b bitset) word(hash uint64) (word *uint64, mask uint64) {
+	return &b[hash>>18&uint64(len(b)-1)], 1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63)
+}
+
+func (b bitset) add(hash uint64) {
+	word, mask := b.word(hash)
+	*word |= mask
+}
+
+func (b bitset) has(hash uint64) bool {
+	word, mask := b.word(hash)
+	return *word&mask == mask
+}

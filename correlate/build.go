@@ -1,0 +1,178 @@
+package correlate
+
+import (
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// builder turns runs into flows, reusing its memory. Each goroutine has its own.
+type builder struct {
+	*Result
+	clocks []Clock // nil until they are known
+
+	flow  Flow
+	icmp  ICMP
+	stall Stall
+
+	run                                 []seen
+	requests, answers, resets, failures []seen // the run by role; failures are ICMP errors
+	converted                           []capture.Sighting
+	request, reply, aside               []step
+	unordered                           []step
+	remaining                           [][]step
+	namesDiffer                         bool
+}
+
+var protos = [...]Proto{capture.TCP: TCP, capture.DNS: UDP, capture.Ping: ICMPEcho, capture.UDP: UDP}
+
+// build returns the flow of a run, which is valid until the next call; nil if the run was joined to another.
+func (b *builder) build(ref runRef) *Flow {
+	if b.run = b.appendRun(b.run[:0], ref); len(b.run) == 0 {
+		return nil
+	}
+	b.sortByRole()
+	f := &b.flow
+	*f = Flow{Proto: protos[b.run[0].Kind.Class()], Hops: f.Hops[:0], ReplyHops: f.ReplyHops[:0], Rewrites: f.Rewrites[:0]}
+	b.request = withoutBystanders(b.gather(b.request[:0], b.requests))
+	b.order(b.request, false)
+	b.identify()
+	b.followReply()
+	b.judge()
+	for i := range b.request {
+		f.Hops = append(f.Hops, b.hop(&b.request[i]))
+	}
+	for i := range b.reply {
+		f.ReplyHops = append(f.ReplyHops, b.hop(&b.reply[i]))
+	}
+	b.findRewrites()
+	return f
+}
+
+func (b *builder) sortByRole() {
+	b.requests, b.answers, b.resets, b.failures = b.requests[:0], b.answers[:0], b.resets[:0], b.failures[:0]
+	for _, s := range b.run {
+		switch s.Kind.Role() {
+		case capture.Request:
+			b.requests = append(b.requests, s)
+		case capture.Answer:
+			b.answers = append(b.answers, s)
+		case capture.Reset:
+			b.resets = append(b.resets, s)
+		case capture.Error:
+			b.failures = append(b.failures, s)
+		}
+	}
+	if b.run[0].Kind.Class() == capture.UDP {
+		b.separateDatagrams()
+	}
+}
+
+func (b *builder) identify() {
+	f, first := &b.flow, &b.request[0]
+	switch first.Kind.Class() {
+	case capture.TCP:
+		f.ID, f.HasID = first.Key, first.Known.Has(packet.HasSeq)
+	case capture.DNS:
+		f.ID, f.HasID, f.Question = first.Key, first.Known.Has(packet.HasDNSID), b.Sightings.Question(first.Stamp)
+	case capture.Ping:
+		f.ID, f.HasID = uint32(first.srcPort), first.Known.Has(packet.HasEcho)
+	}
+	for i := range b.request {
+		f.Attempts = max(f.Attempts, b.request[i].seen)
+		f.Loops = f.Loops || b.request[i].passes > 2
+	}
+	if !f.HasID {
+		f.ID = 0
+	}
+}
+
+// replies are the sightings of what came back: an answer outweighs a reset, and that an ICMP error.
+func (b *builder) replies() []seen {
+	switch {
+	case len(b.answers) > 0:
+		return b.answers
+	case len(b.resets) > 0:
+		return b.resets
+	}
+	return b.failures
+}
+
+func (b *builder) followReply() {
+	f := &b.flow
+	b.reply = b.reply[:0]
+	if len(b.failures) > 0 {
+		b.followError()
+	}
+	switch {
+	case len(b.answers) > 0:
+		f.Reply = Answer
+	case len(b.resets) > 0:
+		f.Reply = Reset
+	case f.ICMP != nil && !f.ICMP.AboutReply:
+		f.Reply, b.reply = ICMPError, append(b.reply, b.aside...)
+		return
+	default:
+		return
+	}
+	b.reply = withoutBystanders(b.gather(b.reply, b.replies()))
+	b.order(b.reply, true)
+	f.Loops = f.Loops || slices.ContainsFunc(b.reply, func(st step) bool { return st.passes > 2 })
+}
+
+// followError finds the way that an ICMP error took, and so where it first appears.
+func (b *builder) followError() {
+	isAboutReply := func(s seen) bool {
+		return !slices.ContainsFunc(b.request, func(st step) bool { return st.source() == s.Source() }) &&
+			slices.ContainsFunc(b.request, func(st step) bool { return st.source() == s.Destination() })
+	}
+	aboutReply := !slices.ContainsFunc(b.failures, func(s seen) bool { return !isAboutReply(s) })
+	b.converted = slices.Grow(b.converted[:0], len(b.failures))
+	var own []seen
+	for _, s := range b.failures {
+		if isAboutReply(s) != aboutReply {
+			continue
+		}
+		e := &b.errors[s.Serial]
+		b.converted = append(b.converted, capture.Sighting{
+			Time: s.Time, Src: e.From, Dst: e.To, Serial: s.Serial, Point: s.Point, ID: e.OwnID, OuterSrcPort: s.OuterSrcPort,
+			Known: e.OwnKnown & (packet.HasID | packet.HasTTL), Kind: s.Kind, TTL: e.OwnTTL,
+		})
+		own = append(own, seen{Sighting: &b.converted[len(b.converted)-1], spot: s.spot})
+	}
+	b.aside = b.gather(b.aside[:0], own)
+	b.order(b.aside, !aboutReply)
+	e := &b.errors[b.aside[0].Serial]
+	b.icmp = ICMP{
+		At: b.point(b.aside[0].Sighting), From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
+		AboutReply: aboutReply, AboutOuter: e.AboutOuter,
+	}
+	b.flow.ICMP = &b.icmp
+}
+
+func (b *builder) hop(st *step) Hop {
+	hop := Hop{
+		Point: b.point(st.Sighting), Src: st.source(), Dst: st.destination(), HasTTL: st.Known.Has(packet.HasTTL), TTL: st.TTL,
+		MSS: st.MSS, OuterSrcPort: st.OuterSrcPort, Length: st.Length, Seen: st.seen, BadChecksums: st.badChecksums, Time: st.Time,
+		packet: packetOf(st.Sighting), place: st.place, host: st.host,
+	}
+	if b.flow.Proto == ICMPEcho {
+		hop.Src.Port, hop.Dst.Port = 0, 0
+	}
+	return hop
+}
+
+// cloneInto copies the flow, reusing the memory of another.
+func (f *Flow) cloneInto(to *Flow) *Flow {
+	hops, replyHops, rewrites := append(to.Hops[:0], f.Hops...), append(to.ReplyHops[:0], f.ReplyHops...), append(to.Rewrites[:0], f.Rewrites...)
+	*to = *f
+	to.Hops, to.ReplyHops, to.Rewrites = hops, replyHops, rewrites
+	if f.ICMP != nil {
+		to.ICMP = new(*f.ICMP)
+	}
+	if f.Stall != nil {
+		to.Stall = new(*f.Stall)
+	}
+	return to
+}

@@ -1,0 +1,115 @@
+package correlate
+
+import (
+	"math"
+	"time"
+
+	"synpath/capture"
+)
+
+// transits holds, for each ordered pair of hosts, the least time that a packet seemed to take from one to the other:
+// the real transit plus the offset between their clocks. The two directions together bound that offset.
+type transits [][]int64
+
+const noTransit = math.MaxInt64
+
+func (t transits) add(from, to uint32, took int64) {
+	if t[from] == nil {
+		t[from] = make([]int64, len(t))
+		for i := range t[from] {
+			t[from][i] = noTransit
+		}
+	}
+	t[from][to] = min(t[from][to], took)
+}
+
+func (t transits) least(from, to uint32) int64 {
+	if t[from] == nil {
+		return noTransit
+	}
+	return t[from][to]
+}
+
+func (t transits) merge(other transits) {
+	for from, row := range other {
+		for to, took := range row {
+			if took != noTransit {
+				t.add(uint32(from), uint32(to), took)
+			}
+		}
+	}
+}
+
+func (t transits) sample(s *scene, steps []step) {
+	for i := 1; i < len(steps); i++ {
+		from, to := &steps[i-1], &steps[i]
+		if id := packetOf(from.Sighting); from.host != to.host && id == packetOf(to.Sighting) && (id != 0 || from.seen == to.seen) &&
+			s.taps[from.tap].timed && s.taps[to.tap].timed {
+			t.add(from.host, to.host, to.Time-from.Time)
+		}
+	}
+}
+
+// between returns b's clock relative to a's, if any packet passed between them.
+func (t transits) between(a, b uint32) Clock {
+	// With one direction only, a gap that a network could explain is taken for transit.
+	const plausibleTransit = 500 * time.Millisecond
+	out, back := time.Duration(t.least(a, b)), time.Duration(t.least(b, a))
+	switch {
+	case out == noTransit && back == noTransit:
+		return Clock{}
+	case out != noTransit && back != noTransit:
+		return Clock{Known: true, Offset: out/2 - back/2, Margin: (out/2 + back/2).Abs()}
+	}
+	clock := Clock{Known: true, OneWay: true, Margin: plausibleTransit}
+	if gap := min(out, back); gap < 0 || gap > plausibleTransit {
+		if clock.Offset = out; out == noTransit {
+			clock.Offset = -back
+		}
+	}
+	return clock
+}
+
+// clocks relates each host to the first that it is connected with, along the chain of hosts with the least margin.
+func (t transits) clocks(hosts []*capture.Host) []Clock {
+	clocks, settled := make([]Clock, len(hosts)), make([]bool, len(hosts))
+	for range hosts {
+		next := -1
+		for i := range clocks {
+			if !settled[i] && (next < 0 || clocks[i].Known && (!clocks[next].Known || clocks[i].Margin < clocks[next].Margin)) {
+				next = i
+			}
+		}
+		settled[next] = true
+		via := &clocks[next]
+		for i := range clocks {
+			direct := t.between(uint32(next), uint32(i))
+			if settled[i] || !direct.Known {
+				continue
+			}
+			if !via.Known {
+				*via = Clock{Known: true, Reference: hosts[next]}
+			}
+			if margin := via.Margin + direct.Margin; !clocks[i].Known || margin < clocks[i].Margin {
+				clocks[i] = Clock{
+					Known: true, OneWay: via.OneWay || direct.OneWay, Reference: via.Reference, Offset: via.Offset + direct.Offset, Margin: margin,
+				}
+			}
+		}
+	}
+	return clocks
+}
+
+// Delay returns the time from one hop to another, and whether the clocks allow one. Between two hosts it assumes that
+// the quickest packets took as long in each direction.
+func (r *Result) Delay(from, to *Hop) (time.Duration, bool) {
+	delay := time.Duration(to.Time - from.Time)
+	if from.packet != to.packet || !r.timed[from.host] {
+		return 0, false
+	}
+	if from.host == to.host {
+		return delay, delay >= 0
+	}
+	clock := r.transits.between(from.host, to.host)
+	return max(delay-clock.Offset, 0), clock.Known && !clock.OneWay
+}

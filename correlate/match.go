@@ -1,0 +1,216 @@
+package correlate
+
+import (
+	"slices"
+
+	"synpath/capture"
+)
+
+// A key alone does not make a flow: sequence numbers collide, and DNS ids often. The requests that share a key are
+// sorted into legs by their addresses and ports. A NAT ends one leg and starts another, so legs that carried the same
+// packet are linked into one flow. Replies then join the leg that they answer.
+
+// matcher divides shards into runs. Each goroutine has its own.
+type matcher struct {
+	*scene
+	withUDP bool
+
+	chains   keyChains
+	group    []seen // the sightings of one class and key, by host and time
+	legs     []leg
+	legsByID map[legID]int32 // only for a group with many legs
+	requests []*seen
+	links    []link
+}
+
+type legID struct {
+	tuple
+	question uint32 // two DNS queries may share a socket and an id
+}
+
+type leg struct {
+	legID
+	flow      int32  // a leg of the same flow, and its own index for one leg of each
+	serverSeq uint32 // of the SYN-ACK with its addresses; 0 if there is none
+	size      uint32 // of the whole flow's run, and then where its next sighting goes
+	dropped   bool
+}
+
+const (
+	noLeg    = -1
+	manyLegs = 8
+)
+
+func (m *matcher) match(sh *shard) {
+	m.findLegs()
+	if len(m.legs) == 0 {
+		return
+	}
+	strays := m.attachReplies()
+	if len(m.legs) > 1 {
+		m.linkLegs()
+	}
+	if strays {
+		m.attachStrays()
+	}
+	if m.group[0].Kind.Class() == capture.UDP {
+		m.pairDatagrams()
+	}
+	m.emit(sh)
+}
+
+func idOf(s *capture.Sighting, t tuple) legID {
+	if s.Kind.Class() == capture.DNS {
+		return legID{t, s.Stamp}
+	}
+	return legID{tuple: t}
+}
+
+func (m *matcher) findLegs() {
+	m.legs, m.legsByID, m.requests = m.legs[:0], nil, m.requests[:0]
+	for i := range m.group {
+		s := &m.group[i]
+		if s.leg = noLeg; s.Kind.Role() != capture.Request {
+			continue
+		}
+		m.requests = append(m.requests, s)
+		id := idOf(s.Sighting, tupleOf(s.Sighting))
+		if s.leg = m.findLeg(id); s.leg == noLeg {
+			s.leg = m.addLeg(id)
+		}
+	}
+}
+
+// findLeg lets a question that is unknown, as in a cut packet or an answer's text, match any.
+func (m *matcher) findLeg(id legID) int32 {
+	if m.legsByID != nil {
+		if index, ok := m.legsByID[id]; ok {
+			return index
+		}
+		if index, ok := m.legsByID[legID{tuple: id.tuple}]; ok && m.legs[index].question == 0 {
+			return index
+		}
+		return noLeg
+	}
+	for i := range m.legs {
+		if l := &m.legs[i]; l.tuple == id.tuple && (l.question == id.question || l.question == 0 || id.question == 0) {
+			return int32(i)
+		}
+	}
+	return noLeg
+}
+
+func (m *matcher) addLeg(id legID) int32 {
+	index := int32(len(m.legs))
+	m.legs = append(m.legs, leg{legID: id, flow: index})
+	if len(m.legs) > manyLegs {
+		unlisted := m.legs[index:]
+		if m.legsByID == nil {
+			m.legsByID, unlisted = make(map[legID]int32, len(m.group)/4), m.legs
+		}
+		for i := range unlisted {
+			l := &unlisted[i]
+			m.legsByID[l.legID], m.legsByID[legID{tuple: l.tuple}] = l.flow, l.flow
+		}
+	}
+	return index
+}
+
+// attachReplies gives each reply the leg that it mirrors, and reports whether any has none.
+func (m *matcher) attachReplies() (strays bool) {
+	for i := range m.group {
+		s := &m.group[i]
+		switch t := tupleOf(s.Sighting); s.Kind.Role() {
+		case capture.Request:
+			continue
+		case capture.Error:
+			if s.leg = m.findLeg(legID{tuple: t}); s.leg == noLeg {
+				s.leg = m.findLeg(legID{tuple: t.reversed()})
+			}
+		default:
+			s.leg = m.findLeg(idOf(s.Sighting, t.reversed()))
+			if s.leg != noLeg && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
+				m.legs[s.leg].serverSeq = s.Serial
+			}
+		}
+		strays = strays || s.leg == noLeg
+	}
+	return strays
+}
+
+// attachStrays places replies that mirror no request, having been translated by half or not at all. Such a reply goes
+// with the client that it is addressed to, or with another sighting of the same SYN-ACK.
+func (m *matcher) attachStrays() {
+	const ambiguous = -2
+	type client struct {
+		capture.Endpoint
+		question uint32
+	}
+	byClient, byServerSeq := map[client]int32{}, map[uint32]int32{}
+	for i := range m.legs {
+		l, flow := &m.legs[i], m.flowOf(int32(i))
+		for _, key := range []client{{l.source(), l.question}, {l.source(), 0}} {
+			if other, taken := byClient[key]; taken && other != flow {
+				byClient[key] = ambiguous
+			} else {
+				byClient[key] = flow
+			}
+		}
+		if l.serverSeq != 0 {
+			byServerSeq[l.serverSeq] = flow
+		}
+	}
+	for i := range m.group {
+		s := &m.group[i]
+		if s.leg != noLeg {
+			continue
+		}
+		key := client{s.Destination(), idOf(s.Sighting, tuple{}).question}
+		if s.Kind.Role() == capture.Error {
+			key = client{Endpoint: s.Source()}
+		}
+		if flow, ok := byServerSeq[s.Serial]; ok && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
+			s.leg = flow
+		} else if flow, ok := byClient[key]; ok && flow != ambiguous {
+			s.leg = flow
+		} else if only := m.flowOf(0); s.Kind.Class() == capture.TCP && !m.large && s.Key > 1 && m.isOneFlow() {
+			s.leg = only
+		}
+	}
+}
+
+func (m *matcher) isOneFlow() bool {
+	return len(m.legs) <= manyLegs && !slices.ContainsFunc(m.legs, func(l leg) bool { return m.flowOf(l.flow) != m.flowOf(0) })
+}
+
+func (m *matcher) flowOf(index int32) int32 {
+	for m.legs[index].flow != index {
+		m.legs[index].flow = m.legs[m.legs[index].flow].flow
+		index = m.legs[index].flow
+	}
+	return index
+}
+
+// emit appends a run for each flow, keeping the order of its sightings.
+func (m *matcher) emit(sh *shard) {
+	for i := range m.group {
+		if s := &m.group[i]; s.leg != noLeg {
+			s.leg = m.flowOf(s.leg)
+			m.legs[s.leg].size++
+		}
+	}
+	end := uint32(len(sh.order))
+	for i := range m.legs {
+		if l := &m.legs[i]; l.size > 0 && !l.dropped {
+			l.size, end = end, end+l.size
+			sh.ends = append(sh.ends, end)
+		}
+	}
+	sh.order = sh.order[:end]
+	for i := range m.group {
+		if s := &m.group[i]; s.leg != noLeg && !m.legs[s.leg].dropped {
+			sh.order[m.legs[s.leg].size] = s.position
+			m.legs[s.leg].size++
+		}
+	}
+}

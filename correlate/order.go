@@ -1,0 +1,102 @@
+package correlate
+
+import (
+	"cmp"
+	"slices"
+
+	"synpath/capture/packet"
+)
+
+// visit is one pass through a host. A hypervisor may be visited more than once.
+type visit struct {
+	steps []step
+}
+
+func (v visit) entry() *step { return &v.steps[0] }
+func (v visit) exit() *step  { return &v.steps[len(v.steps)-1] }
+
+// order puts steps, which are grouped by host, in the order that the packet took. Time is trusted within a host only;
+// the hosts' visits are merged by the evidence that before weighs.
+func (b *builder) order(steps []step, isReply bool) {
+	if len(steps) < 2 {
+		return
+	}
+	b.unordered, b.remaining = append(b.unordered[:0], steps...), b.remaining[:0]
+	for rest := b.unordered; len(rest) > 0; {
+		size := 1
+		for size < len(rest) && rest[size].host == rest[0].host {
+			size++
+		}
+		if size > 1 {
+			slices.SortStableFunc(rest[:size], compareOnHost)
+		}
+		b.remaining, rest = append(b.remaining, rest[:size]), rest[size:]
+	}
+	steps = steps[:0]
+	for len(b.remaining) > 0 {
+		first := 0
+		for i := 1; i < len(b.remaining); i++ {
+			if b.before(firstVisit(b.remaining[i]), firstVisit(b.remaining[first]), isReply) {
+				first = i
+			}
+		}
+		next := firstVisit(b.remaining[first]).steps
+		steps = append(steps, next...)
+		if b.remaining[first] = b.remaining[first][len(next):]; len(b.remaining[first]) == 0 {
+			b.remaining = slices.Delete(b.remaining, first, first+1)
+		}
+	}
+	keepLegsTogether(steps)
+}
+
+// compareOnHost goes by time, unless the two were timed by different attempts.
+func compareOnHost(a, b step) int {
+	byTTL := 0
+	if (a.Known & b.Known).Has(packet.HasTTL) {
+		byTTL = cmp.Compare(b.TTL, a.TTL)
+	}
+	if a.hasReference && b.hasReference {
+		return cmp.Or(cmp.Compare(a.Time, b.Time), byTTL)
+	}
+	return cmp.Or(byTTL, cmp.Compare(a.Time, b.Time))
+}
+
+func firstVisit(steps []step) visit {
+	size := 1
+	for size < len(steps) && (steps[size-1].dir != packet.Out || !steps[size].dir.Received()) {
+		size++
+	}
+	return visit{steps[:size]}
+}
+
+// keepLegsTogether mends an order in which a rewrite would be undone and done again, as when one capture without
+// directions holds two visits.
+func keepLegsTogether(steps []step) {
+	for i := 2; i < len(steps); i++ {
+		if steps[i].tuple == steps[i-1].tuple {
+			continue
+		}
+		for j := i - 2; j >= 0; j-- {
+			if steps[j].tuple == steps[i].tuple {
+				moved := steps[i]
+				copy(steps[j+2:i+1], steps[j+1:i])
+				steps[j+1] = moved
+				break
+			}
+		}
+	}
+}
+
+// withoutBystanders drops a host that merely overheard a frame which a switch flooded to every port.
+func withoutBystanders(steps []step) []step {
+	for i := 0; i < len(steps); i++ {
+		st := &steps[i]
+		alone := (i == 0 || steps[i-1].host != st.host) && (i == len(steps)-1 || steps[i+1].host != st.host)
+		if st.dir == packet.Transit && alone && slices.ContainsFunc(steps, func(o step) bool {
+			return o.dir == packet.In && o.TTL == st.TTL && o.tuple == st.tuple
+		}) {
+			steps, i = slices.Delete(steps, i, i+1), i-1
+		}
+	}
+	return steps
+}

@@ -1,0 +1,145 @@
+package correlate
+
+import (
+	"slices"
+
+	"synpath/capture/packet"
+)
+
+// ranOnFor is how long a capture must outlast a lone request for silence to mean something.
+const ranOnFor = 900e6
+
+func (b *builder) judge() {
+	f := &b.flow
+	f.Acked = f.Proto == TCP && f.Reply != ICMPError && b.clientAcked()
+	switch {
+	case f.Acked && b.findStall():
+		f.Outcome = Stalled
+	case f.Acked:
+		f.Outcome = OK
+	case f.Reply == Answer:
+		f.Outcome = b.judgeAnswered()
+	case f.Reply == Reset:
+		f.Outcome = Refused
+	case f.Reply == ICMPError && b.isTraceroute():
+		f.Outcome = Unknown
+	case f.Reply == ICMPError:
+		f.Outcome = Rejected
+	default:
+		f.Outcome = b.judgeUnanswered()
+	}
+}
+
+func (b *builder) judgeAnswered() Outcome {
+	f, first := &b.flow, &b.request[0]
+	var arrived *step
+	for i := range b.reply {
+		st := &b.reply[i]
+		switch {
+		case !b.isAtClient(st):
+		case st.tuple == first.reversed():
+			arrived = st
+		case st.dst == first.src && (st.dir != packet.NoDirection || !b.mirrorsRequestAt(st)):
+			f.WrongReply = true
+		}
+	}
+	if arrived != nil {
+		f.WrongReply = false
+		if f.Proto == TCP && b.keptAsking(arrived) {
+			return ReplyLost
+		}
+		return OK
+	}
+	repeated := f.Attempts > 1 && f.Proto != ICMPEcho || b.reply[0].seen > f.Attempts
+	switch tap := &b.taps[first.tap]; {
+	case f.WrongReply || repeated || f.ICMP != nil && f.ICMP.AboutReply:
+		return ReplyLost
+	case !tap.twoWay && f.Attempts == 1 || tap.oneWayFilter || !b.ranOn(first) && f.Attempts == 1:
+		return Unknown
+	case b.mayReturnDirectly():
+		return Unknown
+	}
+	return ReplyLost
+}
+
+// isAtClient reports whether a step of the reply is as near to the client as the captures reach.
+func (b *builder) isAtClient(st *step) bool {
+	first := &b.request[0]
+	switch {
+	case st.host != first.host:
+		return false
+	case first.dir == packet.Out: // it started here, and a reply may come in by any interface
+		return st.dir != packet.Out && (st.dir == packet.In || st.tap == first.tap)
+	case first.dir.Received() && slices.ContainsFunc(b.request, func(o step) bool { return o.host == first.host && o.dir == packet.Out }):
+		return st.dir == packet.Out && (st.tap == first.tap || b.leftByAnotherWay(st))
+	}
+	return st.tap == first.tap || st.dir == packet.Out
+}
+
+// leftByAnotherWay reports whether the reply left the first host for good by another link than the request came in by,
+// and the client asked no more.
+func (b *builder) leftByAnotherWay(st *step) bool {
+	return st == &b.reply[len(b.reply)-1] && st.tuple == b.request[0].reversed() && b.flow.Proto == TCP && b.flow.Attempts == 1 && st.seen == 1
+}
+
+func (b *builder) mirrorsRequestAt(st *step) bool {
+	return slices.ContainsFunc(b.request, func(o step) bool { return o.tap == st.tap && o.tuple == st.reversed() })
+}
+
+// keptAsking reports whether the client went on sending its SYN after the SYN-ACK had passed the first hop, and so
+// never got it. Where later segments are not captured, one more SYN may just be one lost SYN-ACK.
+func (b *builder) keptAsking(arrived *step) bool {
+	first := &b.request[0]
+	if first.seen == 1 {
+		return false
+	}
+	later, last := 0, arrived.Time
+	for i := range b.requests {
+		if s := &b.requests[i]; s.place == first.place && s.Time-last > attemptGap {
+			later, last = later+1, s.Time
+		}
+	}
+	return later > 1 || later == 1 && (b.taps[first.tap].segments && b.ranOn(first) || arrived.seen > first.seen)
+}
+
+// mayReturnDirectly reports whether the reply may have gone round the first capture point, as with direct server return:
+// it left with the right addresses, that point is not the client's own, and nothing shows that the client went without.
+func (b *builder) mayReturnDirectly() bool {
+	first, last := &b.request[0], &b.reply[len(b.reply)-1]
+	forwards := first.dir != packet.Out && len(b.request) > 1 && b.request[1].host == first.host
+	return b.flow.Proto == TCP && forwards && last.host != first.host && last.dir != packet.In && last.dir != packet.Transit &&
+		last.tuple == first.reversed() && !b.taps[first.tap].segments
+}
+
+func (b *builder) judgeUnanswered() Outcome {
+	f, listened := &b.flow, false
+	for i := range b.request {
+		st := &b.request[i]
+		if log := b.point(st.Sighting).Log; log != nil && log.Verdict == "reject" {
+			return Rejected
+		} else if log != nil && log.Verdict != "" {
+			return NoReply
+		}
+		tap := &b.taps[st.tap]
+		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
+		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter && b.point(st.Sighting).Log == nil)
+		listened = listened || repeated || tap.twoWay && b.ranOn(st)
+	}
+	if listened || f.Loops {
+		return NoReply
+	}
+	return Unknown
+}
+
+func (b *builder) ranOn(st *step) bool {
+	tap := &b.taps[st.tap]
+	return tap.timed && tap.last-st.lastTime >= ranOnFor
+}
+
+// isTraceroute reports whether the request was sent with a low TTL in order to expire.
+func (b *builder) isTraceroute() bool {
+	const lowestUsualTTL = 32
+	e, first := b.flow.ICMP, &b.request[0]
+	expired := e.Type == packet.ICMPTimeExceeded && !e.V6 || e.Type == packet.ICMP6TimeExceeded && e.V6
+	return expired && !b.flow.Loops && first.Known.Has(packet.HasTTL) && first.TTL < lowestUsualTTL
+}

@@ -1,0 +1,180 @@
+package correlate
+
+import (
+	"cmp"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// before reports whether the packet passed x before y, which is on another host. It asks the surest evidence first.
+// Each test returns a negative number for x, a positive one for y, and 0 if it cannot tell.
+func (b *builder) before(x, y visit, isReply bool) bool {
+	if order := byTTL(x, y); order != 0 {
+		return order < 0
+	}
+	if order := cmp.Or(x.stage()-y.stage(), byContinuity(x, y)); order != 0 {
+		return order < 0
+	}
+	if isReply {
+		return b.requestPosition(x.entry().host) > b.requestPosition(y.entry().host)
+	}
+	for _, test := range [...]func(*builder, visit, visit) int{
+		(*builder).byOwnership, (*builder).byReply, (*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
+	} {
+		if order := test(b, x, y); order != 0 {
+			return order < 0
+		}
+	}
+	b.flow.Guessed = true
+	return cmp.Or(byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host)) < 0
+}
+
+func byTTL(x, y visit) int {
+	if !(x.entry().Known & y.entry().Known).Has(packet.HasTTL) {
+		return 0
+	}
+	return cmp.Or(int(y.entry().TTL)-int(x.entry().TTL), int(y.exit().TTL)-int(x.exit().TTL))
+}
+
+// stage is lowest where the packet starts or enters a tunnel, and highest where it leaves one or ends.
+func (v visit) stage() int {
+	entry, exit := v.entry(), v.exit()
+	switch {
+	case entry.dir == packet.Out && exit.dir == packet.Out:
+		return -2
+	case entry.dir.Received() && exit.dir == packet.In:
+		return 2
+	case !entry.tunnelled && exit.tunnelled:
+		return -1
+	case entry.tunnelled && !exit.tunnelled:
+		return 1
+	}
+	return 0
+}
+
+// byContinuity prefers the order in which the addresses do not change on the wire.
+func byContinuity(x, y visit) int {
+	return preferring(x.exit().tuple == y.entry().tuple, y.exit().tuple == x.entry().tuple)
+}
+
+func preferring(x, y bool) int { return int(points(y, 1) - points(x, 1)) }
+
+func (b *builder) requestPosition(host uint32) int {
+	return slices.IndexFunc(b.request, func(st step) bool { return st.host == host })
+}
+
+// byOwnership puts the host that holds the destination last. Holding the source says less: it may be a NAT's.
+func (b *builder) byOwnership(x, y visit) int {
+	owners := b.owners()
+	holds := func(v visit, addr capture.Addr) bool { return owners[addr] == b.Hosts[v.entry().host] }
+	if x.exit().dst == y.exit().dst {
+		if order := preferring(holds(y, y.exit().dst), holds(x, x.exit().dst)); order != 0 {
+			return order
+		}
+	}
+	if x.entry().src == y.entry().src {
+		return preferring(holds(x, x.entry().src), holds(y, y.entry().src))
+	}
+	return preferring(holds(x, x.entry().src) && !holds(y, y.entry().src), holds(y, y.entry().src) && !holds(x, x.entry().src))
+}
+
+// byReply uses the way back: a reply's TTL falls towards the client, and the client waits longest for it.
+func (b *builder) byReply(x, y visit) int {
+	var sawX, sawY bool
+	replies := b.replies()
+	for i := range replies {
+		atX := &replies[i]
+		sawX, sawY = sawX || atX.host == x.entry().host, sawY || atX.host == y.entry().host
+		if atX.host != x.entry().host || i > 0 && replies[i-1].host == atX.host && i > maxCompared {
+			continue
+		}
+		for j := range replies {
+			if atY := &replies[j]; atY.host == y.entry().host && packetOf(atY.Sighting) == packetOf(atX.Sighting) {
+				return cmp.Or(b.byReplyTTL(atX, atY), b.byWait(atX, atY))
+			}
+		}
+	}
+	if repeated := x.entry().seen > 1 && y.entry().seen > 1; repeated && b.flow.Proto != ICMPEcho {
+		return preferring(sawY, sawX) // the reply was lost between them
+	}
+	return 0
+}
+
+func (b *builder) byReplyTTL(atX, atY *seen) int {
+	if atX.Kind.Role() == capture.Error || !(atX.Known & atY.Known).Has(packet.HasTTL) {
+		return 0
+	}
+	return int(atX.TTL) - int(atY.TTL)
+}
+
+func (b *builder) byWait(atX, atY *seen) int {
+	waitX, timedX := b.wait(atX)
+	waitY, timedY := b.wait(atY)
+	if !timedX || !timedY {
+		return 0
+	}
+	return cmp.Compare(waitY, waitX)
+}
+
+// wait is the time from the last request that a host saw to a reply.
+func (b *builder) wait(reply *seen) (wait int64, known bool) {
+	for i := range b.requests {
+		if s := &b.requests[i]; s.host == reply.host && s.Time <= reply.Time {
+			wait, known = reply.Time-s.Time, true
+		}
+	}
+	return wait, known && b.taps[reply.tap].timed
+}
+
+// byRewrite knows which way the usual changes go: an MSS is only ever lowered, and a source made public.
+func (b *builder) byRewrite(x, y visit) int {
+	if mssX, mssY := x.entry().MSS, y.entry().MSS; mssX != 0 && mssY != 0 && mssX != mssY {
+		return cmp.Compare(mssY, mssX)
+	}
+	if srcX, srcY := x.entry().src.IP(), y.entry().src.IP(); srcX.IsValid() && srcY.IsValid() {
+		return preferring(srcX.IsPrivate(), srcY.IsPrivate())
+	}
+	return 0
+}
+
+func (b *builder) byOwnMAC(x, y visit) int {
+	stage := func(v visit) int {
+		entry, exit := b.Sightings.Point(v.entry().Point), b.Sightings.Point(v.exit().Point)
+		own, guessed := b.ownMACs()[entry.Tap]
+		return preferring(guessed && entry.SrcMAC == own, guessed && exit.DstMAC == own)
+	}
+	return stage(x) - stage(y)
+}
+
+// byKnownClocks uses the offsets that other flows gave, once they are known, where the gap exceeds their margin.
+func (b *builder) byKnownClocks(x, y visit) int {
+	if b.clocks == nil || packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
+		return 0
+	}
+	clockX, clockY := &b.clocks[x.entry().host], &b.clocks[y.entry().host]
+	if !clockX.Known || !clockY.Known || clockX.OneWay || clockY.OneWay || clockX.Reference != clockY.Reference {
+		return 0
+	}
+	return cmp.Compare(x.entry().Time-int64(clockX.Offset), y.entry().Time-int64(clockY.Offset))
+}
+
+// byGateway takes a source that ends in .1 for the translated one.
+func byGateway(x, y visit) int {
+	isGateway := func(v visit) bool {
+		ip := v.entry().src.IP()
+		return ip.IsValid() && ip.As16()[15] == 1
+	}
+	return preferring(isGateway(y), isGateway(x))
+}
+
+func (b *builder) byRawClocks(x, y visit) int {
+	if !b.taps[x.entry().tap].timed || !b.taps[y.entry().tap].timed {
+		return 0
+	}
+	if packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
+		return 0
+	}
+	return cmp.Or(cmp.Compare(x.entry().Time, y.entry().Time), cmp.Compare(x.exit().Time, y.exit().Time))
+}

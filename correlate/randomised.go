@@ -1,0 +1,138 @@
+package correlate
+
+import (
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// Some firewalls give each connection a new sequence number, so that it has one key on each side of them. The SYN's
+// other fields find the two halves.
+
+// synPrint is a hash of what such a firewall leaves alone in one SYN of a run.
+type synPrint struct {
+	hash uint64
+	runRef
+}
+
+// appendPrints adds a print for the first SYN on each host, unless the last had the same. A SYN with neither a
+// timestamp nor an IP id has only its addresses and ports to go by.
+func appendPrints(prints []synPrint, run []seen, ref runRef) []synPrint {
+	own, host := len(prints), ^uint32(0)
+	for i := range run {
+		s := &run[i]
+		if s.Kind != capture.KindOf(capture.TCP, capture.Request) || s.host == host {
+			continue
+		}
+		host = s.host
+		var hash uint64
+		switch {
+		case s.Known.Has(packet.HasTSval) && s.Stamp > 1<<10:
+			hash = mix(uint64(s.Stamp), uint64(s.ID)<<32)
+		case s.ID != 0:
+			hash = mix(uint64(s.ID)<<48|uint64(s.DstPort)<<32|uint64(s.Dst), 1)
+		default:
+			hash = mix(mix(uint64(s.Src)<<32|uint64(s.Dst), uint64(s.SrcPort)<<16|uint64(s.DstPort)), 2)
+		}
+		if len(prints) == own || prints[len(prints)-1].hash != hash {
+			prints = append(prints, synPrint{hash, ref})
+		}
+	}
+	return prints
+}
+
+// joinRandomised joins the runs that are one flow under several sequence numbers, and reports whether there were any.
+func (r *Result) joinRandomised(prints [][]synPrint) bool {
+	const mostAlike = 4
+	total := 0
+	for _, some := range prints {
+		total += len(some)
+	}
+	once, twice := newBitset(8*total), newBitset(total)
+	for _, some := range prints {
+		for _, p := range some {
+			if once.has(p.hash) {
+				twice.add(p.hash)
+			}
+			once.add(p.hash)
+		}
+	}
+	alike := map[uint64][]runRef{}
+	for _, some := range prints {
+		for _, p := range some {
+			if twice.has(p.hash) {
+				alike[p.hash] = append(alike[p.hash], p.runRef)
+			}
+		}
+	}
+	found := false
+	for _, refs := range alike {
+		for i := 1; i < len(refs) && len(refs) <= mostAlike; i++ {
+			for _, earlier := range refs[:i] {
+				found = r.joinIfRenumbered(earlier, refs[i]) || found
+			}
+		}
+	}
+	return found
+}
+
+func (r *Result) joinIfRenumbered(keeper, other runRef) bool {
+	a, b := r.appendRun(nil, keeper), r.appendRun(nil, other)
+	if len(a) == 0 || len(b) == 0 || a[0].Key == b[0].Key || !r.renumbered(a, b) {
+		return false
+	}
+	for _, ref := range []runRef{keeper, other} {
+		if sh := &r.shards[ref.shard]; sh.joined == nil {
+			sh.joined = map[uint32][]runRef{}
+		}
+	}
+	kept, given := r.shards[keeper.shard].joined, r.shards[other.shard].joined
+	kept[keeper.run] = append(append(kept[keeper.run], other), given[other.run]...)
+	given[other.run] = nil
+	return true
+}
+
+// renumbered reports whether two runs with the same print are one connection: no place saw both, as it would two
+// connections opened in the same millisecond, and they share an end.
+func (r *Result) renumbered(a, b []seen) bool {
+	shared := false
+	for i := range a[:min(len(a), maxCompared)] {
+		for j := range b[:min(len(b), maxCompared)] {
+			x, y := &a[i], &b[j]
+			if x.Kind.Role() != capture.Request || y.Kind.Role() != capture.Request {
+				continue
+			}
+			if x.place == y.place && x.TTL == y.TTL {
+				return false
+			}
+			sameID := x.ID == y.ID && x.ID != 0
+			sameStamp := x.Stamp == y.Stamp && x.Stamp != 0
+			sameDst, samePort := x.Destination() == y.Destination(), x.SrcPort == y.SrcPort
+			switch {
+			case sameID && sameStamp:
+				shared = shared || sameDst || samePort
+			case sameID || sameStamp:
+				shared = shared || samePort && (sameDst || x.Src == y.Src)
+			default: // only its TTL shows that a firewall lies between, and not just the end of one capture
+				shared = shared || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL && !r.large
+			}
+		}
+	}
+	return shared
+}
+
+// appendRun appends a flow's sightings, by host and time; none for a run that was joined to another.
+func (r *Result) appendRun(into []seen, ref runRef) []seen {
+	sh := &r.shards[ref.shard]
+	others, joined := sh.joined[ref.run]
+	if joined && others == nil {
+		return into
+	}
+	into = sh.appendRun(into, r.spots, ref.run)
+	for _, other := range others {
+		into = r.shards[other.shard].appendRun(into, r.spots, other.run)
+	}
+	if joined {
+		sortByHostAndTime(into)
+	}
+	return into
+}

@@ -1,0 +1,159 @@
+package correlate
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// largeCapture is the number of sightings from which chance collisions matter, and healthy flows are grouped coarsely.
+const largeCapture = 20_000
+
+// scene is the evidence, with the look-ups that matching needs. Goroutines share it and do not change it.
+type scene struct {
+	*capture.Evidence
+	large  bool
+	spots  []spot    // by point
+	taps   []tapView // by Tap.ID
+	errors []capture.ErrorSighting
+
+	streams      streamIndex
+	translations []func() *translations // by Host.Index
+	owners       func() map[capture.Addr]*capture.Host
+	ownMACs      func() map[*capture.Tap]packet.MAC
+}
+
+// spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
+type spot struct {
+	host, tap, place uint32
+	dir              packet.Direction
+	tunnelled        bool
+	badChecksum      bool
+	// definite means that it is one direction of one interface, which a packet passes once.
+	definite bool
+}
+
+// tapView is what a tap's captures could have shown.
+type tapView struct {
+	last             int64
+	timed            bool
+	twoWay, segments bool
+	oneWayFilter     bool
+}
+
+func newScene(evidence *capture.Evidence) *scene {
+	all := evidence.Sightings
+	s := &scene{Evidence: evidence, spots: make([]spot, all.Points()), streams: indexStreams(all.Streams)}
+	for id := range s.spots {
+		p := all.Point(uint32(id))
+		s.spots[id] = spot{
+			host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum,
+			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
+			definite:  p.Iface != "" && p.Dir != packet.NoDirection && p.Log == nil,
+		}
+	}
+	for _, tap := range all.Taps {
+		s.taps = append(s.taps, viewOf(tap))
+	}
+	total := 0
+	for i := range all.Shards {
+		total += all.Shards[i].Len()
+	}
+	s.large = total > largeCapture
+	for _, host := range evidence.Hosts {
+		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
+	}
+	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
+	return s
+}
+
+func (s *scene) point(sighting *capture.Sighting) *capture.Point {
+	return &s.Sightings.Point(sighting.Point).Point
+}
+
+func viewOf(tap *capture.Tap) tapView {
+	view := tapView{oneWayFilter: true}
+	for i, source := range tap.Sources {
+		if i == 0 || source.Last > view.last {
+			view.last = source.Last
+		}
+		hides := source.HidesReplies()
+		view.timed = view.timed || source.Clock != capture.NoClock
+		view.twoWay = view.twoWay || source.TwoWay || source.Filter != "" && !hides
+		view.segments = view.segments || source.Segments
+		view.oneWayFilter = view.oneWayFilter && hides && !source.TwoWay
+	}
+	return view
+}
+
+// findOwners maps each address that just one host's state holds, or that pasted text calls by a host's name.
+func (s *scene) findOwners() map[capture.Addr]*capture.Host {
+	owners := map[capture.Addr]*capture.Host{}
+	for _, host := range s.Hosts {
+		held := []netip.Addr{packet.Named(host.Name)}
+		if ip, err := netip.ParseAddr(host.Name); err == nil {
+			held = append(held, ip)
+		}
+		if host.State != nil {
+			for i := range host.State.Links {
+				for _, prefix := range host.State.Links[i].Addrs {
+					held = append(held, prefix.Addr())
+				}
+			}
+		}
+		for _, ip := range held {
+			addr := capture.AddrOf(ip)
+			if other, claimed := owners[addr]; claimed && other != host {
+				owners[addr] = nil
+			} else {
+				owners[addr] = host
+			}
+		}
+	}
+	return owners
+}
+
+// guessOwnMACs finds, for each Ethernet tap, the one MAC that all its frames are from or to. That is the host's own, or
+// on a hypervisor's port the guest's, so it may order hops but never gives them a direction.
+func (s *scene) guessOwnMACs() map[*capture.Tap]packet.MAC {
+	common := map[*capture.Tap][]packet.MAC{}
+	for id := range s.spots {
+		p := s.Sightings.Point(uint32(id))
+		if multicast := p.DstMAC[0]&1 != 0; multicast || p.DstMAC == (packet.MAC{}) {
+			continue
+		}
+		if macs, started := common[p.Tap]; started {
+			common[p.Tap] = slices.DeleteFunc(macs, func(mac packet.MAC) bool { return mac != p.SrcMAC && mac != p.DstMAC })
+		} else {
+			common[p.Tap] = []packet.MAC{p.SrcMAC, p.DstMAC}
+		}
+	}
+	own := map[*capture.Tap]packet.MAC{}
+	for tap, macs := range common {
+		if len(macs) == 1 {
+			own[tap] = macs[0]
+		}
+	}
+	return own
+}
+
+// tuple is a packet's addresses and ports.
+type tuple struct {
+	src, dst         capture.Addr
+	srcPort, dstPort uint16
+}
+
+func tupleOf(s *capture.Sighting) tuple { return tuple{s.Src, s.Dst, s.SrcPort, s.DstPort} }
+
+func (t tuple) reversed() tuple               { return tuple{t.dst, t.src, t.dstPort, t.srcPort} }
+func (t tuple) source() capture.Endpoint      { return capture.Endpoint{Addr: t.src, Port: t.srcPort} }
+func (t tuple) destination() capture.Endpoint { return capture.Endpoint{Addr: t.dst, Port: t.dstPort} }
+
+// mix adds a value to a running hash.
+func mix(hash, value uint64) uint64 {
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15
+	return hash ^ hash>>29
+}
