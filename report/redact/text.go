@@ -18,6 +18,8 @@ func pattern(expression string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }
 
+const rememberedTexts = 1 << 16
+
 const quoted = `"(?:[^"\\]|\\.)*"`
 
 var (
@@ -50,7 +52,9 @@ func (r *Redactor) Text(text string) string {
 			previous = strings.ToLower(token)
 		}
 	}
-	r.texts[text] = out.String()
+	if len(r.texts) < rememberedTexts {
+		r.texts[text] = out.String()
+	}
 	return out.String()
 }
 
@@ -58,7 +62,7 @@ func dropFreeText(text string) string {
 	if !strings.ContainsAny(text, `"*`) && !strings.Contains(text, "--") {
 		return text
 	}
-	return freeText().ReplaceAllStringFunc(comments().ReplaceAllString(text, ""), func(match string) string {
+	return freeText().ReplaceAllStringFunc(strings.TrimSpace(comments().ReplaceAllString(text, "")), func(match string) string {
 		if !strings.Contains(match, " ") {
 			return match // a quoted name
 		}
