@@ -1,20 +1,108 @@
-// Package drops records the kernel's reasons for dropping packets in this process's network namespace.
+// Package drops records the kernel's reasons for dropping packets in this process's network namespace. It needs root,
+// BTF, and a kfree_skb tracepoint that gives a reason: Linux 5.17, or a distribution's backport.
 package drops
 
 import (
-	"errors"
+	"encoding/json"
+	"fmt"
+	"net/netip"
 
 	"synpath/capture/host"
+	"synpath/capture/internal/sieve"
+	"synpath/capture/packet"
 )
 
 // Recorder is a running record of drops.
-type Recorder struct{}
+type Recorder struct {
+	probe       *probe
+	decoder     packet.Decoder
+	drops       sieve.Sieve[host.Drop]
+	stopPolling func()
+	lost        bool
+}
+
+// event is one drop as the kernel tells it.
+type event struct {
+	reason    string
+	iface, in string
+	time      int64
+	headers   []byte // from the IP header on
+}
 
 // Start returns once drops are being recorded, or with an error that says what the kernel lacks. Keep tells the drops of
 // captured flows from the rest. It is called by Stop, and from another goroutine when drops have piled up.
 func Start(keep func(*host.Drop) bool, vxlanPorts []uint16) (*Recorder, error) {
-	return nil, errors.ErrUnsupported
+	probe, err := attach()
+	if err != nil {
+		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
+	}
+	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: sieve.Sieve[host.Drop]{
+		Keep: keep,
+		Identity: func(drop host.Drop) host.Drop {
+			drop.Count, drop.Time = 0, 0
+			return drop
+		},
+		Merge: func(kept, _ *host.Drop) { kept.Count++ },
+	}}
+	r.stopPolling = sieve.Poll(r.drain)
+	return r, nil
 }
 
-// Stop ends the recording, and returns the file of the drops to keep.
-func (r *Recorder) Stop() (files map[string][]byte, notices []string) { return nil, nil }
+func (r *Recorder) drain() (more bool) {
+	complete := r.probe.drain(func(e *event) {
+		if drop, ok := r.describe(e); ok {
+			r.drops.Add(drop)
+		}
+	})
+	r.lost = r.lost || !complete
+	return !r.drops.Overflowed
+}
+
+// describe passes over what is not the loss of a packet that could belong to a flow.
+func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
+	const anyLength = 1 << 16
+	p := r.decoder.Decode(packet.LinkRaw, e.headers, anyLength)
+	srcPort, dstPort := p.SrcPort, p.DstPort
+	switch p.Kind {
+	case packet.Other, packet.Neighbour:
+		return drop, false
+	case packet.EchoRequest:
+		srcPort = p.EchoID
+	case packet.EchoReply:
+		dstPort = p.EchoID
+	default:
+	}
+	// A packet or raw socket gets a copy, so the kernel frees one of the two with a reason though nothing is lost.
+	isICMP := p.Proto == packet.ProtoICMP || p.Proto == packet.ProtoICMPv6
+	if e.reason == "PACKET_SOCK_ERROR" || isICMP && (e.reason == "NO_SOCKET" || e.reason == "SOCKET_FILTER" || e.reason == "SOCKET_RCVBUFF") {
+		return drop, false
+	}
+	drop = host.Drop{
+		Reason: e.reason, Iface: e.iface, In: e.in, Count: 1, Time: e.time,
+		Proto: p.Proto, Src: netip.AddrPortFrom(p.Src, srcPort), Dst: netip.AddrPortFrom(p.Dst, dstPort),
+		Seq: p.Seq, Ack: p.Ack, Flags: p.Flags,
+	}
+	if t := p.Tunnel; t.Kind != packet.NoTunnel {
+		drop.Outer = host.DropOuter{Kind: t.Kind.String(), Src: netip.AddrPortFrom(t.Src, t.SrcPort), Dst: netip.AddrPortFrom(t.Dst, t.DstPort)}
+	}
+	return drop, true
+}
+
+// Stop ends the recording, and returns the file of the drops to keep. It is called once.
+func (r *Recorder) Stop() (files map[string][]byte, notices []string) {
+	r.stopPolling()
+	r.drain()
+	r.probe.close()
+	r.drops.Flush()
+	text := []byte{}
+	for i := range r.drops.Kept {
+		line, _ := json.Marshal(&r.drops.Kept[i]) // holds only strings, numbers and addresses
+		text = append(append(text, line...), '\n')
+	}
+	if r.drops.Overflowed {
+		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", sieve.Limit))
+	} else if r.lost {
+		notices = append(notices, "the kernel dropped packets too fast for every reason to be recorded")
+	}
+	return map[string][]byte{host.DropsFile: text}, notices
+}

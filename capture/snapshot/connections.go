@@ -3,52 +3,40 @@ package snapshot
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"io/fs"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"synpath/capture/host"
-)
-
-const (
-	// maxKept entries are saved. With maxRecent it bounds the memory to about 8 MB.
-	maxKept = 20_000
-	// maxRecent events wait to be judged, so that the caller has time to see their packets.
-	maxRecent = 8192
-	// Reading events in batches spares a wake-up for each.
-	drainEvery = 25 * time.Millisecond
+	"synpath/capture/internal/sieve"
 )
 
 // Connections collects the conntrack and IPVS entries of the captured flows.
 type Connections struct {
-	keep       func(*host.Connection) bool
-	access     conntrackAccess
-	stop, done chan struct{}
+	access      conntrackAccess
+	stopPolling func()
 
 	mu       sync.Mutex
 	events   socket
 	watching bool
 	watchErr error
 	buffer   []byte
-	recent   []host.Connection
-	kept     []host.Connection
-	position map[uint64]int // in kept, by a hash of the tuples
-	seed     maphash.Seed
-	overflow bool
+	entries  sieve.Sieve[host.Connection]
 }
 
 // WatchConnections starts to note the conntrack entries that rewrite an address, since some are gone before a capture
 // ends: a refused connection's at once. Keep tells those of captured flows from the rest. It is called by Stop, and from
 // another goroutine when entries have piled up. It must not hold on to its argument, or wait for a caller of Find.
 func WatchConnections(keep func(*host.Connection) bool) *Connections {
-	c := &Connections{
-		keep: keep, access: findConntrack(), stop: make(chan struct{}), done: make(chan struct{}),
-		position: map[uint64]int{}, seed: maphash.MakeSeed(),
-	}
+	c := &Connections{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
+		Keep: keep,
+		Identity: func(entry host.Connection) host.Connection {
+			entry.State, entry.Unreplied, entry.Mark = "", false, 0
+			return entry
+		},
+		Merge: func(kept, later *host.Connection) { *kept = *later },
+	}}
 	switch c.access {
 	case byNetlink:
 		c.watchErr = c.subscribe()
@@ -56,7 +44,12 @@ func WatchConnections(keep func(*host.Connection) bool) *Connections {
 		c.watchErr = errors.New("the module nf_conntrack_netlink is not loaded")
 	case notTracking:
 	}
-	go c.watch()
+	c.stopPolling = sieve.Poll(func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.drain()
+		return c.watching
+	})
 	return c
 }
 
@@ -82,32 +75,9 @@ func (c *Connections) unsubscribe() {
 	}
 }
 
-func (c *Connections) watch() {
-	defer close(c.done)
-	ticker := time.NewTicker(drainEvery)
-	defer ticker.Stop()
-	for watching := true; watching; {
-		select {
-		case <-c.stop:
-			return
-		case <-ticker.C:
-		}
-		c.mu.Lock()
-		c.drain()
-		if len(c.recent) >= maxRecent {
-			c.judge(len(c.recent) - maxRecent/2)
-		}
-		if c.overflow { // No more would be saved, so a flood costs nothing from here on.
-			c.unsubscribe()
-		}
-		watching = c.watching
-		c.mu.Unlock()
-	}
-}
-
-// drain moves the events that wait in the socket to recent.
+// drain reads the events that wait in the socket.
 func (c *Connections) drain() {
-	for c.watching && len(c.recent) < 2*maxRecent {
+	for read := 0; c.watching && read < sieve.Patience; read++ {
 		datagram, err := c.events.receive(c.buffer)
 		switch {
 		case errors.Is(err, syscall.EAGAIN):
@@ -119,32 +89,11 @@ func (c *Connections) drain() {
 			c.unsubscribe()
 		}
 		for message := range messages(datagram) {
-			c.recent = append(c.recent, decodeConnection(message[headerLen:]))
+			c.entries.Add(decodeConnection(message[headerLen:]))
 		}
-	}
-}
-
-// judge keeps or forgets the oldest events.
-func (c *Connections) judge(count int) {
-	for i := range c.recent[:count] {
-		c.consider(&c.recent[i])
-	}
-	c.recent = slices.Delete(c.recent, 0, count)
-}
-
-// consider lets later news of an entry replace the earlier.
-func (c *Connections) consider(entry *host.Connection) {
-	if !c.keep(entry) {
-		return
-	}
-	key := maphash.Comparable(c.seed, host.Connection{Proto: entry.Proto, Zone: entry.Zone, Original: entry.Original, Reply: entry.Reply})
-	switch at, known := c.position[key]; {
-	case known:
-		c.kept[at] = *entry
-	case len(c.kept) < maxKept:
-		c.position[key], c.kept = len(c.kept), append(c.kept, *entry)
-	default:
-		c.overflow = true
+		if c.entries.Overflowed { // No more would be saved, so a flood costs nothing from here on.
+			c.unsubscribe()
+		}
 	}
 }
 
@@ -156,7 +105,7 @@ func (c *Connections) Find(proto uint8, tuple host.Tuple) (host.Connection, bool
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.drain()
-	for _, entries := range [][]host.Connection{c.recent, c.kept} {
+	for _, entries := range [][]host.Connection{c.entries.Waiting, c.entries.Kept} {
 		for i := len(entries) - 1; i >= 0; i-- {
 			if has(&entries[i], proto, tuple) {
 				return entries[i], true
@@ -168,8 +117,7 @@ func (c *Connections) Find(proto uint8, tuple host.Tuple) (host.Connection, bool
 
 // Stop ends the watch, and returns the files of the entries to keep. It is called once.
 func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
-	close(c.stop)
-	<-c.done
+	c.stopPolling()
 	return collect(ctx, func(ctx context.Context, into *collection) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -181,15 +129,15 @@ func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notice
 func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	// Events that come during the dump tell of entries that it may miss, and are the later news of the others.
 	c.drain()
-	c.judge(len(c.recent))
-	err := c.access.each(ctx, c.consider)
+	c.entries.Flush()
+	err := c.access.each(ctx, c.entries.Judge)
 	c.drain()
 	c.unsubscribe()
-	c.judge(len(c.recent))
+	c.entries.Flush()
 
 	var text []byte
-	for i := range c.kept {
-		text = appendConnection(text, &c.kept[i])
+	for i := range c.entries.Kept {
+		text = appendConnection(text, &c.entries.Kept[i])
 	}
 	if err == nil || len(text) > 0 {
 		into.save(host.ConntrackFile, text, nil)
@@ -197,8 +145,8 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	switch {
 	case err != nil:
 		into.notice("the conntrack table was not read: %v", err)
-	case c.overflow:
-		into.notice("only the first %d conntrack entries were saved", maxKept)
+	case c.entries.Overflowed:
+		into.notice("only the first %d conntrack entries were saved", sieve.Limit)
 	case c.watchErr != nil:
 		into.notice("conntrack entries that ended during the capture may be missing: %v", c.watchErr)
 	}
@@ -209,13 +157,13 @@ func (c *Connections) saveIPVS(ctx context.Context, into *collection) {
 	count := 0
 	err := scanLines(ctx, "/proc/net/ip_vs_conn", func(line string) bool {
 		conn, ok := host.ParseIPVSConnection(line)
-		if ok && c.keep(new(conn.AsConnection())) {
+		if ok && c.entries.Keep(new(conn.AsConnection())) {
 			text, count = append(append(text, line...), '\n'), count+1
 		}
-		return count < maxKept
+		return count < sieve.Limit
 	})
-	if count == maxKept {
-		into.notice("only the first %d IPVS connections were saved", maxKept)
+	if count == sieve.Limit {
+		into.notice("only the first %d IPVS connections were saved", sieve.Limit)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		into.save(host.IPVSConnsFile, text, err)

@@ -1,0 +1,100 @@
+package drops
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+)
+
+// record is what the program queues for a drop. It builds it at the top of its stack.
+type record struct {
+	time       uint64 // on the monotonic clock
+	reason     uint64
+	iface, in  uint64
+	routeIface uint64
+	length     uint64 // how much of headers is the packet's, if less than all
+	// headers have room for IPv6 and TCP in Geneve over IPv6.
+	headers [224]byte
+}
+
+const (
+	recordAt  = -int16(unsafe.Sizeof(record{}))
+	scratchAt = recordAt - 8
+
+	// The registers that calls leave alone.
+	skb     = asm.R6
+	holder  = asm.R7 // the device, route or socket that is being read
+	network = asm.R8 // the offset of the IP header
+)
+
+// read loads a field of the structure at base into R0. A bad pointer gives 0.
+func read(base asm.Register, f field) asm.Instructions {
+	return asm.Instructions{
+		asm.Mov.Reg(asm.R3, base), asm.Add.Imm(asm.R3, f.offset), asm.Mov.Imm(asm.R2, f.size),
+		asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, int32(scratchAt)), asm.FnProbeReadKernel.Call(),
+		asm.LoadMem(asm.R0, asm.RFP, scratchAt, map[int32]asm.Size{2: asm.Half, 4: asm.Word, 8: asm.DWord}[f.size]),
+	}
+}
+
+// store puts R0 in a field of the record.
+func store(offset uintptr) asm.Instructions {
+	return asm.Instructions{asm.StoreMem(asm.RFP, recordAt+int16(offset), asm.R0, asm.DWord)}
+}
+
+func do(instructions ...asm.Instruction) asm.Instructions { return instructions }
+
+// program is for the raw tracepoint kfree_skb(skb, location, reason). It queues the IP packets of one namespace.
+func (l *layout) program(queue *ebpf.Map, namespace uint32) asm.Instructions {
+	const ipv4, ipv6 = 0x0800, 0x86dd
+	var r record
+	return slices.Concat(
+		do(asm.LoadMem(skb, asm.R1, 0, asm.DWord), asm.LoadMem(asm.R0, asm.R1, 16, asm.DWord), asm.Mov.Reg32(asm.R0, asm.R0),
+			asm.JLE.Imm(asm.R0, int32(l.unspecified), "exit")),
+		store(unsafe.Offsetof(r.reason)),
+		read(skb, l.skbProtocol),
+		do(asm.HostTo(asm.BE, asm.R0, asm.Half), asm.JEq.Imm(asm.R0, ipv4, "ip"), asm.JNE.Imm(asm.R0, ipv6, "exit"),
+			asm.Mov.Imm(asm.R0, 0).WithSymbol("ip")),
+		store(unsafe.Offsetof(r.routeIface)),
+		l.findNamespace(),
+		do(asm.JNE.Imm32(asm.R0, int32(namespace), "exit").WithSymbol("found")),
+		read(skb, l.skbIn), store(unsafe.Offsetof(r.in)),
+		do(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
+		l.copyHeaders(),
+		do(asm.LoadMapPtr(asm.R1, queue.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
+			asm.Mov.Imm(asm.R3, 0), asm.FnMapPushElem.Call(),
+			asm.Mov.Imm(asm.R0, 0).WithSymbol("exit"), asm.Return()),
+	)
+}
+
+// findNamespace leaves the inode of the packet's namespace in R0. A packet has no device before it is sent or once it
+// has reached TCP, and its socket may be that of a pod that it has left, so the order matters.
+func (l *layout) findNamespace() asm.Instructions {
+	var r record
+	ofDevice := func(index uintptr) asm.Instructions {
+		return slices.Concat(do(asm.Mov.Reg(holder, asm.R0)), read(holder, l.devIndex), store(index),
+			read(holder, l.devNet), read(asm.R0, l.netInode), do(asm.JNE.Imm(asm.R0, 0, "found")))
+	}
+	return slices.Concat(
+		read(skb, l.skbDev), ofDevice(unsafe.Offsetof(r.iface)),
+		read(skb, l.skbRoute), do(asm.And.Imm(asm.R0, ^1)), // the lowest bit is a flag
+		read(asm.R0, l.routeDev), ofDevice(unsafe.Offsetof(r.routeIface)),
+		read(skb, l.skbSocket), read(asm.R0, l.socketNet), read(asm.R0, l.netInode),
+	)
+}
+
+func (l *layout) copyHeaders() asm.Instructions {
+	var r record
+	start := network
+	if l.skbHead.size == 4 { // On 32 bits, the tail is a pointer and not an offset.
+		start = holder
+	}
+	return slices.Concat(
+		read(skb, l.skbNetwork), do(asm.Mov.Reg(network, asm.R0)),
+		read(skb, l.skbHead), do(asm.Mov.Reg(holder, asm.R0), asm.Add.Reg(holder, network)),
+		read(skb, l.skbTail), do(asm.Sub.Reg(asm.R0, start), asm.JSLE.Imm(asm.R0, 0, "exit")), store(unsafe.Offsetof(r.length)),
+		do(asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, int32(recordAt)+int32(unsafe.Offsetof(r.headers))),
+			asm.Mov.Imm(asm.R2, int32(len(r.headers))), asm.Mov.Reg(asm.R3, holder), asm.FnProbeReadKernel.Call()),
+	)
+}

@@ -1,0 +1,92 @@
+// Package sieve holds a stream of kernel events in bounded memory, until it can be told which belong to captured flows.
+package sieve
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+)
+
+const (
+	// Limit is the number of distinct events that are kept.
+	Limit = 20_000
+	// Patience is the number of events that wait to be judged, which leaves the capture time to see their packets.
+	Patience = 8192
+)
+
+// Sieve is not safe for concurrent use.
+type Sieve[T comparable] struct {
+	Keep func(*T) bool
+	// Identity returns the event without the fields in which a repeat may differ.
+	Identity func(T) T
+	// Merge folds a repeat into the event that was kept.
+	Merge func(kept, repeat *T)
+
+	// Waiting and Kept are in the order of arrival.
+	Waiting, Kept []T
+	// Overflowed means that an event was lost to the Limit.
+	Overflowed bool
+
+	position map[uint64]int // in Kept
+	seed     maphash.Seed
+}
+
+// Add takes an event that is judged later.
+func (s *Sieve[T]) Add(event T) {
+	if len(s.Waiting) == Patience {
+		s.judgeOldest(Patience / 4)
+	}
+	s.Waiting = append(s.Waiting, event)
+}
+
+// Flush judges all events that wait.
+func (s *Sieve[T]) Flush() { s.judgeOldest(len(s.Waiting)) }
+
+func (s *Sieve[T]) judgeOldest(count int) {
+	for i := range count {
+		s.Judge(&s.Waiting[i])
+	}
+	s.Waiting = slices.Delete(s.Waiting, 0, count)
+}
+
+// Judge keeps or forgets an event at once.
+func (s *Sieve[T]) Judge(event *T) {
+	if !s.Keep(event) {
+		return
+	}
+	if s.position == nil {
+		s.position, s.seed = map[uint64]int{}, maphash.MakeSeed()
+	}
+	key := maphash.Comparable(s.seed, s.Identity(*event))
+	switch at, known := s.position[key]; {
+	case known:
+		s.Merge(&s.Kept[at], event)
+	case len(s.Kept) < Limit:
+		s.position[key], s.Kept = len(s.Kept), append(s.Kept, *event)
+	default:
+		s.Overflowed = true
+	}
+}
+
+// Poll calls drain at short intervals, which spares a wake-up for each event, until it returns false. Once stop has
+// returned, drain is not running.
+func Poll(drain func() (more bool)) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		ticker := time.NewTicker(25 * time.Millisecond)
+		defer ticker.Stop()
+		for more := true; more; {
+			select {
+			case <-quit:
+				return
+			case <-ticker.C:
+				more = drain()
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-done
+	}
+}
