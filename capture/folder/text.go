@@ -3,6 +3,7 @@ package folder
 import (
 	"cmp"
 	"io"
+	"slices"
 	"strings"
 
 	"synpath/capture/paste"
@@ -14,11 +15,14 @@ type unreadText []string
 func (remarks unreadText) Error() string { return strings.Join(remarks, "; ") }
 func (unreadText) Is(target error) bool  { return target == errNotCapture }
 
+// logNames are the names of files that say what they hold, and not whose they are.
+var logNames = []string{"dmesg", "journal", "kern", "kernel", "messages", "syslog", "ufw"}
+
 // readText reads a file that is not pcap or pcapng.
 func (w *worker) readText(f *file, in io.Reader) error {
 	const checkEvery = 1 << 13
 	count := 0
-	options := paste.Options{Host: f.host, PreferPrompt: f.path == Stdin && !f.hostGiven}
+	options := paste.Options{Host: f.host, PreferPrompt: !f.hostGiven && (f.path == Stdin || slices.Contains(logNames, f.host))}
 	summary, err := paste.Read(in, options, func(s *paste.Sighting) error {
 		w.addRun(f, s.Run)
 		if w.recorder.Use(&s.Run.Source); s.Log != nil {

@@ -28,8 +28,10 @@ const (
 
 // firstStamp finds a line's timestamp. One that opens the line may have lost digits to an editor.
 func firstStamp(s string) (found stamp, start, end int) {
-	text := strings.TrimLeft(s, " ")
-	if nanos, size := timeOfDay(text); size > 0 && (size == len(text) || text[size] == ' ') && len(text) > len("00:00:00 IP a > b") {
+	text := strings.TrimLeft(s, quoteMarks)
+	// Without decimals it could also be the end of a MAC.
+	if nanos, size := timeOfDay(text); size > len("08:30:15") && strings.HasPrefix(text[size:], " ") && !strings.HasPrefix(text[size:], " >") ||
+		size > 0 && hasAnyPrefix(text[size:], " IP", " ARP") {
 		start = len(s) - len(text)
 		return stamp{kind: dayStamp, nanos: nanos}, start, start + size
 	}

@@ -84,10 +84,10 @@ func checkSame(t *testing.T, what string, want []kept, text string) {
 	}
 }
 
-func checkWrapped(t *testing.T, text string, step int) {
+func checkWrapped(t *testing.T, text string, narrowest, step int) {
 	t.Helper()
 	want, _ := readAll(t, text)
-	for width := 40; width <= 200; width += step {
+	for width := narrowest; width <= 200; width += step {
 		checkSame(t, fmt.Sprint("cut at ", width), want, wrap(text, width, false))
 		checkSame(t, fmt.Sprint("filled to ", width), want, wrap(text, width, true))
 	}

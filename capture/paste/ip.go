@@ -93,6 +93,13 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 		p.endpoints(h, at, packet.ProtoTCP)
 		return p.tcp(h)
 	}
+	if p.take("[|tcp]") { // the snapshot, or an ICMP error, cut the header short
+		if !p.quoting {
+			return invalid
+		}
+		p.endpoints(h, at, packet.ProtoTCP)
+		return complete
+	}
 	if !p.checksumRemark() {
 		return tooShort
 	}

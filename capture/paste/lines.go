@@ -79,7 +79,9 @@ func (q *lineQueue) readBlock() string {
 
 func (q *lineQueue) split(block string) {
 	for text := range strings.Lines(block) {
-		q.number++
+		if q.number++; isHexDump(text) {
+			continue
+		}
 		for text = strings.TrimRight(text, " \n"); text != ""; {
 			l := line{text: text, whole: text, number: q.number}
 			start, end := 0, 0
@@ -103,4 +105,11 @@ func (q *lineQueue) failure() error {
 		return nil
 	}
 	return q.err
+}
+
+func isHexDump(text string) bool {
+	const offsetLen = len("0x0000")
+	c := cursor{text}
+	c.skip(" >")
+	return len(c.rest) > offsetLen && c.rest[offsetLen] == ':' && c.rest[:2] == "0x"
 }

@@ -18,7 +18,7 @@ func hasLogHeader(text string) bool {
 
 // readLogHeader prefers the time of day to the uptime, since tcpdump's lines from the same host have that too.
 func readLogHeader(text string) logHeader {
-	h := logHeader{message: strings.TrimLeft(text, quoteMarks)}
+	h := logHeader{message: unquoted(text)}
 	if before, after, found := strings.Cut(h.message, "kernel: "); found {
 		// OpenWrt has the priority, such as kern.warn, in the host's place.
 		if name := lastWord(before); isHostName(name) && !strings.HasPrefix(name, "kern.") && name != before[:len(before)-1] {

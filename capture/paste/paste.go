@@ -160,9 +160,6 @@ func (r *reader) sight(run *Run, at stamp, log *capture.KernelLog) {
 func (r *reader) readOther(lines []line) (used int) {
 	first, p := &lines[0], &r.parser
 	text := first.whole
-	if isHexDump(strings.TrimLeft(text, quoteMarks)) {
-		return 1
-	}
 	f, isPacket := foreignForm(text)
 	switch timed := first.stamp.kind != noStamp; {
 	case p.form != unknownForm:

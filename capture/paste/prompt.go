@@ -12,7 +12,7 @@ const unnamedHost = "?"
 // splitPrompt parts a line into the host that its prompt names, if any, and the command that was typed.
 func splitPrompt(line string) (host, command string, found bool) {
 	const longest = 160
-	line = strings.TrimPrefix(strings.TrimLeft(line, quoteMarks), "^C")
+	line = strings.TrimPrefix(unquoted(line), "^C")
 	for at, r := range line[:min(len(line), longest)] {
 		if !strings.ContainsRune("$#%>❯➜»λ", r) {
 			continue

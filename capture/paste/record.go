@@ -89,19 +89,15 @@ func (p *parser) continuation(i int, innermost bool) (string, bool) {
 		return "", false
 	}
 	first, next := &p.lines[0], &p.lines[i]
-	text := withoutMargin(next.whole, marginOf(first), i)
+	text := withoutMargin(next.whole, marginOf(first), next.number-first.number)
 	switch {
 	case next.stamp.kind != noStamp && len(text) >= len(next.whole)-len(next.margin):
-	case isHexDump(text), strings.Contains(text, "tcpdump"), isBanner(text):
+	case strings.Contains(text, "tcpdump"), isBanner(text):
 	case isLogLine(text) && (p.marked || hasLogHeader(text)), innermost && startsPacket(text):
 	default:
 		return text, true
 	}
 	return "", false
-}
-
-func isHexDump(text string) bool {
-	return len(text) > len("0x0000") && text[:2] == "0x" && text[len("0x0000")] == ':'
 }
 
 // header is where the IP packet being read goes.
@@ -129,12 +125,12 @@ func completeIf(ended bool) progress {
 
 // startsPacket reports whether a line with no timestamp may be the first of a packet.
 func startsPacket(text string) bool {
-	text = strings.TrimLeft(text, quoteMarks)
+	text = unquoted(text)
 	if strings.Contains(text, " > ") {
 		return true
 	}
 	c := cursor{text}
-	for range len([...]string{"line number", "interface", "direction", "protocol"}) {
+	for range 3 { // an interface and a direction may come first
 		switch c.word() {
 		case "IP", "IP6", "ARP,", "ifindex", "ethertype":
 			return true

@@ -15,6 +15,19 @@ type repair struct {
 	apply func(string) string
 }
 
+// applyToLines leaves alone the lines that need no repair. In a hex dump every sign turns up by chance.
+func (r repair) applyToLines(block string) string {
+	var repaired strings.Builder
+	repaired.Grow(len(block))
+	for line := range strings.Lines(block) {
+		if !isHexDump(line) && containsAny(line, r.signs...) {
+			line = r.apply(line)
+		}
+		repaired.WriteString(line)
+	}
+	return repaired.String()
+}
+
 func replacing(pattern, with string) func(string) string {
 	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 	return func(s string) string { return compiled().ReplaceAllString(s, with) }
@@ -22,8 +35,6 @@ func replacing(pattern, with string) func(string) string {
 
 var repairs = sync.OnceValue(func() []repair {
 	return []repair{
-		{[]string{"\r\n"}, func(s string) string { return strings.ReplaceAll(s, "\r\n", "\n") }},
-		{[]string{"\t"}, func(s string) string { return strings.ReplaceAll(s, "\t", " ") }},
 		// Colours and window titles.
 		{[]string{"\x1b"}, replacing(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B|[=>])`, "")},
 		// HTML.
@@ -31,9 +42,9 @@ var repairs = sync.OnceValue(func() []repair {
 		{[]string{"</", "<pre", "<code"}, replacing(`</?(pre|code|span|div|p|b|strong|em|a)( [^<>\n]*=[^<>\n]*)?>`, "")},
 		{[]string{"&gt;", "&lt;", "&#", "&nbsp;"}, html.UnescapeString},
 		// Markdown's links, escapes, code spans and bold type.
-		{[]string{"](http"}, replacing(`\[([^\[\] \n]+)\]\(http[^() \n]*\)`, "$1")},
 		{[]string{"<http"}, replacing(`<http[^<>| \n]*\|([^<> \n]+)>`, "$1")},
 		{[]string{`\[`, `\>`, `\_`}, replacing(`\\([][<>_*#().+-])`, "$1")},
+		{[]string{"](http"}, replacing(`\[([^\[\] \n]+)\]\(http[^() \n]*\)`, "$1")},
 		{[]string{"`"}, func(s string) string { return strings.ReplaceAll(s, "`", "") }},
 		{[]string{"**"}, replacing(`\*\*(\w[^*\n]*)\*\*`, "$1")},
 	}
@@ -41,9 +52,10 @@ var repairs = sync.OnceValue(func() []repair {
 
 // tidy returns a block of lines as tcpdump printed them, with no control characters and only plain spaces.
 func tidy(block string) string {
+	block = strings.ReplaceAll(strings.ReplaceAll(block, "\r\n", "\n"), "\t", " ")
 	for _, r := range repairs() {
 		if containsAny(block, r.signs...) {
-			block = r.apply(block)
+			block = r.applyToLines(block)
 		}
 	}
 	if isPrintableASCII(block) {

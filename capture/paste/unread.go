@@ -59,6 +59,8 @@ func foreignForm(text string) (f form, found bool) {
 	case strings.Contains(text, "Seq=") && strings.Contains(text, "Win="), strings.Contains(text, "Echo (ping) re"),
 		strings.Contains(text, "Standard query "):
 		return wiresharkForm, true
+	case strings.Contains(text, ") win "):
+		return oldTcpdumpForm, true
 	case strings.Contains(text, "trace id "), strings.Contains(text, "PACKET: ") && strings.Contains(text, "SRC="):
 		return nftTraceForm, true
 	case strings.Contains(text, " src=") && strings.Contains(text, " dst="):

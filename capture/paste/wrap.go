@@ -10,11 +10,24 @@ func marginOf(l *line) string {
 	if l.stamp.kind != noStamp {
 		return l.margin
 	}
-	c := cursor{strings.TrimLeft(l.whole, quoteMarks)}
-	if isNumber(strings.TrimRight(c.word(), ":.|")) {
-		return l.whole[:len(l.whole)-len(strings.TrimLeft(c.rest, quoteMarks))]
+	return l.whole[:len(l.whole)-len(unquoted(l.whole))]
+}
+
+// unquoted strips quote marks and a line number.
+func unquoted(text string) string {
+	text = strings.TrimLeft(text, quoteMarks)
+	_, digits := leadingNumber(text)
+	rest := text[digits:]
+	if digits == 0 || rest == "" {
+		return text
 	}
-	return l.whole[:len(l.whole)-len(strings.TrimLeft(l.whole, quoteMarks))]
+	first, _, _ := strings.Cut(rest, " ")
+	_, timeLen := timeOfDay(text)
+	// A colon may also follow the first digits of a time, a MAC or an IPv6 address.
+	if first == "" || first == "." || rest[0] == '|' || rest[0] == ':' && timeLen == 0 && strings.Count(first, ":") <= 2 && !strings.Contains(first, "::") {
+		return strings.TrimLeft(rest[1:], quoteMarks)
+	}
+	return text
 }
 
 // withoutMargin strips from a packet's later line a margin like that of the first, which is so many lines above.
@@ -63,7 +76,8 @@ func spaceBetween(left, right string) bool {
 	}
 	_, isMAC := leadingMAC(first)
 	switch end := last[len(last)-1]; {
-	case isKeyword(tail), isKeyword(head), isMAC, isRecordCounts(first), oneOf(first[0], "(["), oneOf(end, ",?"):
+	case isKeyword(tail), isKeyword(head), strings.HasPrefix(first, "FRAG:"), oneOf(first[0], "(["), oneOf(end, ",?"),
+		isMAC && !strings.HasPrefix(last, "MAC"), isRecordCounts(first):
 		return true
 	case end == ':': // it may be part of a MAC, an IPv6 address or a range
 		return strings.Contains(last, ".") || isUpper(first[0])
