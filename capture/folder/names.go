@@ -69,7 +69,7 @@ func startsWithDate(text string) bool {
 // splitInterface reads the "host/iface" of a merged file. A router's "Ethernet1/2" is not one.
 func splitInterface(name string) (host, iface string, found bool) {
 	host, iface, found = strings.Cut(name, "/")
-	if !found || host == "" || strings.Contains(iface, "/") || iface != "" && strings.Trim(iface, digits+".") == "" {
+	if !found || host == "" || strings.TrimLeft(iface, digits) != iface {
 		return "", name, false
 	}
 	return host, iface, true

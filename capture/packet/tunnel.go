@@ -20,7 +20,7 @@ func (d *Decoder) enterTunnel(outer *Header, kind TunnelKind, vni uint32) bool {
 
 // udpTunnel decodes the datagram whose UDP header is at at, if it is VXLAN or Geneve.
 func (d *Decoder) udpTunnel(h *Header, at int) bool {
-	const vniValid = 8
+	const vniValid, vxlanGPEPort, nextIPv4, nextIPv6 = 8, 4790, 1, 2
 	b := d.frame[at+8:]
 	if len(b) < 8 {
 		return false
@@ -30,6 +30,10 @@ func (d *Decoder) udpTunnel(h *Header, at int) bool {
 	switch {
 	case d.isVXLAN(h.DstPort) && b[0]&vniValid != 0:
 		kind = VXLAN
+	case h.DstPort == vxlanGPEPort && b[0]&vniValid != 0:
+		if kind = VXLAN; b[3] == nextIPv4 || b[3] == nextIPv6 {
+			etherType = etherIPv4
+		}
 	case h.DstPort == GenevePort && b[0]>>6 == 0:
 		kind, inner, etherType = Geneve, inner+int(b[0]&0x3f)*4, be.Uint16(b[2:])
 	default:
