@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-
 	"synpath/capture/packet"
+	"synpath/internal/lab"
 )
 
 var be = binary.BigEndian
@@ -246,9 +246,7 @@ func newSample(g *traffic, link packet.LinkType, exchanges int) *sample {
 
 func (s *sample) print(t testing.TB, flags ...string) string {
 	t.Helper()
-	if _, err := exec.LookPath("tcpdump"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("tcpdump is not installed")
-	}
+	lab.RequireTools(t, "tcpdump")
 	tcpdump := exec.CommandContext(t.Context(), "tcpdump", append([]string{"-nn", "-r", "-"}, flags...)...)
 	tcpdump.Stdin, tcpdump.Env = bytes.NewReader(s.pcap), append(os.Environ(), "TZ=UTC")
 	text, err := tcpdump.Output()
@@ -257,4 +255,3 @@ func (s *sample) print(t testing.TB, flags ...string) string {
 	}
 	return string(text)
 }
-

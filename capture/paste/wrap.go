@@ -64,7 +64,7 @@ func join(left, right string) string {
 func spaceBetween(left, right string) bool {
 	last := left[strings.LastIndexByte(left, ' ')+1:]
 	first, _, _ := strings.Cut(right, " ")
-	if last == "" || oneOf(first[0], ",=") || first == ":" || last == "PROTO=" {
+	if last == "" || oneOf(first[0], ",=") || first == ":" || last == "PROTO=" || last == "[" {
 		return false
 	}
 	tail, head := last[strings.LastIndexAny(last, "([,=")+1:], first
