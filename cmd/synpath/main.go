@@ -57,6 +57,7 @@ Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusi
 	})
 	root.AddCommand(
 		newAnalyzeCommand(),
+		newVersionCommand(),
 	)
 	return root
 }
