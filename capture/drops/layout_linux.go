@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/cilium/ebpf/btf"
 )
 
 // field is where a member lies in a kernel structure.
@@ -20,25 +18,25 @@ type layout struct {
 	devNet, devIndex, routeDev, socketNet, netInode                               field
 }
 
-func readLayout() (*layout, error) {
-	spec, err := btf.LoadKernelSpec()
+func readLayout(kernelBTF []byte) (*layout, error) {
+	types, err := parseBTF(kernelBTF)
 	if err != nil {
-		return nil, errors.New("it was built without BTF")
-	}
-	var reasons *btf.Enum
-	if spec.TypeByName("skb_drop_reason", &reasons) != nil {
-		return nil, errors.New("it gives none before Linux 5.17")
+		return nil, err
 	}
 	l := &layout{reasons: map[uint32]string{}}
-	for _, reason := range reasons.Values {
-		name := strings.TrimPrefix(reason.Name, "SKB_DROP_REASON_")
-		if l.reasons[uint32(reason.Value)] = name; name == "NOT_SPECIFIED" {
-			l.unspecified = uint32(reason.Value)
+	for name, number := range types.values(types.find(kindEnum, "skb_drop_reason")) {
+		if l.reasons[number] = strings.TrimPrefix(name, "SKB_DROP_REASON_"); l.reasons[number] == "NOT_SPECIFIED" {
+			l.unspecified = number
 		}
 	}
+	if len(l.reasons) == 0 {
+		return nil, errors.New("it gives none before Linux 5.17")
+	}
 	find := func(path ...string) field {
-		found, findErr := findField(spec, path[0], path[1:])
-		err = errors.Join(err, findErr)
+		found, ok := types.field(path[0], path[1:])
+		if !ok {
+			err = fmt.Errorf("its BTF has no %s", strings.Join(path, "."))
+		}
 		return found
 	}
 	l.skbRoute = find("sk_buff", "_skb_refdst")
@@ -53,43 +51,17 @@ func readLayout() (*layout, error) {
 	return l, err
 }
 
-func findField(spec *btf.Spec, structure string, path []string) (field, error) {
-	var outer *btf.Struct
-	if err := spec.TypeByName(structure, &outer); err != nil {
-		return field{}, err
-	}
-	found := btf.Member{Type: outer}
+// field finds an integer or a pointer.
+func (b *btf) field(structure string, path []string) (found field, ok bool) {
+	const deepest = 6
+	t := b.find(kindStruct, structure)
 	for _, name := range path {
-		member, ok := findMember(found.Type, name)
-		if !ok {
-			return field{}, fmt.Errorf("its struct %s has no %s", structure, name)
-		}
-		found.Type, found.Offset = member.Type, found.Offset+member.Offset
+		var offset int32
+		t, offset = b.member(t, name, deepest)
+		found.offset += offset
 	}
-	size, err := btf.Sizeof(found.Type)
-	return field{int32(found.Offset.Bytes()), int32(size)}, err
-}
-
-// findMember looks inside unnamed structs and unions too.
-func findMember(outer btf.Type, name string) (btf.Member, bool) {
-	var members []btf.Member
-	switch outer := btf.UnderlyingType(outer).(type) {
-	case *btf.Struct:
-		members = outer.Members
-	case *btf.Union:
-		members = outer.Members
+	if t.kind() == kindInt {
+		found.size = int32(t.sizeOrTarget())
 	}
-	for _, member := range members {
-		if member.Name == name {
-			return member, true
-		}
-		if member.Name != "" {
-			continue
-		}
-		if inner, ok := findMember(member.Type, name); ok {
-			inner.Offset += member.Offset
-			return inner, true
-		}
-	}
-	return btf.Member{}, false
+	return found, t.kind() == kindPointer || found.size == 2 || found.size == 4 || found.size == 8
 }

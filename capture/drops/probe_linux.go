@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net"
+	"os"
 	"time"
-	"unsafe"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,8 +17,8 @@ const queueLen = 4096
 // probe is the program on the tracepoint. The kernel removes it when the process ends, however that happens.
 type probe struct {
 	reasons   map[uint32]string
-	queue     *ebpf.Map
-	opened    []io.Closer
+	queue     int
+	opened    []int
 	linkNames map[uint64]string
 	bootTime  int64
 }
@@ -31,7 +28,11 @@ func attach() (*probe, error) {
 	if err := unix.Stat("/proc/self/ns/net", &namespace); err != nil {
 		return nil, fmt.Errorf("find the network namespace: %w", err)
 	}
-	kernel, err := readLayout()
+	kernelBTF, err := os.ReadFile("/sys/kernel/btf/vmlinux")
+	if err != nil {
+		return nil, fmt.Errorf("it has no BTF: %w", err)
+	}
+	kernel, err := readLayout(kernelBTF)
 	if err != nil {
 		return nil, err
 	}
@@ -51,19 +52,16 @@ func attach() (*probe, error) {
 }
 
 func (p *probe) load(kernel *layout, namespace uint32) (err error) {
-	if p.queue, err = ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Queue, ValueSize: uint32(-recordAt), MaxEntries: queueLen}); err != nil {
-		return err
+	if p.queue, err = createQueue(uint32(-recordAt), queueLen); err != nil {
+		return fmt.Errorf("create a BPF queue: %w", err)
 	}
 	p.opened = append(p.opened, p.queue)
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "synpath_drops", Type: ebpf.RawTracepoint, Instructions: kernel.program(p.queue, namespace),
-		License: "Dual MIT/GPL", // The kernel lets no other kind of program read its memory.
-	})
+	program, err := loadProgram(kernel.program(p.queue, namespace))
 	if err != nil {
 		return err
 	}
 	p.opened = append(p.opened, program)
-	attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: "kfree_skb", Program: program})
+	attached, err := attachToTracepoint("kfree_skb", program)
 	if err == nil {
 		p.opened = append(p.opened, attached)
 	}
@@ -75,8 +73,8 @@ func (p *probe) drain(visit func(*event)) (complete bool) {
 	var r record
 	var e event
 	for range queueLen {
-		if err := p.queue.LookupAndDelete(nil, unsafe.Pointer(&r)); err != nil {
-			return errors.Is(err, ebpf.ErrKeyNotExist)
+		if err := dequeue(p.queue, &r); err != nil {
+			return errors.Is(err, unix.ENOENT)
 		}
 		if r.in == 0 { // The route of a packet that was received leads to lo, which it never meets.
 			r.iface = cmp.Or(r.iface, r.routeIface)
@@ -105,7 +103,7 @@ func (p *probe) linkName(index uint64) string {
 }
 
 func (p *probe) close() {
-	for _, opened := range p.opened {
-		_ = opened.Close()
+	for _, fd := range p.opened {
+		_ = unix.Close(fd)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 )
 
@@ -46,7 +45,7 @@ func store(offset uintptr) asm.Instructions {
 func do(instructions ...asm.Instruction) asm.Instructions { return instructions }
 
 // program is for the raw tracepoint kfree_skb(skb, location, reason). It queues the IP packets of one namespace.
-func (l *layout) program(queue *ebpf.Map, namespace uint32) asm.Instructions {
+func (l *layout) program(queue int, namespace uint32) asm.Instructions {
 	const ipv4, ipv6 = 0x0800, 0x86dd
 	var r record
 	return slices.Concat(
@@ -62,7 +61,7 @@ func (l *layout) program(queue *ebpf.Map, namespace uint32) asm.Instructions {
 		read(skb, l.skbIn), store(unsafe.Offsetof(r.in)),
 		do(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
 		l.copyHeaders(),
-		do(asm.LoadMapPtr(asm.R1, queue.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
+		do(asm.LoadMapPtr(asm.R1, queue), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
 			asm.Mov.Imm(asm.R3, 0), asm.FnMapPushElem.Call(),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("exit"), asm.Return()),
 	)
