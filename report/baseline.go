@@ -88,10 +88,7 @@ func compare(baseline, current *Analysis, limit int) *comparison {
 	old, now := newEra(baseline, byName), newEra(current, byName)
 	old.addMixed(now)
 	now.addMixed(old)
-	changes := compareFindings(old, now)
-	if !current.Doctor {
-		changes = append(compareConnections(old, now), changes...)
-	}
+	changes := append(compareConnections(old, now), compareFindings(old, now)...)
 	slices.SortStableFunc(changes, func(a, b change) int { return slices.Index(changeOrder, a.Kind) - slices.Index(changeOrder, b.Kind) })
 	if len(changes) == 0 {
 		changes = []change{{Kind: changeNone, Text: "No finding has come or gone, and no connection that is in both has changed."}}

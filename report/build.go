@@ -58,7 +58,7 @@ func newView(analysis *Analysis, options Options, scrub *scrubber) *view {
 		Hosts: b.hosts(), Doctor: b.Doctor,
 		Findings: []*finding{}, Paths: []*path{}, Names: map[string]string{},
 	}
-	b.view.Notices, b.view.Unlisted.Notices = b.notices(b.room.notices)
+	b.view.Notices, b.view.Unlisted.Notices = b.notices(options.Baseline, b.room.notices)
 	if options.Baseline != nil {
 		b.view.Baseline = compare(options.Baseline, analysis, b.room.paths)
 	}

@@ -43,21 +43,22 @@ func (b *builder) fillExample(p *path, source *correlate.Path, explanation diagn
 	if end := explanation.End; end != nil {
 		p.End = &remark{end.Text, newRule(end.Rule), end.Fault}
 	}
-	for addr := range addresses(&source.Flow) {
+	all := map[capture.Addr]bool{}
+	addAddresses(all, &source.Flow)
+	for addr := range all {
 		if name := b.Diagnosis.Name(addr); name != "" {
 			b.view.Names[addr.String()] = name
 		}
 	}
 }
 
-// addresses returns every address of a flow.
-func addresses(flow *correlate.Flow) map[capture.Addr]bool {
-	all := map[capture.Addr]bool{flow.Origin.Src.Addr: true, flow.Origin.Dst.Addr: true}
+// addAddresses adds every address of a flow to a set.
+func addAddresses(all map[capture.Addr]bool, flow *correlate.Flow) {
+	all[flow.Origin.Src.Addr], all[flow.Origin.Dst.Addr] = true, true
 	for _, hop := range slices.Concat(flow.Hops, flow.ReplyHops) {
 		all[hop.Src.Addr], all[hop.Dst.Addr], all[hop.Tunnel.Src], all[hop.Tunnel.Dst] = true, true, true, true
 	}
 	delete(all, 0)
-	return all
 }
 
 func route(hops []correlate.Hop) []string {

@@ -59,7 +59,7 @@ type Options struct {
 // Write writes the analysis's notices to notices, and then its report to out.
 func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 	scrub := newScrubber(analysis, options)
-	listed, more := analysis.notices(roomFor(Options{All: options.All}).notices)
+	listed, more := analysis.notices(options.Baseline, roomFor(Options{All: options.All}).notices)
 	for _, notice := range listed {
 		fmt.Fprintln(notices, "notice:", scrub.text(noticeLine(notice)))
 	}
@@ -71,6 +71,8 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 	switch options.Format {
 	case JSONL:
 		err = writeJSONL(w, analysis, scrub)
+	case Pcapng:
+		err = writePcapng(w, analysis, scrub)
 	case JSON:
 		err = writeJSON(w, newView(analysis, options, scrub))
 	case Markdown:
@@ -89,8 +91,13 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 }
 
 // notices returns each remark about the evidence once, up to a limit, and counts the rest.
-func (a *Analysis) notices(limit int) (listed []capture.Notice, more int) {
+func (a *Analysis) notices(baseline *Analysis, limit int) (listed []capture.Notice, more int) {
 	all := slices.Concat(a.run().Notices, a.Evidence.Notices, a.Diagnosis.Notices)
+	if baseline != nil {
+		for _, notice := range baseline.Evidence.Notices {
+			all = append(all, capture.Notice{Host: notice.Host, Text: "in the baseline: " + notice.Text})
+		}
+	}
 	seen := map[capture.Notice]bool{}
 	all = slices.DeleteFunc(all, func(notice capture.Notice) bool {
 		again := seen[notice]

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"net/netip"
 	"reflect"
 	"strconv"
 	"strings"
@@ -95,9 +96,16 @@ func (s *scrubber) question(question string) string {
 // appendAddrPort appends an endpoint whose address is not a name.
 func (s *scrubber) appendAddrPort(b []byte, endpoint capture.Endpoint) []byte {
 	if s.redactor != nil {
-		endpoint.Addr = capture.AddrOf(s.redactor.Addr(endpoint.Addr.IP()))
+		endpoint.Addr = capture.AddrOf(s.addr(endpoint.Addr.IP()))
 	}
 	return endpoint.AppendTo(b)
+}
+
+func (s *scrubber) addr(addr netip.Addr) netip.Addr {
+	if s.redactor != nil {
+		return s.redactor.Addr(addr)
+	}
+	return addr
 }
 
 // view scrubs every string in the view, so that a field added later cannot be forgotten.

@@ -48,10 +48,7 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 			if rewrite.Hop != i {
 				continue
 			}
-			e := b.rewriteEvent(rewrite)
-			if r < len(explanation.Rewrites) {
-				e.Remark, e.Fault = remarkText(explanation.Rewrites[r]), explanation.Rewrites[r].Fault
-			}
+			e := b.explainedRewrite(rewrite, explanation, r)
 			where := ""
 			if rewrite.After == rewrite.Before {
 				where = rewrite.After.Name
@@ -80,11 +77,17 @@ func addUncaptured(steps []*step, host string, e event) []*step {
 	return steps
 }
 
-func (b *builder) rewriteEvent(rewrite correlate.Rewrite) event {
+// explainedRewrite describes the rewrite that is at an index of its flow's.
+func (b *builder) explainedRewrite(rewrite correlate.Rewrite, explanation diagnose.Explanation, index int) (e event) {
 	if rewrite.Field == correlate.Seq {
-		return event{Kind: eventDetail, What: fmt.Sprintf("sequence number → %d", rewrite.ToSeq), Was: fmt.Sprint(rewrite.FromSeq)}
+		e = event{Kind: eventDetail, What: fmt.Sprintf("sequence number → %d", rewrite.ToSeq), Was: fmt.Sprint(rewrite.FromSeq)}
+	} else {
+		e = b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
 	}
-	return b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
+	if index < len(explanation.Rewrites) {
+		e.Remark, e.Fault = remarkText(explanation.Rewrites[index]), explanation.Rewrites[index].Fault
+	}
+	return e
 }
 
 // changeEvent shows only the part of an endpoint that changed.
@@ -179,25 +182,12 @@ func (b *builder) replyChanges(before, hop *correlate.Hop) (events []event) {
 
 // markEnd puts the reason for a failure on the last step that the packet reached, and notes what belongs to no step.
 func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.Explanation) {
-	end := event{Kind: eventEnd, What: "last seen here", Fault: true}
-	if explanation.End != nil {
-		end.Remark = remarkText(*explanation.End)
-	}
-	last := p.Request[len(p.Request)-1]
-	switch source.Outcome {
-	case correlate.Refused, correlate.Rejected:
-		end.What = source.Outcome.String()
-	case correlate.ReplyLost:
-		if len(p.Reply) > 0 {
-			last = p.Reply[len(p.Reply)-1]
-		}
-		if source.WrongReply {
-			end.What = fmt.Sprintf("arrives as %s → %s", last.Src, last.Dst)
-		}
+	end, last := endEvent(&source.Flow, explanation), p.Request[len(p.Request)-1]
+	if source.Outcome == correlate.ReplyLost && len(p.Reply) > 0 {
+		last = p.Reply[len(p.Reply)-1]
 	}
 	switch {
 	case source.Stall != nil:
-		end.What = stallText(source.Stall)
 		p.Asides = append(p.Asides, end)
 	case source.Outcome.Failed():
 		last.Events = append(last.Events, end)
@@ -215,6 +205,23 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	if source.Guessed {
 		aside("the order of the hops is partly a guess: only the clocks tell it")
 	}
+}
+
+func endEvent(flow *correlate.Flow, explanation diagnose.Explanation) event {
+	end := event{Kind: eventEnd, What: "last seen here", Fault: true}
+	if explanation.End != nil {
+		end.Remark = remarkText(*explanation.End)
+	}
+	switch {
+	case flow.Stall != nil:
+		end.What = stallText(flow.Stall)
+	case flow.Outcome == correlate.Refused || flow.Outcome == correlate.Rejected:
+		end.What = flow.Outcome.String()
+	case flow.WrongReply && len(flow.ReplyHops) > 0:
+		last := flow.ReplyHops[len(flow.ReplyHops)-1]
+		end.What = fmt.Sprintf("arrives as %s → %s", last.Src, last.Dst)
+	}
+	return end
 }
 
 func stallText(stall *correlate.Stall) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"synpath/report"
+	"synpath/trace"
 )
 
 // outputFlags are the flags of every command that ends in a report.
@@ -17,6 +19,10 @@ type outputFlags struct {
 	format string
 	all    bool
 	redact bool
+
+	baseline string
+	// selection says how to read the baseline.
+	selection *trace.AnalysisOptions
 }
 
 func (o *outputFlags) register(cmd *cobra.Command) {
@@ -25,6 +31,12 @@ func (o *outputFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&o.all, "all", false, "show every path and finding in full, however many")
 	flags.BoolVar(&o.redact, "redact", false, "replace addresses and names in the report, so that it can be shared")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// registerBaseline adds --baseline, which is read and selected from with the command's own options.
+func (o *outputFlags) registerBaseline(cmd *cobra.Command, options *trace.AnalysisOptions) {
+	o.selection = options
+	cmd.Flags().StringVar(&o.baseline, "baseline", "", "say what changed since the capture in this `folder` or file")
 }
 
 // check refuses what could not be written, before any work is done.
@@ -36,6 +48,17 @@ func (o *outputFlags) check() error {
 	if format == report.Pcapng && isTerminal(os.Stdout) {
 		return errors.New("pcapng is binary: redirect it to a file (-o pcapng > flows.pcapng) or pipe it to wireshark -k -i -")
 	}
+	switch {
+	case o.baseline == "":
+		return nil
+	case format == report.Pcapng || format == report.JSONL:
+		return fmt.Errorf("-o %s lists flows, and has no place for --baseline: use text, json, markdown or html", format)
+	case o.selection.Select.FailedOnly:
+		return errors.New("--failed would hide the flows that work now, which --baseline is there to show")
+	}
+	if _, err := os.Stat(o.baseline); err != nil {
+		return fmt.Errorf("--baseline: %w", err)
+	}
 	return nil
 }
 
@@ -46,6 +69,11 @@ func (o *outputFlags) write(cmd *cobra.Command, analysis *report.Analysis) (exit
 	options := report.Options{
 		Format: report.Format(o.format), All: o.all, Redact: o.redact,
 		Colour: isTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb",
+	}
+	if o.baseline != "" {
+		if options.Baseline, err = trace.Analyze(cmd.Context(), []string{o.baseline}, *o.selection); err != nil {
+			return 0, fmt.Errorf("--baseline: %w", err)
+		}
 	}
 	return analysis.ExitStatus(), report.Write(cmd.OutOrStdout(), cmd.ErrOrStderr(), analysis, options)
 }

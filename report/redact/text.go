@@ -38,6 +38,8 @@ var (
 	generatedLink = pattern(`^(veth|cali|lxc|tap|br|enx|wlx|vxlan|vlan|gke|eni|azv)[-_.0-9a-f]`)
 )
 
+var roles = []string{"client", "server", "backend", "gateway", "router", "proxy", "firewall", "hypervisor", "node", "host", "pod"}
+
 // Text returns text with its addresses and names replaced and its comments dropped.
 func (r *Redactor) Text(text string) string {
 	if redacted, ok := r.texts[text]; ok {
@@ -98,7 +100,7 @@ func (r *Redactor) next(text, previous string) (token, replacement string) {
 		return token, replacement
 	}
 	// "the client" is English, even where a pod is called client.
-	if slices.Contains([]string{"the", "a", "an"}, previous) && r.vocabulary[word] {
+	if (previous == "the" || previous == "a") && slices.Contains(roles, word) {
 		return word, word
 	}
 	return word, r.word(word)

@@ -1,0 +1,223 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+	"synpath/capture/pcapfile"
+	"synpath/correlate"
+	"synpath/diagnose"
+)
+
+// checkFrames returns an error if some of the evidence has no packets to write.
+func checkFrames(a *Analysis) error {
+	if a.Doctor {
+		return errors.New("doctor looks at no packets, so it cannot write pcapng: choose another format with -o")
+	}
+	for _, h := range a.Evidence.Hosts {
+		for _, source := range h.Sources {
+			if source.Text {
+				return fmt.Errorf("cannot write pcapng: %s is text, which holds no packets; capture with tcpdump -w instead", source.Path)
+			}
+		}
+	}
+	return nil
+}
+
+// exporter writes the selected flows' packets from all hosts as one file.
+type exporter struct {
+	*builder
+	out          *pcapfile.Writer
+	index        *correlate.Index
+	pathIDs      map[*correlate.Path]int
+	explanations map[*correlate.Path]diagnose.Explanation
+	interfaces   map[exportedLink]*pcapfile.Interface
+	// firsts holds one interface of each source, to carry the times that it started and stopped.
+	firsts map[*capture.Source]*pcapfile.Interface
+}
+
+type exportedLink struct {
+	source *capture.Source
+	iface  string
+	link   packet.LinkType
+}
+
+func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
+	if err := checkFrames(analysis); err != nil {
+		return err
+	}
+	out, err := pcapfile.NewWriter(w)
+	if err != nil {
+		return err
+	}
+	e := &exporter{
+		builder: &builder{Analysis: analysis, scrub: scrub}, out: out, index: analysis.Result.Index(), pathIDs: pathIDs(analysis.Result),
+		explanations: map[*correlate.Path]diagnose.Explanation{}, interfaces: map[exportedLink]*pcapfile.Interface{},
+		firsts: map[*capture.Source]*pcapfile.Interface{},
+	}
+	if err := e.writeNames(); err != nil {
+		return err
+	}
+	if err := mergeFrames(analysis, e.index, e.writeFrame); err != nil {
+		return err
+	}
+	return e.writeSpans()
+}
+
+func (e *exporter) writeNames() error {
+	all := map[capture.Addr]bool{}
+	for _, match := range e.index.Matches {
+		addAddresses(all, match.Flow)
+	}
+	for _, addr := range slices.SortedFunc(maps.Keys(all), capture.Addr.Compare) {
+		if name := e.Diagnosis.Name(addr); name != "" {
+			if err := e.out.WriteName(e.scrub.addr(addr.IP()), resolvedName(e.scrub.text(name))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// resolvedName shortens a name to one word for Wireshark's address columns: "pod default/web on node-2" to pod/default/web.
+func resolvedName(name string) string {
+	if words := strings.Fields(name); len(words) > 1 && (words[0] == "pod" || words[0] == "service") {
+		return words[0] + "/" + strings.TrimSuffix(words[1], ",")
+	}
+	return strings.NewReplacer("'s ", "/", " ", "-").Replace(strings.TrimPrefix(name, "the "))
+}
+
+func (e *exporter) writeFrame(f *flowFrame) error {
+	frame, iface := *f.frame, f.source.IfaceOf(&f.packet.Link)
+	comment, hop := e.comment(f, iface)
+	// The file has no host state, so it must carry what the state told: the interface's name, and the direction.
+	if frame.Dir = f.packet.Dir; frame.Dir == packet.NoDirection && hop != nil {
+		frame.Dir = hop.Dir
+	}
+	link := frame.Interface.Link
+	if e.scrub.redactor != nil {
+		link, frame.Data, frame.WireLen = e.scrub.redactor.Frame(f.packet, link)
+	}
+	frame.Time, frame.Interface = f.time, e.interfaceOf(exportedLink{f.source, iface, link})
+	return e.out.Write(&frame, comment)
+}
+
+func (e *exporter) interfaceOf(key exportedLink) *pcapfile.Interface {
+	iface := e.interfaces[key]
+	if iface == nil {
+		name := key.iface
+		if name == "" {
+			name = "any"
+		}
+		iface = &pcapfile.Interface{Link: key.link, Name: e.scrub.text(key.source.Host.Name) + "/" + e.scrub.text(name)}
+		if e.scrub.redactor == nil {
+			iface.Filter = key.source.Filter
+		}
+		if e.interfaces[key] = iface; e.firsts[key.source] == nil {
+			e.firsts[key.source] = iface
+		}
+	}
+	return iface
+}
+
+// writeSpans records how long each capture ran, since that is what makes a silent host or a missing reply evidence.
+func (e *exporter) writeSpans() error {
+	for _, h := range e.Evidence.Hosts {
+		for _, source := range h.Sources {
+			iface := e.firsts[source]
+			if iface == nil {
+				iface = e.interfaceOf(exportedLink{source, source.Iface, packet.LinkRaw})
+			}
+			if source.Last != 0 {
+				offset := e.offset(h)
+				iface.Start, iface.Stop, iface.Dropped = source.First-offset, source.Last-offset, source.Dropped
+			}
+			if err := e.out.WriteStatistics(iface); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// comment says which flow a packet is of, which of its hops this is, and what changed on the way here.
+func (e *exporter) comment(f *flowFrame, iface string) (string, *correlate.Hop) {
+	flow, p := f.match.Flow, f.packet
+	hops, part := flow.Hops, "request"
+	if f.back {
+		hops, part = flow.ReplyHops, "reply"
+	}
+	comment := fmt.Sprintf("flow %d (path %d, %s)", f.match.Number, e.pathIDs[f.match.Path], outcomeWords(flow.Outcome.String()))
+	at := findHop(hops, f, iface)
+	if at < 0 {
+		return comment + ": " + part + " direction", nil
+	}
+	place := fmt.Sprintf("hop %d of %d", at+1, len(hops))
+	if p.Kind == packet.TCP && p.Flags&packet.SYN == 0 && (!f.back || flow.Reply != correlate.Reset) {
+		return comment + ": later segment, " + part + " " + place, &hops[at]
+	}
+	comment += ": " + part + " " + place
+	for _, change := range e.changes(f, at) {
+		change.Name = join(", ", change.Name, around("was ", change.Was, ""))
+		comment += "; " + e.scrub.text(change.Text())
+	}
+	return comment, &hops[at]
+}
+
+// findHop returns the index of the hop at the packet's place, or -1.
+func findHop(hops []correlate.Hop, f *flowFrame, iface string) int {
+	p, found := f.packet, -1
+	for i := range hops {
+		hop := &hops[i]
+		switch {
+		case hop.Host != f.source.Host || hop.Iface != iface || hop.Tunnel.Kind != p.Tunnel.Kind:
+		case p.Dir != packet.NoDirection && p.Dir.Received() != hop.Dir.Received():
+		case !isEndpoint(hop.Src, p.Src, p.SrcPort) || !isEndpoint(hop.Dst, p.Dst, p.DstPort):
+		case hop.TTL == p.TTL:
+			return i
+		case found < 0:
+			found = i
+		}
+	}
+	return found
+}
+
+func isEndpoint(endpoint capture.Endpoint, addr netip.Addr, port uint16) bool {
+	return endpoint.Addr.IP() == addr && (endpoint.Port == port || endpoint.Port == 0 || port == 0)
+}
+
+func (e *exporter) changes(f *flowFrame, at int) (events []event) {
+	flow, source := f.match.Flow, f.match.Path
+	last := at == len(flow.Hops)-1 && flow.Outcome != correlate.ReplyLost
+	if f.back {
+		events = e.replyChanges(&flow.ReplyHops[max(at-1, 0)], &flow.ReplyHops[at])
+		last = at == len(flow.ReplyHops)-1 && flow.Outcome == correlate.ReplyLost
+	} else {
+		for i, rewrite := range flow.Rewrites {
+			if min(rewrite.Hop, len(flow.Hops)-1) == at {
+				events = append(events, e.explainedRewrite(rewrite, e.explain(source), i))
+			}
+		}
+		events = append(events, details(flow.Hops, at)...)
+	}
+	if last && flow.Outcome.Failed() && flow.Stall == nil {
+		events = append(events, endEvent(flow, e.explain(source)))
+	}
+	return events
+}
+
+func (e *exporter) explain(source *correlate.Path) diagnose.Explanation {
+	explanation, ok := e.explanations[source]
+	if !ok {
+		explanation = e.Diagnosis.Explain(source)
+		e.explanations[source] = explanation
+	}
+	return explanation
+}
