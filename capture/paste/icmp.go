@@ -135,7 +135,7 @@ func (p *parser) quotedPacket() progress {
 	if p.take("(wrong icmp cksum") {
 		p.find("!)")
 	}
-	if !p.Known.Has(packet.HasTTL) || !p.nextLine() {
+	if p.skipRemark(); !p.Known.Has(packet.HasTTL) || !p.nextLine() {
 		return complete
 	}
 	summary, sum := p.Quote, p.sum

@@ -129,9 +129,12 @@ func (p *parser) parenthesis(h *packet.Header, link *packet.Link) progress {
 	inside := cursor{p.rest[1:end]}
 	p.rest = p.rest[end+1:]
 	switch {
-	case ipv4Header(inside, h) || ipv6Header(inside, h):
+	case ipv4Header(inside, h):
 		p.marked = true
+		p.skipRemark()
 		p.nextLine()
+	case ipv6Header(inside, h):
+		p.marked = true
 	case p.depth == 0 && !p.quoting && strings.Contains(inside.rest, ", "):
 		for item := range strings.SplitSeq(inside.rest, ", ") {
 			switch item {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -146,6 +147,18 @@ func TestHowTextTravelsChangesNothing(t *testing.T) {
 		want, _ := readAll(t, text)
 		for how, change := range changes {
 			t.Run(name+"/"+how, func(t *testing.T) { checkSame(t, how, want, change(text)) })
+		}
+	})
+}
+
+func TestRemarksAtTheEndsOfLines(t *testing.T) {
+	eachFixture(t, func(name, text string, _ *txtar.File) {
+		if !slices.Contains([]string{"plain", "verbose", "otv-vv", "vxlan-e", "geneve", "ipip-v", "icmp-error-v", "dns", "arp", "ping", "dmesg"}, name) {
+			return
+		}
+		want, _ := readAll(t, text)
+		for _, remark := range []string{"   <---- lost here", " # try 2", " dropped", " ← ここ", " ==> node 2"} {
+			checkSame(t, name+remark, want, strings.ReplaceAll(text, "\n", remark+"\n"))
 		}
 	})
 }

@@ -27,8 +27,9 @@ type parser struct {
 	log       capture.KernelLog
 	logHeader logHeader
 
-	lines []line
-	used  int // of lines
+	lines  []line
+	used   int  // of lines
+	joined bool // the cursor is in several lines joined
 	// innermost is set once no further IP packet can follow in this one's text.
 	innermost bool
 	// marked is set once the text has shown something that only tcpdump prints.
@@ -47,7 +48,7 @@ type parser struct {
 func (p *parser) read(lines []line, text string, grammar func(*parser) progress) progress {
 	p.lines = lines
 	for joined := 1; ; joined++ {
-		p.Packet, p.rest, p.used = packet.Packet{}, text, joined
+		p.Packet, p.rest, p.used, p.joined = packet.Packet{}, text, joined, joined > 1
 		p.innermost, p.marked, p.form, p.quoting, p.depth, p.sum = false, false, unknownForm, false, 0, checksum{}
 		result := grammar(p)
 		if result == invalid || result == complete && !p.endsMidValue() {
@@ -78,9 +79,20 @@ func (p *parser) nextLine() bool {
 	}
 	next, ok := p.continuation(p.used, false)
 	if ok {
-		p.rest, p.used = next, p.used+1
+		p.rest, p.used, p.joined = next, p.used+1, false
 	}
 	return ok
+}
+
+// skipRemark passes over what a user wrote at the end of a line that tcpdump is known to have ended.
+func (p *parser) skipRemark() {
+	if p.skipSpaces(); p.joined || p.rest == "" || startsPacket(p.rest) || strings.HasSuffix(p.rest, " >") {
+		return
+	}
+	// A single word with a digit or a dot may be the start of an address, in a paste whose lines were run together.
+	if strings.Contains(p.rest, " ") || !strings.ContainsAny(p.rest, "0123456789.") {
+		p.rest = ""
+	}
 }
 
 // continuation returns the text of lines[i], unless that line starts something else.

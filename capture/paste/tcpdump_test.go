@@ -100,7 +100,7 @@ func TestWrappingChangesNothing(t *testing.T) {
 	for seed, flags := range []string{"", "-v", "-e", "-vv -e", "-t", "-tttt -vv", "-t -v -e"} {
 		g := &traffic{Rand: rand.New(rand.NewPCG(uint64(seed), 2))}
 		text := newSample(g, []packet.LinkType{packet.LinkEthernet, packet.LinkCooked2}[seed%2], 20).print(t, strings.Fields(flags)...)
-		t.Run(flags, func(t *testing.T) { checkWrapped(t, text, 40, 3) })
+		t.Run(flags, func(t *testing.T) { checkWrapped(t, text, 40, 5) })
 	}
 }
 

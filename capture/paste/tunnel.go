@@ -16,7 +16,7 @@ func (p *parser) vxlan(h *packet.Header) progress {
 		return p.emptyTunnel()
 	}
 	vni, _ := p.number()
-	if !p.nextLine() {
+	if p.skipRemark(); !p.nextLine() {
 		return p.emptyTunnel()
 	}
 	return p.tunnelled(h, packet.VXLAN, vni)
@@ -60,7 +60,11 @@ func (p *parser) carriesOn(outer *packet.Header) bool {
 		p.skipSpaces()
 		return p.rest != ""
 	}
-	return outer.Known.Has(packet.HasTTL) && p.nextLine()
+	if !outer.Known.Has(packet.HasTTL) {
+		return false
+	}
+	p.skipRemark()
+	return p.nextLine()
 }
 
 // emptyTunnel keeps the outer datagram of a packet whose inner line is missing, as after grep.
