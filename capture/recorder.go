@@ -30,8 +30,8 @@ type Recorder struct {
 	question   []byte
 	kept, told int64 // records kept, and those of them that the collector knows of
 
-	points [2048]struct {
-		tap uint32 // 1 + Tap.ID
+	points [1 << pointCacheBits]struct {
+		tap *Tap
 		key pointKey
 		id  uint32
 	}
@@ -40,6 +40,8 @@ type Recorder struct {
 		addr Addr
 	}
 }
+
+const pointCacheBits = 12
 
 type linkKey struct {
 	index uint32
@@ -180,20 +182,30 @@ func (s *Source) IfaceOf(link *packet.Link) string {
 }
 
 func (r *Recorder) point(p *packet.Packet) uint32 {
-	key := pointKey{dir: p.Dir, vlan: p.VLAN, log: r.log}
-	*(*packet.MAC)(key.macs[:6]), *(*packet.MAC)(key.macs[6:]) = p.SrcMAC, p.DstMAC
-	if outer := &p.Tunnel; outer.Kind == packet.ERSPAN {
-		// The mirror's own direction and MACs say nothing of the packet.
-		key = pointKey{tunnel: Tunnel{Kind: outer.Kind, Src: r.addr(outer.Src), Dst: r.addr(outer.Dst)}}
-	} else if outer.Kind != packet.NoTunnel {
-		key.tunnel = Tunnel{outer.Kind, outer.BadChecksum, outer.DstPort, r.addr(outer.Src), r.addr(outer.Dst), outer.VNI}
+	var (
+		link          = &p.Link
+		tunnel        Tunnel
+		ends, details uint64
+	)
+	if outer := &p.Tunnel; outer.Kind != packet.NoTunnel {
+		tunnel = Tunnel{outer.Kind, outer.BadChecksum, outer.DstPort, r.addr(outer.Src), r.addr(outer.Dst), outer.VNI}
+		ends, details = tunnel.words()
+		if outer.Kind == packet.ERSPAN { // the mirror's own direction and MACs say nothing of the packet
+			link = &unknownLink
+		}
 	}
-	cached := &r.points[(key.hash()+r.tap.ID)%uint32(len(r.points))]
-	if cached.tap != r.tap.ID+1 || cached.key != key {
-		cached.tap, cached.key, cached.id = r.tap.ID+1, key, r.tap.point(key, r.collector.addPoint)
+	src, dst := macWord(&link.SrcMAC)|uint64(link.Dir)<<48, macWord(&link.DstMAC)|uint64(link.VLAN)<<48
+	hash := ((src*0x9e3779b97f4a7c15+dst)*0xff51afd7ed558ccd + ends + uint64(r.tap.ID)) * 0x9e3779b97f4a7c15 >> (64 - pointCacheBits)
+	cached := &r.points[hash]
+	if k := &cached.key; cached.tap != r.tap || k.srcMACAndDir != src || k.dstMACAndVLAN != dst ||
+		k.tunnelEnds != ends || k.tunnelDetails != details || k.log != r.log {
+		cached.tap, cached.key = r.tap, pointKey{src, dst, ends, details, r.log}
+		cached.id = r.tap.point(cached.key, link, tunnel, r.collector.addPoint)
 	}
 	return cached.id
 }
+
+var unknownLink packet.Link
 
 func (r *Recorder) addr(ip netip.Addr) Addr {
 	if addr, ok := inline(ip); ok {

@@ -54,13 +54,14 @@ func (w *shardWriter) next(key uint32) *Sighting {
 
 // replace starts a shard's next chunk. The first is short, so that a small capture touches little memory.
 func (w *shardWriter) replace(shard int) {
-	const firstLen, maxSlab = 8, 1 << 16
+	const firstLen, maxSlab = 8, 1 << 19
 	size := firstLen
 	if full := w.open[shard]; full != nil {
 		w.filled[shard].Chunks, size = append(w.filled[shard].Chunks, full), ChunkLen
 	}
 	if len(w.slab) < size {
 		w.slab = make([]Sighting, min(max(w.count, firstLen*ShardCount), maxSlab))
+		preferHugePages(w.slab)
 	}
 	w.open[shard], w.slab, w.count = w.slab[:0:size], w.slab[size:], w.count+size
 }

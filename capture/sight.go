@@ -23,14 +23,14 @@ type datagramKey struct {
 	tunnel   uint16
 }
 
-// sight fills s with what every kind of sighting has. h is p's own header, or the one that it quotes.
+// sight fills an empty sighting with what every kind of sighting has. h is p's own header, or the one that it quotes.
 func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
 	r.kept++
 	r.seen.TwoWay = r.seen.TwoWay || kind.Role() != Request
-	*s = Sighting{
-		Time: time, Src: r.addr(h.Src), Dst: r.addr(h.Dst), Key: key, Point: r.point(p), SrcPort: h.SrcPort, DstPort: h.DstPort,
-		ID: h.ID, Length: uint16(min(h.Length, math.MaxUint16)), OuterSrcPort: p.Tunnel.SrcPort, Known: h.Known, Kind: kind, TTL: h.TTL,
-	}
+	s.Src, s.Dst, s.Point = r.addr(h.Src), r.addr(h.Dst), r.point(p)
+	s.Time, s.Key, s.Kind, s.OuterSrcPort = time, key, kind, p.Tunnel.SrcPort
+	s.SrcPort, s.DstPort, s.Known, s.TTL = h.SrcPort, h.DstPort, h.Known, h.TTL
+	s.ID, s.Length = h.ID, uint16(min(h.Length, math.MaxUint16))
 	return s
 }
 

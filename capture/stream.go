@@ -20,26 +20,23 @@ type Stream struct {
 	Fresh bool
 }
 
-// StreamKey is a connection at a tap, in either direction.
+// StreamKey is a connection at a tap, in either direction. It is two words so that it stays in registers.
 type StreamKey struct {
-	Addrs [2]Addr
-	Ports [2]uint16
-	Tap   uint32
+	high, low uint64
 }
 
 // StreamKeyOf returns the key for packets from src to dst, and the index of their Half.
 func StreamKeyOf(tap uint32, src, dst Endpoint) (key StreamKey, half int) {
-	if src.Addr > dst.Addr || src.Addr == dst.Addr && src.Port > dst.Port {
-		src, dst, half = dst, src, 1
+	a, b := uint64(src.Addr)<<16|uint64(src.Port), uint64(dst.Addr)<<16|uint64(dst.Port)
+	if a > b {
+		half = 1
 	}
-	return StreamKey{[2]Addr{src.Addr, dst.Addr}, [2]uint16{src.Port, dst.Port}, tap}, half
+	a, b = min(a, b), max(a, b)
+	return StreamKey{a<<16 | b>>32, b<<32 | uint64(tap)}, half
 }
 
-// Hash spreads keys over all 64 bits.
-func (k StreamKey) Hash() uint64 {
-	addrs := uint64(k.Addrs[0])<<32 | uint64(k.Addrs[1])
-	rest := uint64(k.Ports[0])<<48 | uint64(k.Ports[1])<<32 | uint64(k.Tap)
-	mixed := addrs*0x9e3779b97f4a7c15 ^ rest
+func (k StreamKey) hash() uint64 {
+	mixed := k.high*0x9e3779b97f4a7c15 ^ k.low
 	return (mixed ^ mixed>>32) * 0xff51afd7ed558ccd
 }
 

@@ -26,7 +26,7 @@ func (t *streamTable) at(number uint32) *Stream {
 
 // probe returns the slot of a key, or the free slot where it belongs.
 func (t *streamTable) probe(key StreamKey) (*streamSlot, *Stream) {
-	tag := uint32(key.Hash() >> 32)
+	tag := uint32(key.hash() >> 32)
 	for i := int(tag >> t.shift); ; i = (i + 1) & (len(t.slots) - 1) {
 		slot := &t.slots[i]
 		if slot.number == 0 {

@@ -22,19 +22,23 @@ type Tap struct {
 	logIDs map[KernelLog]uint32
 }
 
-// pointKey is a Point on a known tap, without pointers.
+// pointKey is a Point on a known tap, packed into words that compare quickly.
 type pointKey struct {
-	macs   [12]byte
-	dir    packet.Direction
-	vlan   uint16
-	log    uint32 // 1 + its index in Tap.logs
-	tunnel Tunnel
+	srcMACAndDir, dstMACAndVLAN uint64
+	tunnelEnds, tunnelDetails   uint64
+	log                         uint32 // 1 + its index in Tap.logs
 }
 
-func (k *pointKey) hash() uint32 {
-	mixed := binary.LittleEndian.Uint64(k.macs[:])*0x9e3779b97f4a7c15 + uint64(binary.LittleEndian.Uint32(k.macs[8:])) +
-		uint64(k.dir)<<32 + uint64(k.vlan)<<40 + uint64(k.tunnel.Src)*31 + uint64(k.tunnel.Dst)<<20
-	return uint32(mixed * 0xff51afd7ed558ccd >> 40)
+func macWord(mac *packet.MAC) uint64 {
+	return uint64(binary.LittleEndian.Uint32(mac[:4])) | uint64(binary.LittleEndian.Uint16(mac[4:]))<<32
+}
+
+func (t Tunnel) words() (ends, details uint64) {
+	details = uint64(t.VNI)<<32 | uint64(t.Port)<<16 | uint64(t.Kind)<<1
+	if t.BadChecksum {
+		details |= 1
+	}
+	return uint64(t.Src)<<32 | uint64(t.Dst), details
 }
 
 func (t *Tap) addSource(source *Source) {
@@ -62,15 +66,14 @@ func (t *Tap) logID(log *KernelLog) uint32 {
 }
 
 // point returns the number of a point on this tap, and has add give one to a new point.
-func (t *Tap) point(key pointKey, add func(*PlacedPoint) uint32) uint32 {
+func (t *Tap) point(key pointKey, link *packet.Link, tunnel Tunnel, add func(*PlacedPoint) uint32) uint32 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if id, ok := t.points[key]; ok {
 		return id
 	}
 	point := &PlacedPoint{Tap: t, Point: Point{
-		Host: t.Host, Iface: t.Iface, Dir: key.dir, VLAN: key.vlan, Tunnel: key.tunnel,
-		SrcMAC: packet.MAC(key.macs[:6]), DstMAC: packet.MAC(key.macs[6:]),
+		Host: t.Host, Iface: t.Iface, Dir: link.Dir, VLAN: link.VLAN, Tunnel: tunnel, SrcMAC: link.SrcMAC, DstMAC: link.DstMAC,
 	}}
 	if key.log != 0 {
 		point.Log = t.logs[key.log-1]
@@ -79,8 +82,9 @@ func (t *Tap) point(key pointKey, add func(*PlacedPoint) uint32) uint32 {
 		point.Dir = t.directionByMAC(point.SrcMAC, point.DstMAC)
 	}
 	id := add(point)
-	place := pointKey{dir: point.Dir, vlan: key.vlan, log: key.log, tunnel: key.tunnel}
-	place.tunnel.BadChecksum = false
+	tunnel.BadChecksum = false
+	place := pointKey{srcMACAndDir: uint64(point.Dir), dstMACAndVLAN: uint64(link.VLAN), log: key.log}
+	place.tunnelEnds, place.tunnelDetails = tunnel.words()
 	if _, ok := t.places[place]; !ok {
 		t.places[place] = id
 	}

@@ -122,7 +122,7 @@ func (a *adoption) offerRequest(s *capture.Sighting) {
 		}
 	}
 	if at.tunnelled {
-		if outer := &a.point(s).Tunnel; a.pairs.has(pairHash(outer.Src, outer.Dst)) {
+		if outer := &at.point.Tunnel; a.pairs.has(pairHash(outer.Src, outer.Dst)) {
 			a.offer(tuple{outer.Src, outer.Dst, s.OuterSrcPort, outer.Port}, capture.UDP, parent{Sighting: s, host: at.host, outer: true})
 		}
 	}

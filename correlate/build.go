@@ -40,12 +40,7 @@ func (b *builder) build(ref runRef) *Flow {
 	b.identify()
 	b.followReply()
 	b.judge()
-	for i := range b.request {
-		f.Hops = append(f.Hops, b.hop(&b.request[i]))
-	}
-	for i := range b.reply {
-		f.ReplyHops = append(f.ReplyHops, b.hop(&b.reply[i]))
-	}
+	f.Hops, f.ReplyHops = b.hops(f.Hops, b.request), b.hops(f.ReplyHops, b.reply)
 	b.findRewrites()
 	return f
 }
@@ -145,22 +140,23 @@ func (b *builder) followError() {
 	b.order(b.aside, !aboutReply)
 	e := &b.errors[b.aside[0].Serial]
 	b.icmp = ICMP{
-		At: b.point(b.aside[0].Sighting), From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
+		At: b.aside[0].point, From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
 		AboutReply: aboutReply, AboutOuter: e.AboutOuter,
 	}
 	b.flow.ICMP = &b.icmp
 }
 
-func (b *builder) hop(st *step) Hop {
-	hop := Hop{
-		Point: b.point(st.Sighting), Src: st.source(), Dst: st.destination(), HasTTL: st.Known.Has(packet.HasTTL), TTL: st.TTL,
-		MSS: st.MSS, OuterSrcPort: st.OuterSrcPort, Length: st.Length, Seen: st.seen, BadChecksums: st.badChecksums, Time: st.Time,
-		packet: packetOf(st.Sighting), place: st.place, host: st.host,
+func (b *builder) hops(hops []Hop, steps []step) []Hop {
+	hops = slices.Grow(hops, len(steps))[:len(steps)]
+	for i := range steps {
+		hop, st := &hops[i], &steps[i]
+		hop.Point, hop.place, hop.host = st.point, st.place, st.host
+		hop.Src, hop.Dst = b.endpoints(st.tuple)
+		hop.HasTTL, hop.TTL, hop.MSS, hop.Length = st.Known.Has(packet.HasTTL), st.TTL, st.MSS, st.Length
+		hop.OuterSrcPort, hop.Seen, hop.BadChecksums = st.OuterSrcPort, st.seen, st.badChecksums
+		hop.Time, hop.packet = st.Time, packetOf(st.Sighting)
 	}
-	if b.flow.Proto == ICMPEcho {
-		hop.Src.Port, hop.Dst.Port = 0, 0
-	}
-	return hop
+	return hops
 }
 
 // cloneInto copies the flow, reusing the memory of another.

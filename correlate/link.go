@@ -143,6 +143,6 @@ func (m *matcher) sideBySide(a, b *seen) bool {
 	if a.definite || portScan {
 		return true
 	}
-	p, q := m.point(a.Sighting), m.point(b.Sighting)
+	p, q := a.point, b.point
 	return p.DstMAC != (packet.MAC{}) && (p.DstMAC == q.DstMAC || p.SrcMAC == q.SrcMAC)
 }

@@ -115,14 +115,14 @@ func (b *builder) judgeUnanswered() Outcome {
 	f, listened := &b.flow, false
 	for i := range b.request {
 		st := &b.request[i]
-		if log := b.point(st.Sighting).Log; log != nil && log.Verdict == "reject" {
+		if log := st.point.Log; log != nil && log.Verdict == "reject" {
 			return Rejected
 		} else if log != nil && log.Verdict != "" {
 			return NoReply
 		}
 		tap := &b.taps[st.tap]
 		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
-		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter && b.point(st.Sighting).Log == nil)
+		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter && st.point.Log == nil)
 		listened = listened || repeated || tap.twoWay && b.ranOn(st)
 	}
 	if listened || f.Loops {

@@ -28,6 +28,7 @@ type scene struct {
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
 type spot struct {
+	point            *capture.Point
 	host, tap, place uint32
 	dir              packet.Direction
 	tunnelled        bool
@@ -50,7 +51,7 @@ func newScene(evidence *capture.Evidence) *scene {
 	for id := range s.spots {
 		p := all.Point(uint32(id))
 		s.spots[id] = spot{
-			host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum,
+			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum,
 			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
 			definite:  p.Iface != "" && p.Dir != packet.NoDirection && p.Log == nil,
 		}
@@ -68,10 +69,6 @@ func newScene(evidence *capture.Evidence) *scene {
 	}
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
 	return s
-}
-
-func (s *scene) point(sighting *capture.Sighting) *capture.Point {
-	return &s.Sightings.Point(sighting.Point).Point
 }
 
 func viewOf(tap *capture.Tap) tapView {

@@ -23,7 +23,7 @@ type runRef struct{ shard, run uint32 }
 // seen is a sighting with its spot.
 type seen struct {
 	*capture.Sighting
-	spot
+	*spot
 	position uint32
 	leg      int32 // while matching, its leg; while building a flow, its step
 }
@@ -39,7 +39,7 @@ func (sh *shard) appendRun(into []seen, spots []spot, run uint32) []seen {
 	}
 	for _, position := range sh.order[start:sh.ends[run]] {
 		s := sh.at(position)
-		into = append(into, seen{Sighting: s, spot: spots[s.Point], position: position})
+		into = append(into, seen{Sighting: s, spot: &spots[s.Point], position: position})
 	}
 	return into
 }
@@ -63,8 +63,13 @@ func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 	c.next = append(c.next[:0], make([]uint32, len(sh.chunks)*capture.ChunkLen)...)
 	c.heads = c.heads[:0]
 	for number, chunk := range sh.chunks {
+		// Copied first, the keys come from memory all at once, and not one after each unpredictable branch below.
+		var keys [capture.ChunkLen]uint64
 		for offset := range chunk {
-			key, class := chunk[offset].Key, uint32(chunk[offset].Kind.Class())
+			keys[offset] = uint64(chunk[offset].Kind.Class())<<32 | uint64(chunk[offset].Key)
+		}
+		for offset, classAndKey := range keys[:len(chunk)] {
+			key, class := uint32(classAndKey), uint32(classAndKey>>32)
 			if class == uint32(capture.UDP) && !withUDP {
 				continue
 			}
@@ -95,7 +100,7 @@ func (m *matcher) divide(sh *shard) {
 		m.group = m.group[:0]
 		for {
 			s := sh.at(position)
-			m.group = append(m.group, seen{Sighting: s, spot: m.spots[s.Point], position: position})
+			m.group = append(m.group, seen{Sighting: s, spot: &m.spots[s.Point], position: position})
 			if position = m.chains.next[position]; position == 0 {
 				break
 			}

@@ -118,15 +118,15 @@ func (b *builder) findStallFrom(server bool) bool {
 			origin = sent
 			b.stall = Stall{
 				FromServer: server, Size: int(sent.ResentSize), Overhead: int(sent.Overhead), Resends: int(sent.Resends),
-				Passed: int(sent.LargestAcked), Reached: b.point(st.Sighting),
+				Passed: int(sent.LargestAcked), Reached: st.point,
 			}
 		case st.Key == b.request[0].Key && sent.Absolute == origin.Absolute && capture.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
 		case b.stall.Missed != nil:
 		case sent.Resends > 0:
-			b.stall.Reached = b.point(st.Sighting)
+			b.stall.Reached = st.point
 		default:
-			b.stall.Missed, b.stall.Passed = b.point(st.Sighting), max(b.stall.Passed, int(sent.Largest))
+			b.stall.Missed, b.stall.Passed = st.point, max(b.stall.Passed, int(sent.Largest))
 			b.stall.SmallPass = sent.Seen && sent.Largest < origin.ResentSize && capture.SeqBefore(origin.ResentSeq, sent.End)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // step is a hop in the making: the sightings of a flow's request, or of its reply, at one place with one tuple.
 type step struct {
 	*capture.Sighting // of the reference packet if that passed here, else the first
-	spot
+	*spot
 	tuple
 	seen, badChecksums int
 	passes             int // by one packet, with a lower TTL each time
@@ -54,10 +54,8 @@ func (b *builder) gather(steps []step, sightings []seen) []step {
 			steps[s.leg].add(s, id)
 		} else if s.leg = noLeg; len(steps) < maxSteps {
 			s.leg = int32(len(steps))
-			steps = append(steps, step{
-				Sighting: s.Sighting, spot: s.spot, tuple: tupleOf(s.Sighting), seen: 1, passes: 1, hasReference: true,
-				badChecksums: int(points(s.badChecksum, 1)), lastPacket: id, lastTime: s.Time, lastTTL: s.TTL,
-			})
+			steps = append(steps, step{})
+			steps[s.leg].begin(s, id)
 		}
 	}
 	if !onePacket {
@@ -82,6 +80,12 @@ func (b *builder) stepOf(steps []step, s *seen, id uint32) int {
 		return -1
 	}
 	return found
+}
+
+func (st *step) begin(s *seen, id uint32) {
+	st.Sighting, st.spot, st.tuple, st.hasReference = s.Sighting, s.spot, tupleOf(s.Sighting), true
+	st.seen, st.passes, st.badChecksums = 1, 1, int(points(s.badChecksum, 1))
+	st.lastPacket, st.lastTime, st.lastTTL = id, s.Time, s.TTL
 }
 
 func (st *step) add(s *seen, id uint32) {
