@@ -31,7 +31,6 @@ type Collector struct {
 
 	mu         sync.Mutex
 	hosts      map[string]*Host
-	unnamed    []*Host
 	taps       map[tapKey]*Tap
 	neighbours map[neighbourKey]*Neighbour
 	evidence   Evidence
@@ -58,32 +57,6 @@ func (c *Collector) Host(name string) *Host {
 		c.hosts[name] = &Host{Name: name}
 	}
 	return c.hosts[name]
-}
-
-// UnnamedHost returns a host whose Name the caller sets once it is known. It then joins any other host of that name.
-func (c *Collector) UnnamedHost() *Host {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.unnamed = append(c.unnamed, &Host{})
-	return c.unnamed[len(c.unnamed)-1]
-}
-
-func (c *Collector) joinUnnamed() {
-	if len(c.unnamed) == 0 {
-		return
-	}
-	for _, late := range c.unnamed {
-		for _, source := range late.Sources {
-			source.Host = c.Host(late.Name)
-			c.AddSource(source)
-		}
-	}
-	for _, point := range c.evidence.Sightings.points {
-		point.Host = c.Host(point.Host.Name)
-	}
-	for _, tap := range c.evidence.Sightings.Taps {
-		tap.Host = c.Host(tap.Host.Name)
-	}
 }
 
 // AddSource adds a source to its host.
@@ -125,7 +98,6 @@ func (c *Collector) addPoint(point *PlacedPoint) uint32 {
 // Evidence returns all that was collected, in an order that does not depend on who recorded what. Every Recorder must
 // be closed first.
 func (c *Collector) Evidence() *Evidence {
-	c.joinUnnamed()
 	evidence := &c.evidence
 	evidence.UDPPorts = c.UDPPorts
 	for i, name := range slices.Sorted(maps.Keys(c.hosts)) {

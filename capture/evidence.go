@@ -42,7 +42,9 @@ type Source struct {
 	// Iface is the interface captured on: "any" for all of them, "" if unknown.
 	Iface string
 	// Filter is the tcpdump expression, if it is known.
-	Filter  string
+	Filter string
+	// Excerpt means that it shows only some of the packets that passed, as a kernel log does, or text after grep.
+	Excerpt bool
 	Packets int64
 	// First and Last bound the capture in nanoseconds on the host's clock: its start and stop where they were recorded,
 	// else its first and last packet.

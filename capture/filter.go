@@ -2,8 +2,12 @@ package capture
 
 import "strings"
 
-// HidesReplies reports whether the source's filter is known to keep one direction only, or requests only.
+// HidesReplies reports whether the source's filter is known to keep one direction only, or requests only, or it is an
+// excerpt.
 func (s *Source) HidesReplies() bool {
+	if s.Excerpt || s.Filter == "" {
+		return s.Excerpt
+	}
 	filter := strings.ToLower(s.Filter)
 	var from, to, either bool
 	for word := range strings.FieldsFuncSeq(filter, func(r rune) bool { return strings.ContainsRune(" \t()'\"", r) }) {

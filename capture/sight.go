@@ -38,8 +38,8 @@ func (r *Recorder) sightKeyed(time int64, p *packet.Packet, class Class, role Ro
 	return r.sight(r.shards.next(key), time, p, &p.Header, KindOf(class, role), key)
 }
 
-func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class) {
-	r.keyless = append(r.keyless, *r.sight(&Sighting{}, time, p, &p.Header, KindOf(class, Request), 0))
+func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role Role) {
+	r.keyless = append(r.keyless, *r.sight(&Sighting{}, time, p, &p.Header, KindOf(class, role), 0))
 }
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
@@ -55,7 +55,7 @@ func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 		r.addTCPReply(time, p, Answer)
 	case flags != packet.SYN:
 	case !p.Known.Has(packet.HasSeq):
-		r.sightKeyless(time, p, TCP)
+		r.sightKeyless(time, p, TCP, Request)
 	default:
 		s := r.sightKeyed(time, p, TCP, Request, p.Seq)
 		s.Stamp, s.MSS = p.TSval, p.MSS
@@ -68,6 +68,9 @@ func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 
 func (r *Recorder) addTCPReply(time int64, p *packet.Packet, role Role) {
 	if !p.Known.Has(packet.HasAck) {
+		if role == Answer {
+			r.sightKeyless(time, p, TCP, role)
+		}
 		return
 	}
 	key := p.Ack - 1
@@ -134,7 +137,10 @@ func (s *Sighting) setEcho(h *packet.Header, role Role) {
 
 func (r *Recorder) addDatagram(time int64, p *packet.Packet) {
 	if r.log != 0 && p.DstPort == packet.DNSPort {
-		r.sightKeyless(time, p, DNS)
+		r.sightKeyless(time, p, DNS, Request)
+		return
+	} else if r.log != 0 && p.SrcPort == packet.DNSPort {
+		r.sightKeyless(time, p, DNS, Answer)
 		return
 	}
 	limit, named := uint8(keptDatagrams), r.collector.UDPPorts

@@ -85,7 +85,7 @@ type ErrorSighting struct {
 type Sightings struct {
 	// Shards divide the sightings by ShardOf, so that each can be matched alone, in a processor's cache.
 	Shards [ShardCount]Shard
-	// Keyless are requests whose Key is unknown, as in most kernel log lines.
+	// Keyless are those whose Key is unknown, as in most kernel log lines.
 	Keyless []Sighting
 	Errors  []ErrorSighting
 	Streams [][]Stream

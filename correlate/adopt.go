@@ -51,7 +51,7 @@ type adoption struct {
 	parents map[partialTuple][]parent
 }
 
-// adoptOrphans returns the errors and keyless requests as sightings with keys. An error's Serial indexes scene.errors.
+// adoptOrphans returns the errors and keyless packets as sightings with keys. An error's Serial indexes scene.errors.
 func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
 	all := s.Sightings
 	adopted = new([capture.ShardCount]capture.Shard)
@@ -67,8 +67,12 @@ func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
 	}
 	a.gatherParents()
 	for _, orphan := range all.Keyless {
-		orphan.Key = uint32(mix(uint64(orphan.Src), uint64(orphan.SrcPort)))
-		if found, ok := a.parentOf(&orphan, false); ok && !found.reversed && !found.outer {
+		client := orphan.Source()
+		if orphan.Kind.Role() == capture.Answer {
+			client = orphan.Destination()
+		}
+		orphan.Key = uint32(mix(uint64(client.Addr), uint64(client.Port)))
+		if found, ok := a.parentOf(&orphan, false); ok && !found.outer && found.reversed == (orphan.Kind.Role() == capture.Answer) {
 			orphan.Key = found.Key
 		}
 		adopted[capture.ShardOf(orphan.Key)].Add(orphan)

@@ -16,7 +16,7 @@ func (v visit) entry() *step { return &v.steps[0] }
 func (v visit) exit() *step  { return &v.steps[len(v.steps)-1] }
 
 // order puts steps, which are grouped by host, in the order that the packet took. Time is trusted within a host only;
-// the hosts' visits are merged by the evidence that before weighs.
+// the hosts' visits are merged by the evidence that precedence weighs.
 func (b *builder) order(steps []step, isReply bool) {
 	if len(steps) < 2 {
 		return
@@ -34,12 +34,7 @@ func (b *builder) order(steps []step, isReply bool) {
 	}
 	steps = steps[:0]
 	for len(b.remaining) > 0 {
-		first := 0
-		for i := 1; i < len(b.remaining); i++ {
-			if b.before(firstVisit(b.remaining[i]), firstVisit(b.remaining[first]), isReply) {
-				first = i
-			}
-		}
+		first := b.earliest(isReply)
 		next := firstVisit(b.remaining[first]).steps
 		steps = append(steps, next...)
 		if b.remaining[first] = b.remaining[first][len(next):]; len(b.remaining[first]) == 0 {
@@ -47,6 +42,36 @@ func (b *builder) order(steps []step, isReply bool) {
 		}
 	}
 	keepLegsTogether(steps)
+}
+
+// earliest picks the host whose next visit has the weakest evidence against its being first. A knock-out would not do:
+// two visits may be ordered only by way of a third.
+func (b *builder) earliest(isReply bool) (first int) {
+	const mostWeighed = 16
+	hosts := b.remaining
+	if len(hosts) == 1 {
+		return 0
+	}
+	for i := 1; len(hosts) > mostWeighed && i < len(hosts); i++ {
+		if b.precedence(firstVisit(hosts[i]), firstVisit(hosts[first]), isReply) < 0 {
+			first = i
+		}
+	}
+	if len(hosts) > mostWeighed {
+		return first
+	}
+	var against [mostWeighed]int
+	for i := range hosts {
+		for j := range i {
+			weight := b.precedence(firstVisit(hosts[i]), firstVisit(hosts[j]), isReply)
+			against[i], against[j] = max(against[i], weight), max(against[j], -weight)
+		}
+	}
+	first = slices.Index(against[:], slices.Min(against[:len(hosts)]))
+	for i := range hosts {
+		b.flow.Guessed = b.flow.Guessed || !isReply && i != first && against[i] <= guessWeight
+	}
+	return first
 }
 
 // compareOnHost goes by time, unless the two were timed by different attempts.

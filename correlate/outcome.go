@@ -36,6 +36,8 @@ func (b *builder) judgeAnswered() Outcome {
 	for i := range b.reply {
 		st := &b.reply[i]
 		switch {
+		case st.logged && st.point.Log.Verdict != "" && st.seen >= f.Attempts:
+			return ReplyLost
 		case !b.isAtClient(st):
 		case st.tuple == first.reversed():
 			arrived = st
@@ -115,14 +117,14 @@ func (b *builder) judgeUnanswered() Outcome {
 	f, listened := &b.flow, false
 	for i := range b.request {
 		st := &b.request[i]
-		if log := st.point.Log; log != nil && log.Verdict == "reject" {
+		if st.logged && st.point.Log.Verdict == "reject" {
 			return Rejected
-		} else if log != nil && log.Verdict != "" {
+		} else if st.logged && st.point.Log.Verdict != "" {
 			return NoReply
 		}
 		tap := &b.taps[st.tap]
 		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
-		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter && st.point.Log == nil)
+		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter)
 		listened = listened || repeated || tap.twoWay && b.ranOn(st)
 	}
 	if listened || f.Loops {

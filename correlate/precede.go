@@ -8,35 +8,41 @@ import (
 	"synpath/capture/packet"
 )
 
-// before reports whether the packet passed x before y, which is on another host. It asks the surest evidence first.
-// Each test returns a negative number for x, a positive one for y, and 0 if it cannot tell.
-func (b *builder) before(x, y visit, isReply bool) bool {
-	if order := byTTL(x, y); order != 0 {
-		return order < 0
-	}
-	if order := cmp.Or(x.stage()-y.stage(), byContinuity(x, y)); order != 0 {
-		return order < 0
-	}
+// guessWeight is the weight of an order that nothing but clocks and habits suggests.
+const guessWeight = 1
+
+// precedence is negative if the packet passed x before y, which is on another host, and positive if after. It is the
+// larger, the surer the evidence. Each test likewise returns a negative number for x, and 0 if it cannot tell.
+func (b *builder) precedence(x, y visit, isReply bool) int {
+	tests := requestTests[:]
 	if isReply {
-		return b.requestPosition(x.entry().host) > b.requestPosition(y.entry().host)
+		tests = replyTests[:]
 	}
-	for _, test := range [...]func(*builder, visit, visit) int{
-		(*builder).byOwnership, (*builder).byReply, (*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
-	} {
+	for i, test := range tests {
 		if order := test(b, x, y); order != 0 {
-			return order < 0
+			return cmp.Compare(order, 0) * (guessWeight + len(tests) - i)
 		}
 	}
-	b.flow.Guessed = true
-	return cmp.Or(byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host)) < 0
+	guess := cmp.Or(byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host))
+	return cmp.Compare(guess, 0) * guessWeight
 }
 
-func byTTL(x, y visit) int {
+var (
+	requestTests = [...]func(*builder, visit, visit) int{
+		(*builder).byTTL, (*builder).byStage, (*builder).byContinuity, (*builder).byOwnership, (*builder).byReply,
+		(*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
+	}
+	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byStage, (*builder).byRequest}
+)
+
+func (*builder) byTTL(x, y visit) int {
 	if !(x.entry().Known & y.entry().Known).Has(packet.HasTTL) {
 		return 0
 	}
 	return cmp.Or(int(y.entry().TTL)-int(x.entry().TTL), int(y.exit().TTL)-int(x.exit().TTL))
 }
+
+func (*builder) byStage(x, y visit) int { return x.stage() - y.stage() }
 
 // stage is lowest where the packet starts or enters a tunnel, and highest where it leaves one or ends.
 func (v visit) stage() int {
@@ -55,14 +61,18 @@ func (v visit) stage() int {
 }
 
 // byContinuity prefers the order in which the addresses do not change on the wire.
-func byContinuity(x, y visit) int {
+func (*builder) byContinuity(x, y visit) int {
 	return preferring(x.exit().tuple == y.entry().tuple, y.exit().tuple == x.entry().tuple)
 }
 
 func preferring(x, y bool) int { return int(points(y, 1) - points(x, 1)) }
 
-func (b *builder) requestPosition(host uint32) int {
-	return slices.IndexFunc(b.request, func(st step) bool { return st.host == host })
+// byRequest has a reply retrace its request.
+func (b *builder) byRequest(x, y visit) int {
+	position := func(v visit) int {
+		return slices.IndexFunc(b.request, func(st step) bool { return st.host == v.entry().host })
+	}
+	return position(y) - position(x)
 }
 
 // byOwnership puts the host that holds the destination last. Holding the source says less: it may be a NAT's.

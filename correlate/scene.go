@@ -28,11 +28,11 @@ type scene struct {
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
 type spot struct {
-	point            *capture.Point
-	host, tap, place uint32
-	dir              packet.Direction
-	tunnelled        bool
-	badChecksum      bool
+	point               *capture.Point
+	host, tap, place    uint32
+	dir                 packet.Direction
+	tunnelled           bool
+	badChecksum, logged bool
 	// definite means that it is one direction of one interface, which a packet passes once.
 	definite bool
 }
@@ -51,7 +51,7 @@ func newScene(evidence *capture.Evidence) *scene {
 	for id := range s.spots {
 		p := all.Point(uint32(id))
 		s.spots[id] = spot{
-			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum,
+			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil,
 			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
 			definite:  p.Iface != "" && p.Dir != packet.NoDirection && p.Log == nil,
 		}
@@ -79,9 +79,9 @@ func viewOf(tap *capture.Tap) tapView {
 		}
 		hides := source.HidesReplies()
 		view.timed = view.timed || source.Clock != capture.NoClock
-		view.twoWay = view.twoWay || source.TwoWay || source.Filter != "" && !hides
+		view.twoWay = view.twoWay || !source.Excerpt && (source.TwoWay || source.Filter != "" && !hides)
 		view.segments = view.segments || source.Segments
-		view.oneWayFilter = view.oneWayFilter && hides && !source.TwoWay
+		view.oneWayFilter = view.oneWayFilter && hides && (source.Excerpt || !source.TwoWay)
 	}
 	return view
 }
