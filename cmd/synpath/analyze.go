@@ -51,6 +51,7 @@ its captures and state. HOST= overrides the name.`,
 		},
 	}
 	output.register(cmd)
+	output.registerBaseline(cmd, &options)
 	registerRanges(cmd, &options.Select.Ranges)
 	registerSelection(cmd, &options.Select)
 	registerPorts(cmd, &options.Read.UDPPorts, &options.Read.VXLANPorts)
