@@ -19,7 +19,7 @@ import (
 	"synpath/internal/load"
 )
 
-// A cost is what one run took. Linux counts this program's own few megabytes as the least peak of any child.
+// A cost is what one run took.
 type cost struct {
 	wall      time.Duration
 	megabytes float64
@@ -29,7 +29,19 @@ func (c cost) String() string {
 	if c.wall == 0 {
 		return "-"
 	}
-	return fmt.Sprintf("%.0f ms, %.0f MB", c.wall.Seconds()*1000, c.megabytes)
+	// Linux counts this program's own memory in the peak of any child, which hides a smaller one.
+	bound := ""
+	if floor, err := measure(exec.Command("true"), 0); err == nil && c.megabytes <= floor.megabytes {
+		bound = "at most "
+	}
+	return fmt.Sprintf("%.0f ms, %s%.0f MB", c.wall.Seconds()*1000, bound, c.megabytes)
+}
+
+func peak(usage *syscall.Rusage) (megabytes float64) {
+	if runtime.GOOS == "darwin" { // bytes, where Linux gives kilobytes
+		return float64(usage.Maxrss) / (1 << 20)
+	}
+	return float64(usage.Maxrss) / (1 << 10)
 }
 
 // summarise gives the median time and the highest peak.
@@ -51,11 +63,7 @@ func measure(cmd *exec.Cmd, statuses ...int) (cost, error) {
 	if !slices.Contains(statuses, cmd.ProcessState.ExitCode()) {
 		return cost{}, fmt.Errorf("%s: %w: %s", cmd.Args[0], err, bytes.TrimSpace(complaints.Bytes()))
 	}
-	peak := float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
-	if runtime.GOOS == "darwin" { // bytes, where Linux gives kilobytes
-		peak /= 1024
-	}
-	return cost{wall, peak}, nil
+	return cost{wall, peak(cmd.ProcessState.SysUsage().(*syscall.Rusage))}, nil
 }
 
 func analyze(binary, output, dir string, report io.Writer) (cost, error) {
