@@ -66,8 +66,10 @@ func splitPort(endpoint string) (address, port string) {
 	case endpoint[at] == ':' && strings.Count(endpoint, ":") > 1 && endpoint[at-1] != ']':
 		return endpoint, ""
 	}
-	if _, bare := parseIPv4(endpoint); bare {
-		return endpoint, ""
+	if len(endpoint)-at <= len(".255") {
+		if _, bare := parseIPv4(endpoint); bare {
+			return endpoint, ""
+		}
 	}
 	return endpoint[:at], endpoint[at+1:]
 }

@@ -11,9 +11,11 @@ import (
 type cursor struct{ rest string }
 
 func (c *cursor) skip(chars string) {
-	for c.rest != "" && oneOf(c.rest[0], chars) {
-		c.rest = c.rest[1:]
+	at := 0
+	for at < len(c.rest) && oneOf(c.rest[at], chars) {
+		at++
 	}
+	c.rest = c.rest[at:]
 }
 
 func (c *cursor) skipSpaces() {

@@ -12,7 +12,7 @@ func isLogLine(text string) bool { return logFieldsAt(text) >= 0 }
 
 // logFieldsAt returns the index of "IN=eth0 OUT=", or -1.
 func logFieldsAt(text string) int {
-	out := strings.Index(text, " OUT=")
+	out := strings.Index(text, "OUT=")
 	if out < 0 {
 		return -1
 	}

@@ -152,18 +152,16 @@ func (p *parser) parenthesis(h *packet.Header, link *packet.Link) progress {
 }
 
 func closingParenthesis(s string) int {
-	depth := 0
-	for i := range len(s) {
-		switch s[i] {
-		case '(':
-			depth++
-		case ')':
-			if depth--; depth == 0 {
-				return i
-			}
+	for from, depth := 0, 0; ; {
+		size := strings.IndexByte(s[from:], ')')
+		if size < 0 {
+			return -1
 		}
+		if depth += strings.Count(s[from:from+size], "(") - 1; depth == 0 {
+			return from + size
+		}
+		from += size + 1
 	}
-	return -1
 }
 
 // notIP reads on from a word that shows the frame to hold no IP packet.

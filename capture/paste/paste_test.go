@@ -228,6 +228,18 @@ func TestErrorsComeBack(t *testing.T) {
 	}
 }
 
+func TestIsPrintableASCII(t *testing.T) {
+	for value := range 256 {
+		for at := range 12 {
+			text := []byte("ab ~\n0123 ~\n")
+			text[at] = byte(value)
+			if got, want := isPrintableASCII(string(text)), value == '\n' || value >= ' ' && value <= '~'; got != want {
+				t.Fatalf("%q: got %v", text, got)
+			}
+		}
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	eachFixture(f, func(_, text string, _ *txtar.File) { f.Add(text) })
 	f.Fuzz(func(t *testing.T, text string) {

@@ -92,7 +92,9 @@ type logKey struct {
 }
 
 func isBanner(text string) bool {
-	return strings.Contains(text, ", link-type") || strings.Contains(text, " packet") && containsAny(text, " captured", " by filter", " dropped by ")
+	const longestCounter = 64
+	return strings.Contains(text, "-type") && strings.Contains(text, ", link-type") ||
+		len(text) <= longestCounter && strings.Contains(text, "packet") && containsAny(text, " captured", " by filter", " dropped by ")
 }
 
 // readContext reads a line that may be a command, or one of those that tcpdump prints around its packets.

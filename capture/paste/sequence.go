@@ -30,12 +30,18 @@ func connectionOf(h *packet.Header) (key connection, from int) {
 var seed = maphash.MakeSeed()
 
 func hashEndpoint(ip netip.Addr, port uint16) uint64 {
-	var plain [18]byte
-	*(*[16]byte)(plain[:]), plain[16], plain[17] = ip.As16(), byte(port>>8), byte(port)
+	octets := ip.As16()
+	high, low := binary.BigEndian.Uint64(octets[:]), binary.BigEndian.Uint64(octets[8:])
 	if name := ip.Zone(); name != "" {
-		binary.LittleEndian.PutUint64(plain[:], maphash.String(seed, name))
+		high = maphash.String(seed, name)
 	}
-	return maphash.Comparable(seed, plain)
+	return mix(mix(mix(high)+low) + uint64(port))
+}
+
+func mix(value uint64) uint64 {
+	value *= 0x9e3779b97f4a7c15
+	value = (value ^ value>>32) * 0xff51afd7ed558ccd
+	return value ^ value>>32
 }
 
 type numbering struct {

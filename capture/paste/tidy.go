@@ -1,6 +1,7 @@
 package paste
 
 import (
+	"encoding/binary"
 	"html"
 	"regexp"
 	"strings"
@@ -64,13 +65,17 @@ func tidy(block string) string {
 	return strings.Map(plainRune, block)
 }
 
+// isPrintableASCII allows newlines too. It tests eight bytes at a time, in the top bit of each.
 func isPrintableASCII(s string) bool {
-	for i := range len(s) {
-		if s[i]-' ' > '~'-' ' && s[i] != '\n' {
+	const each = 0x0101010101010101
+	for ; len(s) >= 8; s = s[8:] {
+		w := binary.LittleEndian.Uint64([]byte(s[:8]))
+		control, notNewline := ^(w + (0x80-' ')*each), (w^'\n'*each)+0x7f*each
+		if (w|(w+each)|control&notNewline)&(0x80*each) != 0 {
 			return false
 		}
 	}
-	return true
+	return !strings.ContainsFunc(s, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' })
 }
 
 func plainRune(r rune) rune {
