@@ -192,9 +192,10 @@ func (h *history) translations() map[translation]bool {
 	return all
 }
 
-// onlyIn names the rewrites that h has and other lacks. It leaves out those that other's capture could not have shown,
+// onlyIn says of each rewrite that h has and other lacks that it is gone, or new.
+// It leaves out those that other's capture could not have shown,
 // or has merely placed differently.
-func (h *history) onlyIn(other *history) (names []string) {
+func (h *history) onlyIn(other *history, adjective string) (clauses []string) {
 	theirs := other.translations()
 	for t := range h.translations() {
 		elsewhere := slices.ContainsFunc(slices.Collect(maps.Keys(theirs)), func(o translation) bool {
@@ -210,10 +211,10 @@ func (h *history) onlyIn(other *history) (names []string) {
 		if t.after != t.before {
 			place = " between " + t.after + " and " + t.before
 		}
-		names = append(names, "the "+kind+place)
+		clauses = append(clauses, "the "+kind+place+" is "+adjective)
 	}
-	slices.Sort(names)
-	return names
+	slices.Sort(clauses)
+	return clauses
 }
 
 func compareConnections(old, now *era) (changes []change) {
@@ -235,23 +236,15 @@ func compareConnections(old, now *era) (changes []change) {
 		if before != nil && after.example.Mixed {
 			shown, e = before, old
 		}
-		var parts []string
 		if before != nil {
-			parts = []string{predicate(before.onlyIn(after), "gone"), predicate(after.onlyIn(before), "new")}
+			text = join(", and ", join(", ", slices.Concat(before.onlyIn(after, "gone"), after.onlyIn(before, "new"))...), text)
 		}
-		if text = join(", and ", append(parts, text)...); text != "" {
+		if text != "" {
 			note(e, shown, kind, text)
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.Text, b.Text) })
 	return changes
-}
-
-func predicate(subjects []string, adjective string) string {
-	if len(subjects) > 1 {
-		return list(subjects) + " are " + adjective
-	}
-	return around("", list(subjects), " is "+adjective)
 }
 
 func outcomeChange(before, after *history) (keyword, string) {

@@ -190,7 +190,7 @@ func (r *Redactor) icmp(p *packet.Packet, h *packet.Header) layer {
 func (r *Redactor) tunnel(t *packet.Tunnel, innerType uint16, inner layer) layer {
 	const vniValid, greKey, greSequence = 0x0800, 0x2000, 0x1000
 	outer := &packet.Header{Src: t.Src, Dst: t.Dst, SrcPort: t.SrcPort, DstPort: t.DstPort, TTL: defaultTTL, Proto: packet.ProtoGRE}
-	ethernet := inner.after(words([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1}, innerType))
+	ethernet := inner.after(words(make([]byte, 12), innerType)) // the inner MACs are not decoded
 	switch t.Kind {
 	case packet.VXLAN:
 		return r.udpTunnel(t, outer, ethernet.after(be.AppendUint32(words(nil, vniValid, 0), t.VNI<<8)))
