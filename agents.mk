@@ -3,6 +3,8 @@ AGENT_DIR := capture/remote/agents
 AGENTS := $(foreach arch,amd64 arm64 arm,$(AGENT_DIR)/linux-$(arch).gz)
 AGENT_SOURCES := go.mod go.sum agents.mk $(shell find capture cmd/synpath-agent -name '*.go' ! -name '*_test.go')
 
+override TAGS += agents
+
 .PHONY: agents clean-agents
 agents: $(AGENTS)
 

@@ -48,7 +48,7 @@ func (s *session) run(ctx context.Context, command *stream.Command) error {
 		for more := command.Input; more; {
 			chunk := <-s.input
 			_, err := feed.Write(chunk)
-			more = len(chunk) > 0 && err == nil
+			more = len(chunk) > 0 && err == nil && s.out.Send(stream.KindTaken) == nil
 		}
 	}()
 	return s.out.SendJSON(stream.KindExited, s.machine.Run(ctx, command, input, commandOutput{s.out}))

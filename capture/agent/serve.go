@@ -68,7 +68,7 @@ var errFinished = errors.New("finished")
 
 // Serve runs one session. It ends soon after its input does, or falls silent, whatever it was doing.
 func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) error {
-	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, stream.MaxInputFrames+1)}
+	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, 2)}
 	ctx, s.end = context.WithCancelCause(ctx)
 	steps, worked := make(chan func() error, 4), make(chan struct{})
 	go func() { s.end(s.listen(ctx, in, steps)) }()
@@ -168,6 +168,9 @@ func (s *session) prepare(ctx context.Context, plan *stream.Plan) error {
 }
 
 func (s *session) start(ctx context.Context, start *stream.Start) error {
+	if s.plan.StateOnly {
+		return s.out.SendJSON(stream.KindStarted, s.machine.Status())
+	}
 	sieve, err := live.NewSieve(&s.plan, start)
 	if err != nil {
 		return err

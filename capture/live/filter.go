@@ -16,8 +16,6 @@ const (
 	// segmentSnapLen is enough for a tunnelled TCP header.
 	segmentSnapLen = 256
 
-	dnsPort = 53
-
 	etherIPv4     = 0x0800
 	etherARP      = 0x0806
 	etherBridging = 0x6558
@@ -91,10 +89,10 @@ func (a *assembler) transport() {
 }
 
 func (a *assembler) udp(plan *stream.Plan) {
-	wanted := append(widen(plan.UDPPorts), dnsPort)
+	wanted := append(widen(plan.UDPPorts), packet.DNSPort)
 	a.mark("udp")
 	a.emit(load(0, 2))
-	a.ifAny("keep", dnsPort)
+	a.ifAny("keep", packet.DNSPort)
 	a.emit(load(2, 2))
 	a.ifAny("vxlan", widen(slices.Concat(packet.VXLANPorts, plan.VXLANPorts))...)
 	a.ifAny("geneve", packet.GenevePort)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"sync"
 	"time"
 )
@@ -21,23 +22,42 @@ const findKubectl = `kubectl=kubectl; if [ -z "$KUBECONFIG" ] && [ ! -e ~/.kube/
 	done
 fi; PATH=$PATH:/usr/local/bin:/snap/bin`
 
-// Kubectl runs kubectl on this machine, or on Host through one login.
+// Kubectl runs kubectl on this machine, or on a host through one login.
 type Kubectl struct {
-	// Flags go ahead of each command's arguments.
-	Flags []string
-	Host  *Target
+	flags []string
+	host  *Target
 
 	turn  sync.Mutex
 	login *login
 }
 
-// Connect logs in to Host, if there is one.
+// NewKubectl takes the flags' values, any of which may be "". The host may be the name of one of the targets.
+func NewKubectl(config, kubeContext, host string, targets []Target) (*Kubectl, error) {
+	k := &Kubectl{}
+	if config != "" {
+		k.flags = append(k.flags, "--kubeconfig="+config)
+	}
+	if kubeContext != "" {
+		k.flags = append(k.flags, "--context="+kubeContext)
+	}
+	if host == "" {
+		return k, nil
+	}
+	target, err := ParseTarget(host)
+	if at := slices.IndexFunc(targets, func(t Target) bool { return t.Name == host }); at >= 0 {
+		target = targets[at]
+	}
+	k.host = &target
+	return k, err
+}
+
+// Connect logs in to the host, if there is one.
 func (k *Kubectl) Connect(ctx context.Context, dialer *Dialer) (err error) {
-	if k.Host == nil {
+	if k.host == nil {
 		return nil
 	}
-	if k.login, err = dialer.logIn(ctx, *k.Host, false, findKubectl); err != nil {
-		return fmt.Errorf("cannot log in to %s for kubectl: %w", k.Host.Name, err)
+	if k.login, err = dialer.logIn(ctx, *k.host, false, findKubectl); err != nil {
+		return fmt.Errorf("cannot log in to %s for kubectl: %w", k.host.Name, err)
 	}
 	k.login.divert(nil, maxAnswer)
 	return nil
@@ -45,7 +65,7 @@ func (k *Kubectl) Connect(ctx context.Context, dialer *Dialer) (err error) {
 
 // Run returns kubectl's standard output.
 func (k *Kubectl) Run(ctx context.Context, args ...string) ([]byte, error) {
-	args = append(k.Flags[:len(k.Flags):len(k.Flags)], args...)
+	args = slices.Concat(k.flags, args)
 	if k.login != nil {
 		return k.runOnHost(ctx, args)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -117,11 +118,39 @@ func (d *Dialer) slotsFor(ctx context.Context, target Target, crowded bool) chan
 	}
 	d.direct <- struct{}{}
 	defer func() { <-d.direct }()
-	config, err := exec.CommandContext(ctx, "ssh", "-G", "--", target.Address).Output()
-	if err != nil || strings.Contains(string(config), "\nproxyjump ") || strings.Contains(string(config), "\nproxycommand ") {
+	if _, direct := sshRoute(ctx, target.Address); !direct {
 		return d.jump
 	}
 	return d.direct
+}
+
+// sshRoute asks ssh where its configuration leads, and whether it goes there without a jump host.
+func sshRoute(ctx context.Context, address string) (hostName string, direct bool) {
+	output, err := exec.CommandContext(ctx, "ssh", "-G", "--", address).Output()
+	config := "\n" + string(output)
+	_, hostName, _ = strings.Cut(config, "\nhostname ")
+	hostName, _, _ = strings.Cut(hostName, "\n")
+	return hostName, err == nil && !strings.Contains(config, "\nproxyjump ") && !strings.Contains(config, "\nproxycommand ")
+}
+
+// NodeTarget reaches a cluster's node by its name if ssh's configuration or DNS knows that, and else by its address.
+func (d *Dialer) NodeTarget(ctx context.Context, name string, addrs []netip.Addr) (Target, error) {
+	target, err := ParseTarget(name)
+	if err != nil || target.Address != name || target.Name != name {
+		return target, fmt.Errorf("the cluster has a node named %q, which is no host name", name)
+	}
+	if d.Via != "" || len(addrs) == 0 {
+		return target, nil
+	}
+	if hostName, direct := sshRoute(ctx, name); hostName != name || !direct {
+		return target, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := net.DefaultResolver.LookupHost(ctx, name); err != nil {
+		target.Address = addrs[0].String()
+	}
+	return target, nil
 }
 
 func (d *Dialer) attempt(ctx context.Context, target Target, interactive bool, script string) (*login, error) {

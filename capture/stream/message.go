@@ -12,12 +12,12 @@ import (
 // Kind says what a frame's body is.
 type Kind uint8
 
-// What synpath sends. A session is Prepare, Start, any number of Runs, and Stop. Without Start it only takes state.
+// What synpath sends. A session is Prepare, Start, any number of Runs, and Stop.
 const (
 	KindPrepare   Kind = iota + 1 // Plan; answered by KindReady
 	KindStart                     // Start; answered by KindStarted
 	KindRun                       // Command; answered by KindExited
-	KindInput                     // bytes for the command's standard input; none at its end
+	KindInput                     // bytes for the command's standard input, answered by KindTaken; none at its end
 	KindInterrupt                 // ends the command
 	KindStop                      // answered by the state files and KindStopped
 	KindPing
@@ -27,6 +27,7 @@ const (
 	KindStarted // Status
 	KindExited  // Exit
 	KindStopped // Status
+	KindTaken
 	KindStatus  // Status
 	KindLink    // Link, ahead of its first packet
 	KindPackets // see EachPacket
@@ -43,15 +44,12 @@ const (
 	Silence   = 10 * time.Second
 )
 
-// MaxInputFrames bounds a command's standard input, which the agent must be able to hold.
-const MaxInputFrames = 256
-
 // MaxSockets is how many sockets of one run are recorded.
 const MaxSockets = 10_000
 
 // Plan says what to capture.
 type Plan struct {
-	// StateOnly means that no Start will follow.
+	// StateOnly means that Start only reads the clock.
 	StateOnly bool
 	// Optional lets a host that may not capture run the command all the same.
 	Optional bool

@@ -56,6 +56,9 @@ Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusi
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newTraceCommand(),
+		newCaptureCommand(),
+		newAgentCommand(),
 		newAnalyzeCommand(),
 		newVersionCommand(),
 	)

@@ -1,0 +1,101 @@
+package trace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"synpath/capture"
+	"synpath/capture/libpcap"
+	"synpath/capture/packet"
+	"synpath/capture/stream"
+)
+
+// DefaultMaxSize is the usual cap on the packets of one capture.
+const DefaultMaxSize = 1 << 30
+
+// maxPorts keeps the kernel's filter within its limit of instructions.
+const maxPorts = 32
+
+// Options are what Capture, Trace and CollectState share.
+type Options struct {
+	Hosts *Hosts
+	// Dir must be new or empty.
+	Dir     string
+	MaxSize int64
+	Ranges  capture.Ranges
+	// Filter is a tcpdump expression that narrows what is kept.
+	Filter               string
+	UDPPorts, VXLANPorts []uint16
+	DropReasons          bool
+
+	Console *Console
+	// Stop ends the capture in good order. The context given to each function ends the wait for the hosts' state too.
+	Stop context.Context
+}
+
+// check refuses what could not work, before any host is touched, and completes the plan.
+func (o *Options) check(plan *stream.Plan) (err error) {
+	if len(o.UDPPorts)+len(o.VXLANPorts) > maxPorts {
+		return fmt.Errorf("--udp-port and --vxlan-port take %d ports at most", maxPorts)
+	}
+	if o.Filter != "" {
+		plan.Filter, err = libpcap.Compile(packet.LinkCooked2, o.Filter)
+	}
+	return errors.Join(err, o.Hosts.Dialer.Check())
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// Interrupts returns a context that the first Ctrl-C ends, and one that the second does. A third kills the program.
+func Interrupts(ctx context.Context, console *Console) (first, second context.Context) {
+	second, endSecond := context.WithCancelCause(ctx)
+	first, endFirst := context.WithCancelCause(second)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		defer signal.Stop(signals)
+		<-signals
+		console.Printf("stopping; press Ctrl-C again not to wait for the hosts")
+		endFirst(errInterrupted)
+		<-signals
+		endSecond(errors.New("interrupted twice"))
+	}()
+	return first, second
+}
+
+// Size is a number of bytes that reads and prints as 500M or 2G. It serves as a flag.
+type Size int64
+
+const sizeUnits = "KMGT"
+
+// Set reads a size.
+func (s *Size) Set(text string) error {
+	digits := strings.TrimRight(strings.ToUpper(text), "IB")
+	scale := 1.0
+	if last := len(digits) - 1; last > 0 && strings.Contains(sizeUnits, digits[last:]) {
+		digits, scale = digits[:last], float64(int64(1)<<(10*(1+strings.Index(sizeUnits, digits[last:]))))
+	}
+	value, err := strconv.ParseFloat(digits, 64)
+	if value *= scale; err != nil || !(value >= 1<<20 && value < 1<<62) {
+		return errors.New("want a size of 1M or more, such as 500M or 2G")
+	}
+	*s = Size(value)
+	return nil
+}
+
+func (s Size) String() string {
+	value, unit := float64(s), ""
+	for i := 0; value >= 1024 && i < len(sizeUnits); i++ {
+		value, unit = value/1024, sizeUnits[i:i+1]
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit + "B"
+}
+
+// Type names the kind of flag.
+func (*Size) Type() string { return "size" }

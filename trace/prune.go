@@ -1,0 +1,248 @@
+package trace
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/agent"
+	"synpath/capture/folder"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/capture/pcapfile"
+	"synpath/correlate"
+)
+
+// keepOwn takes every other client's packets, conntrack entries and drops out of the folder.
+func (t *tracer) keepOwn(ctx context.Context) error {
+	o := &owner{run: t.summary(), command: t.run.Command}
+	if state, _ := host.Read(os.DirFS(t.runner.store.dir)); state != nil {
+		o.translated = state.Conntrack
+		for _, connection := range state.IPVSConns {
+			o.translated = append(o.translated, connection.AsConnection())
+		}
+	}
+	record := o.hostRecord(o.command.Host)
+	o.captured = slices.Contains(t.probes, t.runner) && record.Failure == "" && record.Dropped == 0
+	attempts := o.attempts()
+	t.run.UDPPorts = withUDPPorts(t.run.UDPPorts, attempts)
+
+	evidence, err := folder.Load(ctx, []string{AsInput(t.Dir)}, folder.Options{UDPPorts: t.run.UDPPorts})
+	if err == nil {
+		index := correlate.Correlate(evidence, correlate.Options{Keep: t.mayBeOwn(evidence, attempts)}).Index()
+		own := o.choose(attempts, index.Matches)
+		for i := range t.blind {
+			for _, match := range o.guess(&t.blind[i], index.Matches) {
+				own[match] = true
+			}
+		}
+		addRelayed(own, index.Matches)
+		err = newPruner(evidence, index, own, attempts, o.command.Host).prune(t.Dir)
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nthe folder still holds other clients' packet headers", err)
+	}
+	return nil
+}
+
+// withUDPPorts adds the ports of the command's datagrams, so that they count as flows.
+func withUDPPorts(ports []uint16, attempts []attempt) []uint16 {
+	ports = slices.Clone(ports)
+	for _, a := range attempts {
+		for _, form := range a.forms {
+			if a.proto == packet.ProtoUDP && form.Dst.Port() != packet.DNSPort && form.Dst.Port() != 0 {
+				ports = append(ports, form.Dst.Port())
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
+
+// mayBeOwn spares a copy of every flow of a flood. It gives up hand-offs, which cannot be told in one anyway.
+func (t *tracer) mayBeOwn(evidence *capture.Evidence, attempts []attempt) func(*correlate.Flow) bool {
+	const flood = 500_000
+	if evidence.Packets < flood || len(t.blind) > 0 {
+		return nil
+	}
+	ports, portless := map[uint16]bool{}, map[netip.Addr]bool{}
+	for _, a := range attempts {
+		for _, form := range a.forms {
+			ports[form.Src.Port()] = true
+			portless[form.Dst.Addr()] = portless[form.Dst.Addr()] || form.Src.Port() == 0
+		}
+	}
+	return func(flow *correlate.Flow) bool {
+		return flow.Proto != correlate.TCP || ports[flow.Origin.Src.Port] || ports[flow.Hops[0].Src.Port] || portless[flow.Origin.Dst.Addr.IP()]
+	}
+}
+
+// pruner knows what belongs to a command.
+type pruner struct {
+	evidence *capture.Evidence
+	index    *correlate.Index
+	own      map[*correlate.Match]bool
+
+	// requests are the command's, in every form that they took, by protocol and source port.
+	requests map[protoPort][]host.Tuple
+	// addrs are those whose ARP and NDP could explain the command's fate.
+	addrs map[netip.Addr]bool
+	hosts map[string]bool // that its packets passed
+}
+
+type protoPort struct {
+	proto uint8
+	port  uint16
+}
+
+func newPruner(evidence *capture.Evidence, index *correlate.Index, own map[*correlate.Match]bool, attempts []attempt, from string) *pruner {
+	p := &pruner{
+		evidence: evidence, index: index, own: own,
+		requests: map[protoPort][]host.Tuple{}, addrs: map[netip.Addr]bool{}, hosts: map[string]bool{from: true},
+	}
+	for _, a := range attempts {
+		for _, form := range a.forms {
+			p.addRequest(a.proto, form)
+		}
+	}
+	for match := range own {
+		p.addRequest(uint8(match.Flow.Proto), ends(match.Flow)[0])
+		for _, hop := range slices.Concat(match.Flow.Hops, match.Flow.ReplyHops) {
+			p.hosts[hop.Host.Name] = true
+			for _, addr := range []capture.Addr{hop.Src.Addr, hop.Dst.Addr, hop.Tunnel.Src, hop.Tunnel.Dst} {
+				p.addrs[addr.IP()] = true
+			}
+		}
+	}
+	return p
+}
+
+func (p *pruner) addRequest(proto uint8, request host.Tuple) {
+	key := protoPort{plainProto(proto), request.Src.Port()}
+	if !slices.Contains(p.requests[key], request) {
+		p.requests[key] = append(p.requests[key], request)
+	}
+	p.addrs[request.Src.Addr()], p.addrs[request.Dst.Addr()] = true, true
+}
+
+func (p *pruner) hasRequest(proto uint8, request host.Tuple) bool {
+	return slices.ContainsFunc(p.requests[protoPort{plainProto(proto), request.Src.Port()}], func(own host.Tuple) bool {
+		return fits(own.Src, request.Src) && own.Dst == request.Dst
+	})
+}
+
+func (p *pruner) ownsConnection(entry *host.Connection) bool {
+	came, left := request(entry)
+	return p.hasRequest(entry.Proto, came) || p.hasRequest(entry.Proto, left)
+}
+
+// ownsDrop goes by the client's end alone, since a packet may be dropped between its DNAT and its SNAT.
+func (p *pruner) ownsDrop(drop *host.Drop) bool {
+	for _, ends := range [...][2]netip.AddrPort{{drop.Src, drop.Dst}, {drop.Dst, drop.Src}} {
+		if slices.ContainsFunc(p.requests[protoPort{plainProto(drop.Proto), ends[0].Port()}], func(own host.Tuple) bool {
+			return ends[0].Port() != 0 && fits(own.Src, ends[0])
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pruner) prune(dir string) error {
+	if err := p.learnRequests(); err != nil {
+		return err
+	}
+	p.learnNextHops()
+	files, err := p.ownFrames()
+	if err != nil {
+		return err
+	}
+	for _, h := range p.evidence.Hosts {
+		for _, name := range agent.FlowFiles {
+			path := filepath.Join(dir, h.Name, name)
+			if content, err := os.ReadFile(path); err == nil {
+				files[path] = bytes.NewBuffer(agent.Select(name, content, p.ownsConnection, p.ownsDrop))
+			}
+		}
+	}
+	for path, content := range files {
+		if replaceContent(path, content.Bytes()) != nil { // on a full disk, only the file's own room is left
+			err = errors.Join(err, os.WriteFile(path, content.Bytes(), fileMode))
+		}
+	}
+	return err
+}
+
+// learnRequests takes each form of the requests from their packets, which alone show a ping's rewritten id, and from
+// conntrack, which alone shows a form that never left its host.
+func (p *pruner) learnRequests() error {
+	err := folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
+		if match, back := p.index.Find(source.Host, frame.Time, decoded); p.own[match] && !back {
+			src := netip.AddrPortFrom(decoded.Src, decoded.SrcPort|decoded.EchoID)
+			p.addRequest(decoded.Proto, host.Tuple{Src: src, Dst: netip.AddrPortFrom(decoded.Dst, decoded.DstPort)})
+		}
+		return nil
+	})
+	for _, h := range p.evidence.Hosts {
+		for i := 0; h.State != nil && i < len(h.State.Conntrack); i++ {
+			if entry := &h.State.Conntrack[i]; p.ownsConnection(entry) {
+				_, left := request(entry)
+				p.addRequest(entry.Proto, left)
+			}
+		}
+	}
+	delete(p.addrs, netip.IPv4Unspecified())
+	delete(p.addrs, netip.IPv6Unspecified())
+	return err
+}
+
+// learnNextHops adds the gateways by which the hosts on the way would reach the command's addresses.
+func (p *pruner) learnNextHops() {
+	addrs := slices.Collect(maps.Keys(p.addrs))
+	for _, h := range p.evidence.Hosts {
+		if h.State == nil || !p.hosts[h.Name] {
+			continue
+		}
+		for _, route := range h.State.Routes {
+			if slices.ContainsFunc(addrs, route.Dst.Contains) {
+				for _, next := range route.Nexthops {
+					p.addrs[next.Gateway] = true
+				}
+			}
+		}
+	}
+}
+
+// ownsNeighbour keeps every answer for one of the command's addresses, and the questions that were asked on its way.
+func (p *pruner) ownsNeighbour(h *capture.Host, message *packet.Packet) bool {
+	return message.Kind == packet.Neighbour && p.addrs[message.Neighbour.Target] &&
+		(message.Neighbour.Answer || p.addrs[message.Src] || p.hosts[h.Name] && message.Dir == packet.Out)
+}
+
+// ownFrames returns the new content of each capture file, by its path.
+func (p *pruner) ownFrames() (map[string]*bytes.Buffer, error) {
+	files, writers := map[string]*bytes.Buffer{}, map[*capture.Source]*pcapfile.Writer{}
+	for _, h := range p.evidence.Hosts {
+		for _, source := range h.Sources {
+			files[source.Path] = &bytes.Buffer{}
+			writer, err := newPacketWriter(files[source.Path], "")
+			if err != nil {
+				return nil, err
+			}
+			writers[source] = writer
+		}
+	}
+	return files, folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
+		if match, _ := p.index.Find(source.Host, frame.Time, decoded); p.own[match] || p.ownsNeighbour(source.Host, decoded) {
+			return writers[source].Write(frame, "")
+		}
+		return nil
+	})
+}
