@@ -5,7 +5,7 @@ import "slices"
 // The limits of one walk, past which it is Incomplete. The kernel allows nftables 16 nested jumps.
 const (
 	maxDepth   = 64
-	maxWork    = 4_000_000 // in rules that a way is tested against; a match costs matchCost more
+	maxWork    = 2_000_000 // in rules that a way is tested against; a match costs matchCost more
 	matchCost  = 10
 	maxCertain = 256 // events on one way, past which a further one stays a candidate
 )

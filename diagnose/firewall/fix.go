@@ -47,6 +47,9 @@ func (e Event) Bypass(c Class) string {
 	if e.Hook != Forward && e.Hook != Output && e.Hook != Postrouting && e.Hook != Egress {
 		c.Out = ""
 	}
+	if e.Rule.Family == "bridge" || e.Hook >= Ingress {
+		c.Established = false // conntrack may not run below IP
+	}
 	if !hasPorts(c.Proto) {
 		c.SrcPort, c.DstPort = 0, 0
 	}

@@ -76,6 +76,10 @@ func (s *ipset) compile(changing bool) *set {
 			e.keys, e.unsure = append(e.keys, keys...), e.unsure || !ok
 		}
 		members.add(e)
+		if slices.Contains(s.parts, "iface") {
+			// The kernel looks no further than the narrowest network that holds the address, on whatever interface.
+			members.add(element{keys: []span{e.keys[0], everything}, unsure: e.unsure, nomatch: true})
+		}
 	}
 	return members
 }

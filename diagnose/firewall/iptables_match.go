@@ -31,6 +31,25 @@ func iptablesMatch(t *table, o option, module options) test {
 		return listMatch(protocol, o, protoType)
 	case "-f":
 		return always(no).negatedIf(o.negated)
+	}
+	switch o.module {
+	case "conntrack", "state":
+		return conntrackMatch(o, module)
+	case "addrtype":
+		return addrTypeMatch(o, module)
+	case "set":
+		return ipsetMatch(t.ruleset, o, module)
+	case "physdev":
+		return physdevMatch(o)
+	case "rpfilter", "recent", "rt", "frag", "hbh", "dst", "ipvs":
+		return nil // see moduleMatch
+	}
+	return simpleMatch(o)
+}
+
+// transportMatch compiles an option that -p brings with it, wherever in the rule it stands. For others it returns nil.
+func transportMatch(o option) test {
+	switch o.name {
 	case "--sport", "--sports", "--source-port", "--source-ports":
 		return listMatch(srcPort, o, portType)
 	case "--dport", "--dports", "--destination-port", "--destination-ports":
@@ -47,19 +66,7 @@ func iptablesMatch(t *table, o option, module options) test {
 	case "--icmpv6-type":
 		return icmpMatch(o, icmpv6TypeType)
 	}
-	switch o.module {
-	case "conntrack", "state":
-		return conntrackMatch(o, module)
-	case "addrtype":
-		return addrTypeMatch(o, module)
-	case "set":
-		return ipsetMatch(t.ruleset, o, module)
-	case "physdev":
-		return physdevMatch(o)
-	case "rpfilter", "recent", "rt", "frag", "hbh", "dst", "ipvs":
-		return nil // see moduleMatch
-	}
-	return simpleMatch(o)
+	return nil
 }
 
 // moduleMatch compiles what a module tests as a whole.

@@ -8,7 +8,7 @@ import (
 
 // option is one option of an iptables rule, such as "! --dport 80".
 type option struct {
-	module  string // of the latest -m, or of -j
+	module  string // of the latest -m, or "-j" after the target
 	name    string
 	args    []string
 	negated bool
@@ -91,8 +91,10 @@ func splitOptions(rule string) (opts options, ok bool) {
 		default:
 			// Old versions put the "!" after the option's name.
 			last.args, last.negated, negated = append(last.args, word), last.negated || negated, false
-			if last.name == "-m" || last.name == "-j" {
+			if last.name == "-m" {
 				module, last.module = word, word
+			} else if last.name == "-j" {
+				module = last.name
 			}
 		}
 	}
@@ -139,11 +141,12 @@ func compileIPTables(r *Rule) {
 			r.dst = p.Addr()
 		}
 	}
-	target := opts.value("-j")
 	r.steps = make([]step, 0, 6)
 	var targetOptions options
 	for i, o := range opts {
-		if target != "" && o.module == target && strings.HasPrefix(o.name, "--") {
+		if t := transportMatch(o); t != nil {
+			r.steps = append(r.steps, t)
+		} else if o.module == "-j" && strings.HasPrefix(o.name, "--") {
 			targetOptions = append(targetOptions, o)
 		} else if t := iptablesMatch(r.chain.table, o, moduleOptions(opts, i)); t != nil {
 			r.steps = append(r.steps, t)
@@ -153,7 +156,7 @@ func compileIPTables(r *Rule) {
 	if to, found := opts.find("-g"); found {
 		r.steps = append(r.steps, r.chain.table.jumpTo(to.arg(0), true))
 	} else {
-		r.steps = append(r.steps, iptablesTarget(r.chain.table, target, targetOptions)...)
+		r.steps = append(r.steps, iptablesTarget(r.chain.table, opts.value("-j"), targetOptions)...)
 	}
 }
 

@@ -10,6 +10,9 @@ func iptablesTarget(t *table, name string, opts options) []step {
 	if t.chains[name] != nil && len(opts) == 0 {
 		return []step{t.jumpTo(name, false)}
 	}
+	if len(opts) > 0 && (name == "ACCEPT" || name == "DROP" || name == "RETURN") {
+		return []step{unreadable} // a match's option has strayed behind the target
+	}
 	switch name {
 	case "ACCEPT":
 		return []step{accept}

@@ -59,6 +59,8 @@ func (r rewrite) run(p *pass, y *way) bool {
 // addr returns the new address, or the zero Addr if it cannot be told.
 func (r rewrite) addr(p *pass, s *state, old netip.Addr) netip.Addr {
 	switch {
+	case r.kind == Masquerade && p.v6 && p.addrType(s.dst.Addr(), "") == Local:
+		return s.dst.Addr() // the first rule of IPv6's source selection
 	case r.kind == Masquerade:
 		return p.address(s.out, s.dst.Addr())
 	case r.kind == Redirect && p.hook == Output && p.v6:

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 
@@ -84,7 +85,7 @@ func statementText(statement gjson.Result) string {
 	case "log":
 		return spaced(kind, labelled("prefix", quoted(body.Get("prefix"))), labelled("group", get("group")), labelled("level", get("level")))
 	case "limit":
-		return spaced("limit rate", over, spaced(get("rate"), get("rate_unit"))+"/"+get("per"))
+		return spaced("limit rate", over, spaced(get("rate"), get("rate_unit"))+"/"+get("per"), burstText(body))
 	case "quota", "ct count":
 		return spaced(kind, over, get("val"), get("val_unit"))
 	case "queue":
@@ -99,6 +100,15 @@ func statementText(statement gjson.Result) string {
 	return spaced(kind, body.Raw)
 }
 
+func burstText(limit gjson.Result) string {
+	const usualBurst = 5
+	burst, unit := limit.Get("burst"), limit.Get("burst_unit").Str
+	if burst.Uint() == 0 || (unit == "" && burst.Uint() == usualBurst) {
+		return ""
+	}
+	return spaced("burst", burst.String(), cmp.Or(unit, "packets"))
+}
+
 func statementsText(list gjson.Result) string {
 	var parts []string
 	for _, statement := range list.Array() {
@@ -111,8 +121,8 @@ func matchText(body gjson.Result) string {
 	left, op := exprText(body.Get("left"), plainStyle), body.Get("op").Str
 	form, _ := only(body.Get("left"))
 	style, right := styleOf(left), body.Get("right")
-	isBitOp := len(form) <= 2 && form != "ct"
-	if op == "in" || (op == "==" && !isBitOp && (style != flagStyle || right.Get("set").Exists())) {
+	needsOp := strings.ContainsAny(form, "&|^<>") || form == "numgen" || strings.HasSuffix(form, "hash")
+	if op == "in" || (op == "==" && !needsOp && (style != flagStyle || right.Get("set").Exists())) {
 		op = ""
 	}
 	text := exprText(right, style)

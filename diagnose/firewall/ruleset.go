@@ -22,8 +22,9 @@ type Ruleset struct {
 	plan    *plan
 	partial bool
 	notices []string
-	before  func() *Ruleset
 	tracks  func() bool
+	// The earlier dump is read only when a counter is asked for, and only that tool's part of it.
+	iptablesBefore, nftBefore func() *Ruleset
 }
 
 // table is a table of either tool. Of one that both print, the nftables twin keeps only the chains that iptables omits.
@@ -72,7 +73,10 @@ const cutShort = "\x00"
 func Parse(now, before host.FirewallDump) (*Ruleset, []string) {
 	rs := read(now)
 	rs.plan = newPlan(rs.tables)
-	rs.before = sync.OnceValue(func() *Ruleset { return read(before) })
+	rs.iptablesBefore = sync.OnceValue(func() *Ruleset {
+		return read(host.FirewallDump{IPTables: before.IPTables, IP6Tables: before.IP6Tables})
+	})
+	rs.nftBefore = sync.OnceValue(func() *Ruleset { return read(host.FirewallDump{NFT: before.NFT}) })
 	rs.tracks = sync.OnceValue(rs.findConntrackRule)
 	return rs, rs.notices
 }
@@ -189,12 +193,22 @@ func (c *chain) index() {
 }
 
 func (rs *Ruleset) earlierChain(c *chain) *chain {
-	for _, t := range rs.before().tables {
-		if t.backend == c.table.backend && t.family == c.table.family && t.name == c.table.name {
-			return t.chains[c.name]
-		}
+	t, before := c.table, rs.iptablesBefore
+	if t.backend == NFTables {
+		before = rs.nftBefore
 	}
-	return nil
+	// Both back ends may have a table of this name, under headers that do not tell them apart. Their order does.
+	now, then := rs.namesakes(t), before().namesakes(t)
+	if len(now) != len(then) {
+		return nil
+	}
+	return then[slices.Index(now, t)].chains[c.name]
+}
+
+func (rs *Ruleset) namesakes(t *table) []*table {
+	return slices.DeleteFunc(slices.Clone(rs.tables), func(other *table) bool {
+		return other.family != t.family || other.name != t.name || (other.backend == NFTables) != (t.backend == NFTables)
+	})
 }
 
 // UsesConntrack reports whether any rule makes the kernel track connections.

@@ -1,0 +1,168 @@
+package firewall
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"synpath/capture/host"
+	"synpath/capture/packet"
+)
+
+const recordings = "../../testdata/pcaps"
+
+// recorded reads the rules of a host of a recorded case. Any of its files may be missing.
+func recorded(t *testing.T, folder string) *Ruleset {
+	file := func(name string) []byte {
+		content, _ := os.ReadFile(filepath.Join(recordings, folder, name))
+		return content
+	}
+	return parse(t, host.FirewallDump{IPTables: file("iptables-save.txt"), IP6Tables: file("ip6tables-save.txt"), NFT: file("nft.json")}, host.FirewallDump{})
+}
+
+func TestRecordedRulesAreAllReadable(t *testing.T) {
+	files, _ := filepath.Glob(recordings + "/*/*/nft.json")
+	count := 0
+	for _, file := range files {
+		for _, table := range recorded(t, strings.TrimPrefix(filepath.Dir(file), recordings)).tables {
+			for _, c := range table.ordered {
+				for _, r := range c.compiled() {
+					if count++; slices.ContainsFunc(r.steps, func(s step) bool { v, _ := s.(verdict); return v == unreadable }) {
+						t.Errorf("%s: %s", file, r.Text())
+					}
+				}
+			}
+		}
+	}
+	if count == 0 {
+		t.Error("no rules found")
+	}
+}
+
+func TestLibvirtMasqueradesInsideItsBridge(t *testing.T) {
+	rs := recorded(t, "virbr0-snat/kvm-host")
+	trip := Trip{Entry: Bridged, In: "virbr0", Packet: Packet{Src: at("192.168.122.9:49240"), Dst: at("10.244.2.2:80"), Proto: packet.ProtoTCP}}
+	if got := summary(rs.Walk(trip)); got != "left" {
+		t.Errorf("without br_netfilter: %s", got)
+	}
+	trip.BridgeNetfilter = true
+	r := rs.Walk(trip.seen(Seen{Fate: Left, Src: at("192.168.122.1:49240"), Counted: true}))
+	want := "left\nmasquerade POSTROUTING > LIBVIRT_PRT: -s 192.168.122.0/24 ! -d 192.168.122.0/24 -p tcp -j MASQUERADE --to-ports 1024-65535"
+	if diff := cmp.Diff(want, summary(r)); diff != "" {
+		t.Fatal(diff)
+	}
+	fix := r.Events[0].Bypass(Class{Src: netip.MustParsePrefix("192.168.122.0/24"), Dst: netip.MustParsePrefix("10.244.0.0/16")})
+	if want := "iptables -t nat -I POSTROUTING -s 192.168.122.0/24 -d 10.244.0.0/16 -j RETURN"; fix != want || r.Events[0].Owner() != "libvirt" || !r.Events[0].Packet.Bridged {
+		t.Errorf("got %q for %+v", fix, r.Events[0])
+	}
+}
+
+func TestFirewalldRejects(t *testing.T) {
+	for _, backend := range []string{"iptables", "nftables"} {
+		trip := synTo("10.0.0.1:8080")
+		stops := recorded(t, "firewalld-"+backend+"/w1").Walk(trip).Stops()
+		if len(stops) != 1 || !stops[0].Certain || stops[0].Kind != Reject || stops[0].Owner() != "firewalld" {
+			t.Errorf("%s: got %+v", backend, stops)
+		}
+	}
+}
+
+func TestOwners(t *testing.T) {
+	for _, test := range []struct{ owner, table, rules string }{
+		{"Docker", "nat", "-A POSTROUTING -s 10.0.0.0/16 ! -o docker0 -j MASQUERADE"},
+		{"Docker", "nat", ":DOCKER -\n-A POSTROUTING ! -o br-0123456789ab -j MASQUERADE"},
+		{"Docker", "filter", ":DOCKER -\n:FORWARD DROP"},
+		{"", "filter", "-A FORWARD -j DOCKER-USER\n-A DOCKER-USER -j DROP"},
+		{"", "filter", ":DOCKER -\n-A FORWARD ! -o docker0 -j DROP"},
+		{"", "filter", ":FORWARD DROP"},
+		{"", "filter", "-A FORWARD -j REJECT --reject-with icmp-host-prohibited"},
+		{"ufw", "filter", ":DOCKER -\n:ufw-user-input -\n:FORWARD DROP"},
+		{"ufw", "filter", "-A FORWARD -j ufw-user-forward\n-A ufw-user-forward -j DROP"},
+		{"Calico", "raw", `-A PREROUTING -m comment --comment "cali:mPIOOWmbH3iO0R90" -m rpfilter --validmark -j DROP`},
+		{"Cilium", "nat", "-A POSTROUTING -j CILIUM_POST_nat\n-A CILIUM_POST_nat ! -o cilium_+ -j MASQUERADE"},
+		{"Weave", "nat", "-A POSTROUTING -j WEAVE\n-A WEAVE -j MASQUERADE"},
+		{"flannel", "nat", `-A POSTROUTING -m comment --comment "flanneld masq" -j MASQUERADE`},
+		{"kube-router", "filter", "-A FORWARD -j KUBE-POD-FW-ABC\n-A KUBE-POD-FW-ABC -m mark ! --mark 0x10000/0x10000 -j REJECT"},
+		{"CNI portmap", "nat", "-A PREROUTING -j CNI-DN-abc\n-A CNI-DN-abc -j DNAT --to-destination 10.0.1.3"},
+		{"fail2ban", "filter", "-A FORWARD -j f2b-sshd\n-A f2b-sshd -s 10.0.0.2/32 -j REJECT"},
+	} {
+		events := parse(t, iptables(saved(test.table, test.rules)), host.FirewallDump{}).Walk(synTo("10.0.1.2:80")).Events
+		if len(events) != 1 || events[0].Owner() != test.owner {
+			t.Errorf("%s: want one event of %q, got %+v", test.rules, test.owner, events)
+		}
+	}
+}
+
+func TestNoFixWhereNoneIsSafe(t *testing.T) {
+	for _, change := range [][2]string{
+		{`"FORWARD"`, `"x; flush ruleset"`},
+		{`"handle": 1}}`, `"handle": 1, "flags": ["owner", "persist"]}}`},
+	} {
+		dump := host.FirewallDump{NFT: []byte(strings.ReplaceAll(nftFilter, change[0], change[1]))}
+		drop := parse(t, dump, dump).Walk(synTo("10.0.1.2:80")).Events[0]
+		if fix := drop.Bypass(drop.Class()); fix != "" {
+			t.Errorf("%s: got %q", change[1], fix)
+		}
+	}
+	drop := parse(t, iptables(saved("filter", ":FORWARD DROP")), host.FirewallDump{}).Walk(synTo("10.0.1.2:80")).Events[0]
+	for _, class := range []Class{{}, {In: "a$(id)b"}, {Dst: netip.MustParsePrefix("fd00::/8")}} {
+		if fix := drop.Bypass(class); fix != "" {
+			t.Errorf("%+v: got %q", class, fix)
+		}
+	}
+}
+
+func TestCluster(t *testing.T) {
+	dns := Service{Name: "default/kube-dns", PortName: "main", Proto: 17, ClusterIP: at("10.96.0.10:53"), Endpoints: []netip.AddrPort{at("10.32.0.2:53")}}
+	ipvs := host.FirewallDump{
+		IPTables: []byte(saved("nat", `-A KUBE-SERVICES ! -s 10.244.0.0/16 -m comment --comment "Kubernetes service cluster ip + port for masquerade purpose" `+
+			"-m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ")),
+		IPSet: []byte("create KUBE-CLUSTER-IP hash:ip,port family inet\nadd KUBE-CLUSTER-IP 10.96.0.10,udp:53\n"),
+	}
+	for _, test := range []struct {
+		rs            *Ruleset
+		mode, podCIDR string
+		service       Service
+	}{
+		{recorded(t, "firewalld-iptables/w1"), "iptables", "10.32.0.0/16", dns},
+		{recorded(t, "firewalld-nftables/w1"), "nftables", "10.32.0.0/16", dns},
+		{parse(t, ipvs, ipvs), "ipvs", "10.244.0.0/16", Service{Proto: 17, ClusterIP: dns.ClusterIP}},
+		{recorded(t, "no-endpoints/cp"), "iptables", "10.244.0.0/16", Service{
+			Name: "default/empty", PortName: "main", Proto: 6, ClusterIP: at("10.97.207.142:80"), NoEndpoints: true,
+		}},
+		{recorded(t, "metallb-l2/cp"), "iptables", "10.244.0.0/16", Service{
+			Name: "default/ingress-111", PortName: "main", Proto: 6, ClusterIP: at("10.108.113.111:80"), NodePort: 32042,
+			External: []netip.AddrPort{at("172.31.3.111:80")}, Endpoints: []netip.AddrPort{at("10.244.2.7:8080")}, NoLocalEndpoints: true,
+		}},
+	} {
+		got := test.rs.Cluster()
+		got.Services = slices.DeleteFunc(got.Services, func(s Service) bool { return s.Name != test.service.Name })
+		want := Cluster{Mode: test.mode, PodCIDRs: []netip.Prefix{netip.MustParsePrefix(test.podCIDR)}, Services: []Service{test.service}}
+		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}, netip.Prefix{})); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestMapElementNamesTheService(t *testing.T) {
+	nft := newNFTWriter("kube-proxy")
+	nft.chain("filter-forward", `, "type": "filter", "hook": "forward", "prio": -110, "policy": "accept"`)
+	nft.rule("reject-chain", `{"reject": {"type": "icmp", "expr": "port-unreachable"}}`)
+	nft.rule("filter-forward", `{"vmap": {"key": {"concat": [{"payload": {"protocol": "ip", "field": "daddr"}}, {"meta": {"key": "l4proto"}}, `+
+		`{"payload": {"protocol": "th", "field": "dport"}}]}, "data": "@no-endpoint-services"}}`)
+	nft.object("map", `"name": "no-endpoint-services", "elem": [[{"elem": {"val": {"concat": ["10.2.0.9", "tcp", 80]}, "comment": "default/empty:http"}}, `+
+		`{"goto": {"target": "reject-chain"}}]]`)
+	rs := parse(t, host.FirewallDump{NFT: nft.done()}, host.FirewallDump{})
+	if stops := rs.Walk(synTo("10.2.0.9:80")).Stops(); len(stops) != 1 || stops[0].Jumps[0].Comment() != "default/empty:http" {
+		t.Errorf("got %+v", stops)
+	}
+	if services := rs.Cluster().Services; len(services) != 1 || services[0].Name != "default/empty" || !services[0].NoEndpoints {
+		t.Errorf("got %+v", services)
+	}
+}
