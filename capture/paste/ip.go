@@ -1,6 +1,7 @@
 package paste
 
 import (
+	"cmp"
 	"strings"
 
 	"synpath/capture/packet"
@@ -143,7 +144,7 @@ func (p *parser) extensionHeaders(at ends) ends {
 		found = true
 		p.word()
 		for p.skipSpaces(); strings.HasPrefix(p.rest, "("); p.skipSpaces() {
-			p.rest = p.rest[max(closingParenthesis(p.rest), 0)+1:]
+			p.rest = p.rest[cmp.Or(closingParenthesis(p.rest)+1, len(p.rest)):]
 		}
 	}
 	if ahead := p.cursor; found {

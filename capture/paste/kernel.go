@@ -7,6 +7,9 @@ import (
 	"synpath/capture/packet"
 )
 
+// maxLogHeaderLines is how many lines a LOG line may be wrapped over before its first fields.
+const maxLogHeaderLines = 4
+
 // isLogLine reports whether text holds the start of what netfilter's LOG and TRACE print.
 func isLogLine(text string) bool { return logFieldsAt(text) >= 0 }
 
@@ -22,8 +25,11 @@ func logFieldsAt(text string) int {
 // logged reads a LOG or TRACE line.
 func (p *parser) logged() progress {
 	at := logFieldsAt(p.rest)
-	if at < 0 {
+	switch {
+	case at < 0 && p.used < maxLogHeaderLines:
 		return tooShort
+	case at < 0:
+		return invalid
 	}
 	p.logHeader, p.rest, p.marked = readLogHeader(p.rest[:at]), p.rest[at:], true
 	p.log = capture.KernelLog{Prefix: p.logHeader.message, Verdict: verdict(p.logHeader.message)}

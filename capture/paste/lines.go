@@ -13,8 +13,8 @@ import (
 const (
 	// The blocks grow, so that a small paste needs little memory. A line longer than the largest is cut in pieces.
 	firstBlock, largestBlock = 8 << 10, 256 << 10
-	// maxRecordLines bounds the lines, blank ones aside, that one packet may take.
-	maxRecordLines = 40
+	// These bound the lines, blank ones aside, and the bytes that are joined to make one packet.
+	maxRecordLines, maxRecordLen = 40, 4096
 )
 
 // line is a line that is not blank. One that holds several timestamps, as when a web page has run a paste together,
@@ -84,7 +84,7 @@ func (q *lineQueue) split(block string) {
 		}
 		for text = strings.TrimRight(text, " \n"); text != ""; {
 			l := line{text: text, whole: text, number: q.number}
-			start, end := 0, 0
+			var start, end int
 			if l.stamp, start, end = firstStamp(text); l.stamp.kind == noStamp {
 				text = ""
 			} else {

@@ -6,8 +6,8 @@ import (
 	"synpath/capture/packet"
 )
 
-// maxStrangeWords is how many words that mean nothing here may come before a packet's addresses.
-const maxStrangeWords = 14
+// maxLinkWords is how many words may come before a packet's addresses. Two VLAN tags in a cooked frame make about 20.
+const maxLinkWords = 24
 
 // frame reads a frame from its link layer on. What comes before the addresses differs with the link type, the flags and
 // the version, so it takes the pieces that it knows in any order and passes over the rest.
@@ -17,7 +17,7 @@ func (p *parser) frame() progress {
 		link = new(packet.Link) // a tunnelled frame's MACs mean nothing at the capture point
 	}
 	h := packet.Header{}
-	for previous, strange := "", 0; strange <= maxStrangeWords; {
+	for previous, words := "", 0; words < maxLinkWords; words++ {
 		if p.skip(", "); p.rest == "" {
 			return tooShort
 		}
@@ -40,9 +40,7 @@ func (p *parser) frame() progress {
 		if result, ends := p.notIP(word); ends {
 			return result
 		}
-		if !p.linkWord(word, previous, link) {
-			strange++
-		}
+		p.linkWord(word, previous, link)
 		previous = word
 	}
 	return invalid
@@ -74,11 +72,10 @@ func (p *parser) isLinkDestination() bool {
 	return false
 }
 
-func (p *parser) linkWord(word, previous string, link *packet.Link) (known bool) {
+func (p *parser) linkWord(word, previous string, link *packet.Link) {
 	switch word {
 	case "IP", "IP6", "ethertype", "truncated-ip", "truncated-ip6":
 		p.marked = true
-	case "IPv4", "IPv6", "IPv4,", "IPv6,", "802.1Q", "802.1Q-QinQ":
 	case "length", "p":
 		p.number()
 		p.skip(":")
@@ -91,13 +88,12 @@ func (p *parser) linkWord(word, previous string, link *packet.Link) (known bool)
 	default:
 		dir, isDirection := direction(word)
 		if !isDirection || link.Dir != packet.NoDirection {
-			return false
+			return
 		}
 		if link.Dir = dir; p.depth == 0 && !p.quoting {
 			p.setIface(previous)
 		}
 	}
-	return true
 }
 
 func direction(word string) (packet.Direction, bool) {

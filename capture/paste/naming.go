@@ -20,14 +20,17 @@ type naming struct {
 func (n *naming) survey(runs []*Run) {
 	files := map[string]string{}
 	n.readers = map[string]bool{}
+	var moved, stayed bool
 	for _, run := range runs {
 		at := run.origin()
+		moved, stayed = moved || run.command.moved, stayed || run.command.captures && at.host == ""
 		n.several = n.several || at.host != "" && n.first != "" && at.host != n.first
 		if n.first = cmp.Or(n.first, at.host); at.file != "" {
 			files[at.host] = cmp.Or(files[at.host], at.file)
 			n.readers[at.host] = n.readers[at.host] || files[at.host] != at.file
 		}
 	}
+	n.several = n.several || moved && stayed
 }
 
 func (n *naming) name(at origin) string {

@@ -4,6 +4,7 @@ package paste
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type Summary struct {
 	// Remarks name the lines that could not be read, and what to run instead.
 	Remarks []string
 }
+
+const maxRuns = 10_000
 
 // surveyed is how much of a text is read twice, since its first run's host depends on whether there is a second.
 const surveyed = 256 << 10
@@ -73,6 +76,9 @@ func read(input io.Reader, names *naming, each func(*Sighting) error) (Summary, 
 	r.parser.names = addressBook{}
 	queue := newLineQueue(input)
 	for lines := queue.window(); len(lines) > 0; lines = queue.window() {
+		if len(r.runs) > maxRuns {
+			return Summary{}, fmt.Errorf("line %d: the text holds more than %d runs of tcpdump, or hosts' logs: give a part of it", lines[0].number, maxRuns)
+		}
 		if !r.readLogged(lines) && !r.readPrinted(lines) {
 			queue.next += r.readOther(lines)
 			continue
@@ -112,7 +118,7 @@ func mayStartLogLine(lines []line) bool {
 	if text := lines[0].whole; lines[0].stamp.kind != noStamp && lines[0].margin == "" || !containsAny(text, "kernel: ", "] ") {
 		return false
 	}
-	return slices.ContainsFunc(lines[1:min(4, len(lines))], func(l line) bool { return strings.Contains(l.whole, "SRC=") }) &&
+	return slices.ContainsFunc(lines[1:min(maxLogHeaderLines, len(lines))], func(l line) bool { return strings.Contains(l.whole, "SRC=") }) &&
 		hasLogHeader(lines[0].whole)
 }
 
@@ -190,6 +196,7 @@ func (r *reader) summary() Summary {
 		if remark, ok := run.remark(); ok {
 			s.Remarks = append(s.Remarks, remark)
 		}
+		run.Source.Excerpt = run.Source.Excerpt || run.unread > 0 || run.captured > run.packets
 		run.HostName, run.sequences = r.names.name(run.origin()), nil
 		s.Runs = append(s.Runs, run)
 	}

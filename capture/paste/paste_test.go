@@ -228,6 +228,13 @@ func TestErrorsComeBack(t *testing.T) {
 	}
 }
 
+func TestTooManyRuns(t *testing.T) {
+	text := strings.Repeat("# tcpdump\n"+verboseTunnel, maxRuns+1)
+	if _, err := Read(strings.NewReader(text), Options{}, func(*Sighting) error { return nil }); err == nil {
+		t.Error("no error")
+	}
+}
+
 func TestIsPrintableASCII(t *testing.T) {
 	for value := range 256 {
 		for at := range 12 {

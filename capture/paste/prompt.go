@@ -59,6 +59,7 @@ func isHostName(name string) bool {
 type command struct {
 	// host is where it ran: the prompt's host, or the one that ssh or kubectl went to. It is "" if that is not said.
 	host  string
+	moved bool // by ssh or kubectl
 	netns string
 	// captures is set for tcpdump, and shows for the programs that print logs and files.
 	captures, shows bool
@@ -67,6 +68,8 @@ type command struct {
 	// times counts the -t flags.
 	times int
 	saves bool
+	// selects is set if lines were left out by something other than their addresses and ports.
+	selects bool
 }
 
 func readCommand(line string) (c command, found bool) {
@@ -84,19 +87,19 @@ func readCommand(line string) (c command, found bool) {
 		c.captures = c.readArguments(words[start+1:]) && (prompted || c.iface != "" || c.filter != "" || c.file != "")
 	}
 	c.host = host
-	moved := c.readWrappers(words[:start])
+	c.readWrappers(words[:start])
 	c.shows = prompted && slices.ContainsFunc(words, func(word string) bool {
 		return slices.Contains([]string{"dmesg", "journalctl", "logread", "cat", "tail", "grep"}, word)
 	})
-	return c, c.captures || c.shows || moved && prompted
+	return c, c.captures || c.shows || c.moved && prompted
 }
 
 func isWrapper(word string) bool {
 	return slices.Contains([]string{"sudo", "ssh", "kubectl", "oc", "docker", "nsenter", "ip", "timeout"}, word)
 }
 
-// readWrappers follows the programs that run a command somewhere else, and reports whether one names a host.
-func (c *command) readWrappers(words []string) (moved bool) {
+// readWrappers follows the programs that run a command somewhere else.
+func (c *command) readWrappers(words []string) {
 	for i, word := range words {
 		after, name := words[i+1:], ""
 		switch {
@@ -113,10 +116,9 @@ func (c *command) readWrappers(words []string) (moved bool) {
 			}
 		}
 		if isHostName(name) {
-			c.host, moved = name, true
+			c.host, c.moved = name, true
 		}
 	}
-	return moved
 }
 
 // firstOperand returns the first word that is neither a flag nor the value of one of those listed.
@@ -130,85 +132,4 @@ func firstOperand(words []string, flagsWithValues string) string {
 		}
 	}
 	return ""
-}
-
-// readArguments reads tcpdump's. It reports false for a sentence that merely holds the word.
-func (c *command) readArguments(words []string) bool {
-	const takeValues = "BcCEFGijmMQrsTVwWyzZ"
-	var filter []string
-	for i := 0; i < len(words); i++ {
-		word := words[i]
-		next := func() string {
-			if i++; i < len(words) {
-				return words[i]
-			}
-			return ""
-		}
-		switch name, value, hasValue := strings.Cut(word, "="); {
-		case word[0] == '|' && word != "||" && !continuesExpression(filter):
-			if slices.ContainsFunc(words[i:], func(w string) bool { return strings.HasSuffix(w, "grep") }) {
-				filter = append(filter, words[i:]...)
-			}
-			i = len(words)
-		case oneOf(word[0], "#;") || hasAnyPrefix(word, "2>", "&>") || oneOf(word[0], ">&") && word != "&&" && !continuesExpression(filter):
-			if !hasAnyPrefix(word, "2>") {
-				i = len(words)
-			}
-		case name == "--interface" || name == "--direction":
-			if !hasValue {
-				value = next()
-			}
-			filter = c.setOption(map[string]byte{"--interface": 'i', "--direction": 'Q'}[name], value, filter)
-		case strings.HasPrefix(word, "--"):
-		case word[0] == '-':
-			letters := word[1:]
-			if at := strings.IndexAny(letters, takeValues); at >= 0 {
-				if value = letters[at+1:]; value == "" {
-					value = next()
-				}
-				filter, letters = c.setOption(letters[at], value, filter), letters[:at]
-			}
-			c.times += strings.Count(letters, "t")
-		default:
-			if len(filter) == 0 && !opensFilter(word) {
-				return c.iface != "" || c.file != ""
-			}
-			filter = append(filter, word)
-		}
-	}
-	c.filter = strings.TrimSuffix(strings.Join(filter, " "), " and")
-	return true
-}
-
-// continuesExpression reports whether a |, & or > that follows these words is the filter's own, as in tcp[13] & 2.
-func continuesExpression(filter []string) bool {
-	if len(filter) == 0 {
-		return false
-	}
-	last := filter[len(filter)-1]
-	return last == "len" || strings.Contains(last, "tcp-") && !strings.HasSuffix(last, ")") ||
-		strings.HasSuffix(last, "]") && !strings.HasPrefix(last, "[")
-}
-
-func (c *command) setOption(letter byte, value string, filter []string) []string {
-	switch {
-	case letter == 'i':
-		c.iface = value
-	case letter == 'r':
-		c.file = value
-	case letter == 'w':
-		c.saves = true
-	case letter == 'Q' && (value == "in" || value == "out"):
-		return slices.Insert(filter, 0, value+"bound", "and")
-	}
-	return filter
-}
-
-func opensFilter(word string) bool {
-	keyword := strings.TrimLeft(word, "(!")
-	if end := strings.IndexAny(keyword, "[)"); end >= 0 {
-		keyword = keyword[:end]
-	}
-	return keyword == "" || slices.Contains(strings.Fields("host net port portrange src dst tcp udp icmp icmp6 ip ip6 arp ether vlan "+
-		"proto not esp sctp vrrp geneve vxlan mpls less greater len broadcast multicast inbound outbound"), keyword)
 }

@@ -55,7 +55,7 @@ func (p *parser) read(lines []line, text string, grammar func(*parser) progress)
 			return result
 		}
 		next, ok := p.continuation(joined, p.innermost && joined >= p.used)
-		if !ok {
+		if !ok || len(text) > maxRecordLen {
 			return result
 		}
 		text = join(text, next)

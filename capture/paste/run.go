@@ -11,7 +11,7 @@ import (
 // Run is one run of tcpdump, or one host's kernel log.
 type Run struct {
 	HostName string
-	// Source has its Text, Iface, Filter and Clock by the first packet, and Dropped at the end. The rest is the caller's.
+	// Source has its Text, Iface, Filter and Clock by the first packet, and Dropped and Excerpt at the end. The rest is the caller's.
 	Source capture.Source
 
 	command         command
@@ -45,7 +45,8 @@ func (r *Run) remark() (string, bool) {
 func (r *reader) startRun(c command, line int) *Run {
 	c.host = cmp.Or(c.host, r.shellHost)
 	c.host, c.file, c.netns = strings.Clone(c.host), strings.Clone(c.file), strings.Clone(c.netns)
-	run := &Run{command: c, line: line, Source: capture.Source{Text: true, Filter: strings.Clone(c.filter), Clock: capture.NoClock}}
+	run := &Run{command: c, line: line}
+	run.Source = capture.Source{Text: true, Filter: strings.Clone(c.filter), Excerpt: c.selects, Clock: capture.NoClock}
 	run.clock.durations, run.clock.deltas = c.times == 3 || c.times >= 5, c.times == 3
 	run.setIface(c.iface)
 	r.runs = append(r.runs, run)
@@ -76,15 +77,12 @@ func (r *reader) logFor(header *logHeader, line int) *Run {
 	key := logKey{cmp.Or(header.host, r.shellHost), header.stamp.kind}
 	run := r.logs[key]
 	if run == nil {
-		run = r.startRun(command{host: header.host, filter: logFilter}, line)
+		run = r.startRun(command{host: header.host, selects: true}, line)
 		key.host = run.command.host
 		r.logs[key] = run
 	}
 	return run
 }
-
-// logFilter stands for a kernel log's filter, so that nothing is concluded from a packet's absence.
-const logFilter = "logged by a firewall rule"
 
 type logKey struct {
 	host  string
@@ -115,7 +113,10 @@ func (r *reader) readContext(text string, line int) {
 	} else if c.host != "" && c.host != r.shellHost {
 		r.run = nil
 	}
-	r.shellHost = cmp.Or(strings.Clone(c.host), r.shellHost)
+	// After "ssh HOST tcpdump", the next command is typed where that one was.
+	if !c.moved || !c.captures {
+		r.shellHost = cmp.Or(strings.Clone(c.host), r.shellHost)
+	}
 }
 
 func (r *reader) readBanner(text string, line int) {
