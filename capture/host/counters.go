@@ -1,6 +1,7 @@
 package host
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 )
@@ -58,6 +59,9 @@ func parseCounters(text string) (Counters, error) {
 			return heading != nil && counters.add("conntrack.", heading[1:], fields[1:], 16)
 		}
 	})
+	if err == nil && heading != nil && heading[0] != "entries" {
+		err = errors.New("its last line has no values")
+	}
 	return whole(counters, err)
 }
 

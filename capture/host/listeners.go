@@ -20,7 +20,7 @@ func (s *State) parseListeners(text string) error {
 		case fields[0] == "State": // The heading of one protocol's sockets. Its rows tell which.
 			only = packet.ProtoTCP
 			return true
-		case hasNetid && len(fields) < 6, len(fields) < 5:
+		case len(fields) < 5, hasNetid && len(fields) < 6, strings.Trim(fields[2], "0123456789") != "": // a queue's length
 			return false
 		case hasNetid && fields[0] != "tcp" && fields[0] != "udp":
 			return true

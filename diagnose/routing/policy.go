@@ -43,10 +43,7 @@ func (a *attempt) consult(f *family, rule *host.Rule, p Packet) *host.Route {
 			return nil
 		}
 	}
-	if p.Dst.Is4() && verdictOf(route.Type).Drops() {
-		return route
-	}
-	if route.Dst.Bits() < rule.MinPrefixLen || a.inGroup(route, rule.SuppressGroup) {
+	if !verdictOf(route.Type).Drops() && (route.Dst.Bits() < rule.MinPrefixLen || a.inGroup(route, rule.SuppressGroup)) {
 		return nil
 	}
 	return route

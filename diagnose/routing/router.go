@@ -159,20 +159,25 @@ func (a *attempt) output(p Packet) Decision {
 	if p.Dst.Is6() && p.Dst.IsLinkLocalUnicast() && p.Out == "" {
 		return undecided("the link of a link-local destination is not known")
 	}
-	d := a.lookup(p)
-	if d.Verdict.Drops() && p.Out != "" && p.Dst.Is4() {
-		// A socket that is bound to a link takes a destination without a route to be on that link.
-		return Decision{Verdict: Send, Hops: []Hop{a.hop(&host.Route{Scope: host.ScopeLink}, host.Nexthop{Iface: p.Out}, p.Dst)}}
-	}
+	d := a.lookupForSocket(p)
 	if d.Verdict == Send && !p.Src.IsValid() && p.Dst.Is4() && d.Hops[0].Src.IsValid() {
 		// connect routes again once it has a source, which a policy rule may ask for.
 		p.Src = d.Hops[a.pick(len(d.Hops))].Src
-		if again := a.lookup(p); again.Route != d.Route {
+		if again := a.lookupForSocket(p); again.Route != d.Route || again.Verdict != Send {
 			for i := range again.Hops {
 				again.Hops[i].Src = p.Src
 			}
 			return again
 		}
+	}
+	return d
+}
+
+func (a *attempt) lookupForSocket(p Packet) Decision {
+	d := a.lookup(p)
+	if d.Verdict.Drops() && p.Out != "" && p.Dst.Is4() {
+		// A socket that is bound to a link takes a destination without a route to be on that link.
+		return Decision{Verdict: Send, Hops: []Hop{a.hop(&host.Route{Scope: host.ScopeLink}, host.Nexthop{Iface: p.Out}, p.Dst)}}
 	}
 	return d
 }
