@@ -1,16 +1,7 @@
 // Package diagnose turns flows and saved state into findings, one file a cause. It does no I/O.
 package diagnose
 
-import (
-	"synpath/capture"
-	"synpath/correlate"
-)
-
-// Diagnosis is what was found, and what the state explains of each path.
-type Diagnosis struct {
-	Findings []*Finding // errors first
-	Notices  []capture.Notice
-}
+import "synpath/correlate"
 
 // Finding is one cause at one place.
 type Finding struct {
@@ -76,14 +67,3 @@ type Explanation struct {
 	End      *Remark  // why the request, or else its reply, went no further; nil if it did not fail
 	Findings []*Finding
 }
-
-// Diagnose explains the paths. The ranges are those given as flags.
-func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges capture.Ranges) *Diagnosis {
-	return &Diagnosis{}
-}
-
-// Explain returns what is known of a path.
-func (d *Diagnosis) Explain(path *correlate.Path) Explanation { return Explanation{} }
-
-// Name says what an address is: "pod default/nginx on node-2", "node-2's flannel.1". It returns "" if nothing is known.
-func (d *Diagnosis) Name(addr capture.Addr) string { return "" }

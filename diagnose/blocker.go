@@ -1,0 +1,153 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+)
+
+// blocker returns the rule that is certain to stop the packet on the leg, or nil. There is none where routing drops the
+// packet first, or where the kernel, the counters or the answer that it drew tell another story.
+func (l *leg) blocker() *firewall.Event {
+	if !l.firewallMayStop() {
+		return nil
+	}
+	stops := l.walk().Stops()
+	i := slices.IndexFunc(stops, func(e firewall.Event) bool { return e.Certain && (e.Kind == firewall.Drop || e.Kind == firewall.Reject) })
+	if i < 0 || !l.agreesWith(stops[i]) {
+		return nil
+	}
+	return &stops[i]
+}
+
+func (l *leg) firewallMayStop() bool {
+	if !l.walkable() || !l.couldHaveEnded() {
+		return false
+	}
+	reason := l.dropReason()
+	return reason == "" || reason == netfilterDrop
+}
+
+func (l *leg) agreesWith(stop firewall.Event) bool {
+	beforeRouting := stop.Hook == firewall.Prerouting || stop.Hook == firewall.Ingress
+	if !beforeRouting && l.routingDrop() != nil {
+		return false
+	}
+	// kube-proxy rewrites its chains, and their counters with them, whenever a Service changes.
+	if counter := stop.Rule.Counter(); counter.Known && counter.Delta && counter.Packets == 0 && !stop.Rule.IsPolicy() &&
+		stop.Owner() != "kube-proxy" && !l.story.doctor {
+		return false
+	}
+	if l.story.turnedAway() {
+		return stop.Kind == firewall.Reject && stop.Answer.Reset == l.story.answer().Reset
+	}
+	return true
+}
+
+// answer is valid if the request was turned away.
+func (s *story) answer() firewall.Answer {
+	if icmp := s.path.ICMP; s.path.Outcome == correlate.Rejected && icmp != nil {
+		return firewall.Answer{Type: icmp.Type, Code: icmp.Code}
+	}
+	return firewall.Answer{Reset: true}
+}
+
+// suspects returns the rules that may stop the packet, given that it did end here, and that have matched packets.
+func (l *leg) suspects() []firewall.Event {
+	if !l.firewallMayStop() || l.story.doctor || len(l.walk().Stops()) == 0 {
+		return nil
+	}
+	trip := l.trip()
+	trip.Seen.Counted = true
+	switch {
+	case l.story.turnedAway():
+		trip.Seen.Fate, trip.Seen.Answer = firewall.Rejected, l.story.answer()
+	case l.seesEverything() || l.dropReason() == netfilterDrop:
+		trip.Seen.Fate = firewall.Dropped
+	}
+	result := l.rules().Walk(trip)
+	if result.Contradicted {
+		return nil
+	}
+	return slices.DeleteFunc(result.Stops(), func(e firewall.Event) bool { return !l.agreesWith(e) })
+}
+
+func ruleOf(e firewall.Event) *Rule {
+	rule := &Rule{Table: e.Rule.Table, Chain: e.Rule.Chain, Text: e.Rule.Text(), Owner: e.Owner()}
+	if len(e.Jumps) > 0 {
+		rule.Jumps = e.Chains()[:len(e.Jumps)]
+	}
+	return rule
+}
+
+// culprit names a rule in a sentence: "a rule of firewalld", "the policy of chain FORWARD".
+func culprit(e firewall.Event) string {
+	switch owner := e.Owner(); {
+	case e.Rule.IsPolicy() && owner != "":
+		return "the policy that " + owner + " sets on chain " + e.Rule.Chain
+	case e.Rule.IsPolicy():
+		return "the policy of chain " + e.Rule.Chain
+	case owner != "":
+		return "a rule of " + owner
+	}
+	return "a rule in chain " + e.Rule.Chain
+}
+
+// stopVerb returns what the event does, as in "drops" and "dropped".
+func stopVerb(e firewall.Event) (does, done string) {
+	if e.Kind == firewall.Reject {
+		return "rejects", "rejected"
+	}
+	return "drops", "dropped"
+}
+
+// describeStop fills in the rule that stops the packet, and the evidence for it.
+func (l *leg) describeStop(d *draft, e firewall.Event) {
+	d.Rule = ruleOf(e)
+	_, d.brief = stopVerb(e)
+	if d.Rule.Owner != "" {
+		d.brief += " by " + d.Rule.Owner
+	}
+	l.observeEnd(d)
+	if l.story.turnedAway() {
+		d.observe("%s answered with %s.", l.Name, l.story.refusal())
+	}
+	way := ""
+	if e.Packet.In != "" {
+		way += " from " + e.Packet.In
+	}
+	if e.Packet.Out != "" {
+		way += " to " + e.Packet.Out
+	}
+	d.observe("Walked through the saved rules of %s, the packet meets this one at the %s hook%s.", l.Name, e.Hook, way)
+	if _, dst := l.wire(); e.Packet.Dst.IsValid() && e.Packet.Dst != dst.AddrPort() {
+		d.observe("By then NAT has changed its destination to %s.", e.Packet.Dst)
+	}
+	if e.Packet.Bridged && e.Rule.Family != "bridge" {
+		d.observe("It is only crossing a bridge, but br_netfilter passes bridged packets to the IP firewall.")
+	}
+	l.observeCounter(d, e.Rule)
+}
+
+func (l *leg) observeCounter(d *draft, rule *firewall.Rule) {
+	switch counter := rule.Counter(); {
+	case l.story.doctor || !counter.Known || counter.Packets == 0:
+	case counter.Delta:
+		d.observe("It matched %s during the capture.", plural(int(counter.Packets), "packet"))
+		d.Basis = Seen
+	default:
+		d.observe("It has matched %s since it was loaded.", plural(int(counter.Packets), "packet"))
+	}
+}
+
+func portProto(proto uint8) string {
+	switch proto {
+	case packet.ProtoTCP:
+		return "tcp"
+	case packet.ProtoUDP:
+		return "udp"
+	}
+	return ""
+}

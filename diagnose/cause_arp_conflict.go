@@ -1,0 +1,75 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"synpath/capture"
+	"synpath/correlate"
+)
+
+var (
+	_ = onPath(sentToContestedAddress)
+	_ = onRun(contestedAddresses)
+)
+
+// sentToContestedAddress blames the conflict for a failure that the wrong machine's silence or refusal would explain.
+func sentToContestedAddress(s *story) {
+	if s.cause == nil || len(s.messages) == 0 || s.path.Outcome == correlate.ReplyLost && !s.cause.vague {
+		return
+	}
+	for _, l := range s.requestLegs() {
+		if l.left == nil || l.isOuter() {
+			continue
+		}
+		target := l.left.Dst.Addr
+		if next := l.nextHop(); next.IsValid() {
+			target = capture.AddrOf(next)
+		}
+		if look := s.neighbours().lookups[lookupKey{l.machine, target}]; look != nil && look.question(l.left.Src.Addr) != nil {
+			if c := s.conflict(look); c != nil {
+				s.supersede(c)
+				return
+			}
+		}
+	}
+}
+
+func contestedAddresses(q *inquiry) {
+	for _, look := range q.neighbours().order {
+		if len(look.answers) < 2 || look.asked == nil && !slices.ContainsFunc(look.questions, func(n *capture.Neighbour) bool { return look.question(n.Sender) != nil }) {
+			continue
+		}
+		if c := q.conflict(look); c != nil {
+			q.enter(c, nil)
+		}
+	}
+}
+
+func (q *inquiry) conflict(look *lookup) *claim {
+	rivals := look.rivals(q.neighbours())
+	if rivals == nil {
+		return nil
+	}
+	return &claim{key: key{"arp-conflict", look.on, look.target}, severity: Warning, write: func(d *draft) {
+		var names []string
+		for _, rival := range rivals {
+			name := rival.MAC.String()
+			if m := q.neighbours().macOwners[rival.MAC]; m != nil {
+				name = fmt.Sprintf("%s (%s)", m.Name, rival.MAC)
+			}
+			names = append(names, name)
+		}
+		slices.Sort(names)
+		d.Basis, d.brief = Seen, "several machines answer for "+look.target.String()
+		d.summarize("%d machines answer when %s asks by %s for %s, so its packets go to either.", len(rivals), look.on.Name, resolution(look.target), q.label(look.target))
+		d.observe("The answers came from %s.", some(names, maxNamedHosts))
+		if q.isBalancerAddress(look.target) {
+			d.advise("Only one node may announce a load-balancer address. Take the pool out of the DHCP range, see that the speakers " +
+				"reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
+		} else {
+			d.advise("Give all but one of them another address. If they share it on purpose, as with VRRP, see that they hear each other; " +
+				"if one is a router, turn off its proxy ARP.")
+		}
+	}}
+}

@@ -1,0 +1,125 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/cluster"
+)
+
+const arpUnanswered = "arp-unanswered"
+
+var (
+	_ = onLeg(atDelivery, neighbourSilent)
+	_ = onRun(unansweredLookups)
+)
+
+func neighbourSilent(l *leg) *claim {
+	if l.story.doctor || !l.couldHaveEnded() || l.story.turnedAway() && !isHostUnreachable(l.story.path.ICMP) {
+		return nil
+	}
+	_, dst := l.wire()
+	target, next := dst.Addr, l.nextHop()
+	switch {
+	case next.IsValid():
+		target = capture.AddrOf(next)
+	case !l.isOuter() && !l.isReply:
+		target = l.story.server().Addr
+	}
+	look := l.story.neighbours().lookups[lookupKey{l.machine, target}]
+	var question *capture.Neighbour
+	if look != nil {
+		if question = look.question(l.src.Addr); question != nil && !look.unanswered(question) {
+			return nil
+		}
+	}
+	if entry := l.State.Neighbour(next, ""); question == nil && (entry == nil || !entry.Unanswered()) && l.dropReason() != "NEIGH_FAILED" {
+		return nil
+	}
+	return l.blame(arpUnanswered, target, func(d *draft) {
+		l.story.describeSilence(d, l.machine, target, question)
+		d.observe("So %s cannot send %s.", l.Name, l.what())
+	})
+}
+
+// unansweredLookups finds the connections that never began, because their first packet had nowhere to go.
+func unansweredLookups(q *inquiry) {
+	if q.Run != nil && q.Run.Command != nil {
+		return
+	}
+	for _, look := range q.neighbours().order {
+		question := look.asked
+		if question == nil {
+			question = q.soleWitness(look)
+		}
+		if question == nil || !look.unanswered(question) || !q.matters(look) {
+			continue
+		}
+		severity := Warning
+		if q.isBalancerAddress(look.target) {
+			severity = Error
+		}
+		q.report(key{arpUnanswered, look.on, look.target}, severity, func(d *draft) { q.describeSilence(d, look.on, look.target, question) })
+	}
+}
+
+// soleWitness returns the question of a capture without directions, if the flows show that its sender lives on that host.
+func (q *inquiry) soleWitness(look *lookup) *capture.Neighbour {
+	for _, question := range look.questions {
+		if look.question(question.Sender) != nil && look.unanswered(question) && q.resident(question.Sender) == look.on {
+			return question
+		}
+	}
+	return nil
+}
+
+// matters reports whether silence is more than a network's background: a host checking on a neighbour that has left.
+func (q *inquiry) matters(look *lookup) bool {
+	ip := look.target.IP()
+	if entry := look.on.State.Neighbour(ip, ""); entry != nil && !entry.Unanswered() || ip.IsLinkLocalUnicast() || len(look.answers) > 0 {
+		return false
+	}
+	selected := slices.Concat(q.flags.Pod, q.flags.Service, q.flags.LB)
+	if len(selected) == 0 {
+		return q.result.LeftOut == 0
+	}
+	return q.isBalancerAddress(look.target) || slices.ContainsFunc(selected, func(p netip.Prefix) bool { return p.Contains(ip) })
+}
+
+func (a *atlas) isBalancerAddress(addr capture.Addr) bool {
+	return a.rangeOf(cluster.LBRange, addr.IP()) != nil || len(a.serviceNames(addr.IP())) > 0 && !a.isClusterIP(addr.IP()) && a.owner(addr) == nil
+}
+
+func (q *inquiry) describeSilence(d *draft, asker *machine, target capture.Addr, question *capture.Neighbour) {
+	protocol := resolution(target)
+	d.brief = "nobody answers " + protocol + " for " + target.String()
+	d.summarize("Nobody answers when %s asks by %s for %s.", asker.Name, protocol, q.label(target))
+	if question != nil {
+		d.Basis = Seen
+		d.observe("%s asked %s, and no answer came.", place(question.Point), plural(question.Count, "time"))
+	}
+	if entry := asker.State.Neighbour(target.IP(), ""); entry != nil && entry.Unanswered() {
+		d.observe("Its neighbour entry on %s is %s.", entry.Iface, entry.State)
+	}
+	switch owner, answerers := q.owner(target), q.neighbours().answerers[target]; {
+	case len(answerers) > 0 && answerers[0] != asker:
+		d.observe("%s did answer, but its answer never arrived.", answerers[0].Name)
+		d.advise("Look for port security, ARP inspection or anti-spoofing on the switch or hypervisor between the two.")
+	case q.isBalancerAddress(target):
+		d.observe("It is a load-balancer address, which one node has to announce, and none does.")
+		d.advise("See that the load balancer's speaker runs, and that an L2Advertisement covers this pool and interface. " +
+			"Under externalTrafficPolicy Local, only a node with a ready pod announces it.")
+		if names := q.serviceNames(target.IP()); len(names) > 0 {
+			d.prescribe(nil, service{name: names[0]}.kubectl("describe"), "The Service's events say which node announces it, if any.")
+		}
+	case owner != nil && owner != asker:
+		d.observe("%s holds the address.", owner.Name)
+		d.advise("See that %s and %s are on the same link and VLAN, that the link is up, and that nothing filters %s between them.", asker.Name, owner.Name, protocol)
+	case q.isPod(target):
+		d.prescribe(nil, shell("kubectl get pods -A -o wide --field-selector", "status.podIP="+target.String()),
+			"No pod answers at this address. See whether one should, and restart it if so.")
+	default:
+		d.advise("See that a machine with the address %s is up and on this link. If it lies behind a router, correct the route or netmask on %s.", target, asker.Name)
+	}
+}

@@ -1,0 +1,91 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+)
+
+var (
+	_ = onLeg(atNamedRule, droppedAsInvalid)
+	_ = onLeg(atSuspicion, replyWentAstray)
+)
+
+// droppedAsInvalid finds a stateful firewall that sees only one direction of the connection.
+func droppedAsInvalid(l *leg) *claim {
+	if l.isOuter() || !l.isReply && l.segment == 0 || l.story.path == nil {
+		return nil
+	}
+	e := l.blocker()
+	if e == nil {
+		return nil
+	}
+	trip := l.trip()
+	if trip.Conn.State == firewall.Established || trip.Conn.State == firewall.UnknownState {
+		return nil
+	}
+	trip.Conn = firewall.Conn{State: firewall.Established, IsReply: l.isReply}
+	if slices.ContainsFunc(l.rules().Walk(trip).Stops(), func(e firewall.Event) bool { return e.Certain }) {
+		return nil
+	}
+	return l.blame("asymmetric-route", e.Rule, func(d *draft) {
+		missed := "request"
+		if !l.isReply {
+			missed = "reply"
+		}
+		does, _ := stopVerb(*e)
+		d.summarize("%s %s %s because the %s takes another way, so that its conntrack knows of no such connection.", l.Name, does, l.what(), missed)
+		l.describeStop(d, *e)
+		l.story.observeBothWays(d)
+		l.story.adviseSymmetry(d)
+		d.prescribe(l.machine, e.Bypass(l.classOf(*e)), "Or, until the rules are reloaded, let this traffic pass whatever its state.")
+	})
+}
+
+// replyWentAstray finds a reply that its server routes away from the host that brought the request, and that is seen no more.
+func replyWentAstray(l *leg) *claim {
+	if !l.isReply || l.isOuter() || l.left == nil || l.story.path == nil {
+		return nil
+	}
+	request, next := l.request(), l.nextHop()
+	if request == nil || request.arrived == nil || !next.IsValid() || l.handedToPod() {
+		return nil
+	}
+	sender, via := request.senderAddress(), l.story.holder(next)
+	otherLink := request.in != "" && l.out != "" && l.out != request.inIface()
+	if !otherLink && (!sender.IsValid() || next == sender || via != nil && via.holds(sender) || next == l.left.Dst.Addr.IP()) {
+		return nil
+	}
+	if via != nil && crosses(l.story.path.Hops, via.Host) {
+		return nil
+	}
+	return l.blame("asymmetric-route", next, func(d *draft) {
+		d.brief = "leaves by another way than the request came"
+		d.summarize("%s sends %s by another way than the request came, and it never arrives.", l.Name, l.what())
+		d.observe("The request came in by %s. The reply leaves by the route %q.", request.inIface(), l.route().Route)
+		l.observeEnd(d)
+		d.observe("A stateful firewall, NAT or source check on that way would drop a reply whose request it never saw.")
+		l.story.adviseSymmetry(d)
+		if sender.IsValid() {
+			client := l.routedTo()[0].Addr()
+			d.prescribe(l.machine, shell(ipCommand(client)+" route replace", alone(client), "via", sender), "Until the next boot, send the replies back the same way.")
+		}
+	})
+}
+
+func hostsOf(hops []correlate.Hop) (names []string) {
+	for _, hop := range hops {
+		names = append(names, hop.Host.Name)
+	}
+	return slices.Compact(names)
+}
+
+func (s *story) observeBothWays(d *draft) {
+	d.observe("The request was seen on %s, and the reply on %s.", some(hostsOf(s.path.Hops), 8), some(hostsOf(s.path.ReplyHops), 8))
+}
+
+func (s *story) adviseSymmetry(d *draft) {
+	src, _ := s.ends()
+	d.advise("Route both directions between %s and %s through the same hosts, with a route or a policy rule on the side that strays.", src.Addr, s.server().Addr)
+}

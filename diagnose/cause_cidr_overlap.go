@@ -1,0 +1,200 @@
+package diagnose
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"synpath/capture/cluster"
+	"synpath/capture/host"
+)
+
+var _ = onRun(overlappingRanges)
+
+const (
+	hostRange      cluster.RangeKind = "host"
+	kubeadmDefault                   = "kubeadm's default"
+)
+
+func overlappingRanges(q *inquiry) {
+	if q.cluster == nil && !q.doctor && len(q.flags.Pod)+len(q.flags.Service)+len(q.flags.LB) == 0 {
+		return
+	}
+	pods, services, balancers := q.outermost(cluster.PodRange), q.outermost(cluster.ServiceRange), q.outermost(cluster.LBRange)
+	if q.doctor && len(services) == 0 && len(q.machines) == 0 && q.cluster == nil {
+		services = []cluster.Range{cluster.RangeOf(cluster.ServiceRange, netip.MustParsePrefix("10.96.0.0/12"), kubeadmDefault)}
+	}
+	lans := q.hostRanges()
+	taken := slices.Concat(pods, services, balancers, lans)
+	for _, pair := range [][2][]cluster.Range{{pods, services}, {pods, lans}, {services, lans}, {balancers, pods}, {balancers, services}} {
+		for _, a := range pair[0] {
+			for _, b := range pair[1] {
+				if a.Overlaps(b) {
+					q.reportOverlap(a, b, taken)
+				}
+			}
+		}
+	}
+	for _, pool := range balancers {
+		q.checkPoolForHosts(pool)
+	}
+}
+
+// outermost returns the ranges of a kind that were configured, less those that lie inside another.
+func (a *atlas) outermost(kind cluster.RangeKind) (outer []cluster.Range) {
+	all := slices.Clone(a.ranges(kind))
+	slices.SortStableFunc(all, func(x, y cluster.Range) int {
+		if order := x.First.Compare(y.First); order != 0 {
+			return order
+		}
+		return y.Last.Compare(x.Last)
+	})
+	for _, r := range all {
+		if r.Source != inferredFromRoutes && (len(outer) == 0 || !lastOf(outer).Contains(r.Last)) {
+			outer = append(outer, r)
+		}
+	}
+	return outer
+}
+
+// lanSubnets returns a link's subnets, if it joins the host to other machines and is not the pod network's own.
+func (m *machine) lanSubnets(link *host.Link) (subnets []netip.Prefix) {
+	if link.Loopback || link.Down || link.Tunnel != nil || link.Kind == "dummy" || isPluginIface(link.Name) || isPodBridge(link.Name) || m.isPodLink(link.Name) ||
+		hasAnyPrefix(link.Name, "kube-", "ovn-k8s", "br-", "virbr") && !m.isUplink(link) {
+		return nil
+	}
+	isNodeLink := m.node != nil && slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return slices.Contains(m.node.Addrs, own.Addr()) })
+	if !isNodeLink && !m.isUplink(link) && !hasAnyPrefix(link.Name, "en", "eth", "bond", "wl") {
+		return nil
+	}
+	for _, own := range link.Addrs {
+		if own.Addr().IsGlobalUnicast() && !own.IsSingleIP() {
+			subnets = append(subnets, own.Masked())
+		}
+	}
+	return subnets
+}
+
+func (m *machine) isUplink(link *host.Link) bool {
+	return slices.ContainsFunc(m.defaultHops(), func(hop host.Nexthop) bool { return hop.Iface == link.Name })
+}
+
+// hostRanges returns the nodes' own networks: their subnets where those were saved, and else their addresses.
+func (a *atlas) hostRanges() (ranges []cluster.Range) {
+	add := func(prefix netip.Prefix, source string) {
+		if !slices.ContainsFunc(ranges, func(r cluster.Range) bool { return r.Contains(prefix.Addr()) }) {
+			ranges = append(ranges, cluster.RangeOf(hostRange, prefix, source))
+		}
+	}
+	a.eachLink(func(m *machine, link *host.Link) {
+		if m.node != nil || a.cluster == nil {
+			for _, subnet := range m.lanSubnets(link) {
+				add(subnet, link.Name+" of "+m.Name)
+			}
+		}
+	})
+	if a.cluster != nil {
+		for _, node := range a.cluster.Nodes {
+			if len(node.Addrs) > 0 && a.rangeOf(cluster.PodRange, node.Addrs[0]) != nil || len(node.Addrs) > 0 && a.rangeOf(cluster.ServiceRange, node.Addrs[0]) != nil {
+				add(alone(node.Addrs[0]), "node "+node.Name)
+			}
+		}
+	}
+	return ranges
+}
+
+func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {
+	// In a VPC the pods take their addresses from the hosts' subnet, and a flag then only says which flows to select.
+	if a.Kind == cluster.PodRange && b.Kind == hostRange && a.Source == "--pod-cidr" && !q.doctor && q.cluster != nil {
+		return
+	}
+	starved := q.starvedNodes()
+	podsInServices := a.Kind == cluster.PodRange && b.Kind == cluster.ServiceRange
+	severity := Warning
+	if podsInServices && (len(starved) > 0 || q.doctor && b.Source != kubeadmDefault) {
+		severity = Error
+	}
+	q.report(key{code: "cidr-overlap", detail: [2]any{a, b.Kind}}, severity, func(d *draft) {
+		d.Basis = Seen
+		d.summarize("The %s range %s overlaps the %s range %s.", a.Kind, a, b.Kind, b)
+		d.observe("The first comes from %s, and the second from %s.", a.Source, b.Source)
+		switch {
+		case podsInServices && b.Contains(a.First) && b.Contains(a.Last):
+			d.observe("The controller manager hands out no part of the Service range, so no node gets a podCIDR (CIDRNotAvailable), and the network plug-in cannot start.")
+		case podsInServices:
+			d.observe("A pod and a Service can get the same address, and the controller manager hands no node the part that they share.")
+		case b.Kind == hostRange:
+			d.observe("Traffic for a machine on that network is taken for the cluster's own, and is misrouted or not masqueraded.")
+		}
+		if podsInServices && len(starved) > 0 {
+			d.observe("%s without a podCIDR: %s.", capital(plural(len(starved), "node")), some(starved, maxNamedHosts))
+		}
+		adviseFreeRange(d, a, taken)
+	})
+}
+
+func adviseFreeRange(d *draft, r cluster.Range, taken []cluster.Range) {
+	free := freeRange(r, taken)
+	switch {
+	case r.Kind == cluster.LBRange || !free.IsValid():
+		d.advise("Move the %s range to addresses that nothing else uses.", r.Kind)
+	case r.Kind == cluster.PodRange:
+		d.advise("Use a free pod range such as %s: kubeadm init --pod-network-cidr=%[1]s, and the same in the network plug-in's configuration. "+
+			"On a running cluster, each node has to join again.", free)
+	default:
+		d.advise("Use a free Service range such as %s: kubeadm init --service-cidr=%[1]s.", free)
+	}
+}
+
+// freeRange returns a private range that overlaps none of those taken, or the zero Prefix.
+func freeRange(like cluster.Range, taken []cluster.Range) netip.Prefix {
+	pattern := "10.%d.0.0/16"
+	switch {
+	case like.First.Is6() && like.Kind == cluster.PodRange:
+		pattern = "fd00:10:%d::/56"
+	case like.First.Is6():
+		pattern = "fd00:10:%d::/112"
+	}
+	var candidates []netip.Prefix
+	for i := range 256 {
+		candidates = append(candidates, netip.MustParsePrefix(fmt.Sprintf(pattern, (244+256-i)%256)))
+	}
+	for second := byte(20); second < 32 && like.First.Is4(); second++ {
+		candidates = append(candidates, netip.PrefixFrom(netip.AddrFrom4([4]byte{172, second}), 16))
+	}
+	for _, candidate := range candidates {
+		if !slices.ContainsFunc(taken, cluster.RangeOf(like.Kind, candidate, "").Overlaps) {
+			return candidate
+		}
+	}
+	return netip.Prefix{}
+}
+
+// checkPoolForHosts finds a load-balancer pool that holds a machine's own address. One inside the hosts' subnet is normal.
+func (q *inquiry) checkPoolForHosts(pool cluster.Range) {
+	var held []string
+	if q.cluster != nil {
+		for _, node := range q.cluster.Nodes {
+			if i := slices.IndexFunc(node.Addrs, pool.Contains); i >= 0 {
+				held = append(held, fmt.Sprintf("%s (node %s)", node.Addrs[i], node.Name))
+			}
+		}
+	} else {
+		q.eachLink(func(m *machine, link *host.Link) {
+			for _, own := range link.Addrs {
+				if len(m.lanSubnets(link)) > 0 && !own.IsSingleIP() && pool.Contains(own.Addr()) {
+					held = append(held, fmt.Sprintf("%s (%s)", own.Addr(), m.Name))
+				}
+			}
+		})
+	}
+	if len(held) == 0 {
+		return
+	}
+	q.report(key{code: "cidr-overlap", detail: pool}, Warning, func(d *draft) {
+		d.Basis = Seen
+		d.summarize("The load-balancer range %s holds a host's own address: %s.", pool, some(held, 3))
+		d.observe("The range comes from %s. A Service that gets such an address takes over that host's traffic.", pool.Source)
+		d.advise("Narrow the pool to addresses that no machine has and that DHCP does not hand out.")
+	})
+}

@@ -1,0 +1,116 @@
+package diagnose
+
+import (
+	"cmp"
+
+	"synpath/capture"
+	"synpath/diagnose/firewall"
+)
+
+var (
+	_ = onLeg(atRule, stoppedByRule)
+	_ = onLeg(atSuspicion, stoppedByLoggedRule)
+	_ = onLeg(atSuspicion, stoppedBySomeRule)
+)
+
+func (l *leg) stopCode(rejected bool) string {
+	switch {
+	case l.isOuter():
+		return tunnelBlocked
+	case rejected:
+		return "firewall-reject"
+	}
+	return "firewall-drop"
+}
+
+func stoppedByRule(l *leg) *claim {
+	if e := l.blocker(); e != nil {
+		return l.blameRule(*e)
+	}
+	return nil
+}
+
+// site tells two uses of one rule apart: firewalld ends both input and forward with the same reject.
+type site struct {
+	rule *firewall.Rule
+	hook firewall.Hook
+}
+
+func (l *leg) blameRule(e firewall.Event) *claim {
+	c := l.blame(l.stopCode(e.Kind == firewall.Reject), site{e.Rule, e.Hook}, func(d *draft) {
+		does, _ := stopVerb(e)
+		d.summarize("On %s, %s %s %s.", l.Name, culprit(e), does, l.what())
+		l.describeStop(d, e)
+		if !e.Certain || e.Settled {
+			d.observe("The rule does not match every such packet, but no other can account for this one.")
+		}
+		l.adviseUnblock(d, e)
+	})
+	c.perTarget = !l.isOuter()
+	return c
+}
+
+// stoppedByLoggedRule believes a kernel LOG line whose prefix says that the packet was dropped or rejected.
+func stoppedByLoggedRule(l *leg) *claim {
+	var log *capture.KernelLog
+	for _, hop := range l.hops {
+		if hop.Log != nil && hop.Log.Verdict != "" {
+			log = hop.Log
+		}
+	}
+	if log == nil {
+		return nil
+	}
+	return l.blame(l.stopCode(log.Verdict == "reject"), log.Prefix, func(d *draft) {
+		d.Basis, d.brief = Seen, "logged as "+log.Prefix
+		d.summarize("The firewall of %s %ss %s.", l.Name, log.Verdict, l.what())
+		d.observe("The kernel logged the packet with the prefix %q, coming in by %s and going out by %s.",
+			log.Prefix, cmp.Or(log.In, "no interface"), cmp.Or(log.Out, "none"))
+		d.advise("Allow this traffic ahead of the rule that follows that log rule.")
+		l.story.captureNext(d, "", "Capture with the host's rules, to have the rule named and the command written.")
+	})
+}
+
+const maxCandidates = 6
+
+func stoppedBySomeRule(l *leg) *claim {
+	suspects := l.suspects()
+	if len(suspects) == 1 && (suspects[0].Kind == firewall.Drop || suspects[0].Kind == firewall.Reject) && l.borneOut(suspects[0]) {
+		return l.blameRule(suspects[0])
+	}
+	// Without the kernel's word, rules that only may match are no cause: lostInHost lists them.
+	if l.dropReason() != netfilterDrop && (len(suspects) == 0 || !l.story.turnedAway()) {
+		return nil
+	}
+	return l.blame(l.stopCode(l.story.turnedAway()), nil, func(d *draft) {
+		d.brief = "stopped by netfilter"
+		d.summarize("Netfilter on %s stops %s, but the evidence does not single out a rule.", l.Name, l.what())
+		l.observeEnd(d)
+		l.listSuspects(d, suspects)
+		if len(suspects) == 0 {
+			d.observe("No saved rule matches it: the rules have changed since, or conntrack itself refused the packet.")
+			d.prescribe(l.machine, "conntrack -S", "Run this before and after a new attempt, and see whether drop or insert_failed rises.")
+		}
+	})
+}
+
+// borneOut reports whether anything beyond the packet's absence points to a rule that only may match.
+func (l *leg) borneOut(e firewall.Event) bool {
+	counter := e.Rule.Counter()
+	return l.story.turnedAway() || l.dropReason() == netfilterDrop || l.seesEverything() && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
+}
+
+func (l *leg) listSuspects(d *draft, suspects []firewall.Event) {
+	if len(suspects) == 0 {
+		return
+	}
+	for _, e := range suspects[:min(len(suspects), maxCandidates)] {
+		d.Candidates = append(d.Candidates, ruleOf(e))
+	}
+	d.observe("%s may stop it, depending on what the saved state does not show.", capital(plural(len(suspects), "rule")))
+	list := iptables(l.dst.Addr.IP()) + "-save -c"
+	if suspects[0].Rule.Backend == firewall.NFTables {
+		list = "nft list ruleset"
+	}
+	d.prescribe(l.machine, list, "Run this before and after a new attempt: the rule whose counter rises is the one.")
+}

@@ -1,0 +1,80 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/cluster"
+	"synpath/correlate"
+)
+
+var _ = onPath(podAddressLeaks)
+
+func podAddressLeaks(s *story) {
+	if s.cause == nil || s.path.Outcome != correlate.NoReply && s.path.Outcome != correlate.ReplyLost || !s.knowsPods() {
+		return
+	}
+	exit := s.clusterExit()
+	if exit == nil || !s.lossFitsLeak() || s.podsAreRouted() {
+		return
+	}
+	pod, dst := exit.left.Src.Addr, exit.left.Dst.Addr
+	s.supersede(&claim{key: key{code: "missing-snat", on: exit.machine}, write: func(d *draft) {
+		pods := s.networkOf(pod.IP())
+		d.brief = "leaves with the pod's address"
+		d.summarize("%s sends the traffic of %s out of the cluster to %s with no SNAT, and no reply finds its way back.", exit.Name, s.label(pod), dst)
+		d.observe("The request left %s with the source %s, in the pod range %s.", place(exit.left.Point), pod, pods)
+		if exit.hasRules() {
+			d.observe("No NAT rule on %s matches it.", exit.Name)
+		}
+		d.advise("Have the network plug-in masquerade %s (flannel: --ip-masq; Calico: natOutgoing), or route that range to the nodes from the outside.", pods)
+		d.prescribe(exit.machine, shell(iptables(pod.IP())+" -t nat -A POSTROUTING -s", pods)+shell(" ! -d", pods, "-j", "MASQUERADE"),
+			"Until the rules are reloaded, masquerade it.")
+	}})
+}
+
+// clusterExit returns the leg on which a pod's request left its node, untranslated, for a place outside the cluster, or nil.
+func (s *story) clusterExit() *leg {
+	last := &s.path.Hops[len(s.path.Hops)-1]
+	if !s.isPod(last.Src.Addr) || !s.isOutside(last.Dst.Addr) || slices.ContainsFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return changesSource(&r) }) {
+		return nil
+	}
+	first := s.requestLegs()[0]
+	if first.left == nil || first.isOuter() || first.handedToPod() || isPluginIface(first.out) || !first.isNode() && first.arrived == nil {
+		return nil
+	}
+	// Without a list of nodes, a neighbour may be one, and needs no SNAT.
+	if near, _ := first.subnetOf(last.Dst.Addr.IP()); s.cluster == nil && near != nil && s.holder(last.Dst.Addr.IP()) == nil {
+		return nil
+	}
+	return first
+}
+
+func (a *atlas) isOutside(addr capture.Addr) bool {
+	ip, m := addr.IP(), a.owner(addr)
+	return ip.IsGlobalUnicast() && a.cluster.NodeAt(ip) == nil && (m == nil || !m.isNode()) &&
+		a.rangeOf(cluster.PodRange, ip) == nil && a.rangeOf(cluster.ServiceRange, ip) == nil && len(a.serviceNames(ip)) == 0
+}
+
+// lossFitsLeak reports whether the flow ended as one does whose source is unknown outside.
+func (s *story) lossFitsLeak() bool {
+	c := s.cause
+	switch {
+	case c.leg != nil && c.leg.isNode() && c.leg.left == nil:
+		return false
+	case c.code == "no-route", c.code == arpUnanswered:
+		return c.leg != nil && c.leg.isReply
+	}
+	return c.vague || c.code == "rp-filter" || c.code == "asymmetric-route"
+}
+
+// podsAreRouted reports whether some pod reached the outside with its own address, as it does under BGP or in a VPC.
+func (a *atlas) podsAreRouted() bool {
+	if a.routedPods == nil {
+		a.routedPods = new(slices.ContainsFunc(a.paths, func(p *correlate.Path) bool {
+			last := &p.Hops[len(p.Hops)-1]
+			return p.Outcome == correlate.OK && last.Src == p.Origin.Src && a.isPod(last.Src.Addr) && a.isOutside(last.Dst.Addr) && a.owner(last.Dst.Addr) == nil
+		}))
+	}
+	return *a.routedPods
+}

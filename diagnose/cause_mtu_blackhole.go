@@ -1,0 +1,256 @@
+package diagnose
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+)
+
+var (
+	_ = onFlow(stalled)
+	_ = onRun(mismatchedMTUs)
+)
+
+const (
+	mtuBlackhole = "mtu-blackhole"
+	// No link in use is too narrow for a packet below smallPacket. Nearly all carry safeMTU, IPv6's minimum.
+	smallPacket, safeMTU = 576, 1280
+)
+
+// stalled explains a connection whose data stopped getting through.
+func stalled(s *story) *claim {
+	stall := s.path.Stall
+	if s.path.Outcome != correlate.Stalled || stall == nil {
+		return nil
+	}
+	l := s.stalledLeg()
+	tooBig := s.path.ICMP != nil && s.path.ICMP.MTU > 0
+	if l != nil && !tooBig {
+		if c := l.ask(atNamedRule, atRouting); c != nil {
+			return c
+		}
+	}
+	size := stall.Size + stall.Overhead
+	if !tooBig && (stall.Passed >= stall.Size || size <= smallPacket || !stall.SmallPass && size <= safeMTU) {
+		return unexplainedStall(s)
+	}
+	var on *machine
+	if tooBig && !s.path.ICMP.At.Dir.Received() && s.path.ICMP.At.Dir != packet.NoDirection {
+		on = s.machines[s.path.ICMP.At.Host.Index]
+	} else if stall.Reached != nil {
+		on = s.machines[stall.Reached.Host.Index]
+	}
+	return &claim{key: key{code: mtuBlackhole, on: on}, severity: Error, write: s.describeBlackhole}
+}
+
+// stalledLeg returns the leg on which the resent segment was last seen, or nil.
+func (s *story) stalledLeg() *leg {
+	stall, legs := s.path.Stall, s.requestLegs()
+	if stall.FromServer {
+		legs = s.replyLegs()
+	}
+	for _, l := range legs {
+		at := slices.IndexFunc(l.hops, func(hop correlate.Hop) bool { return samePlace(hop.Point, stall.Reached) })
+		if at < 0 || l.isOuter() || l.arrived == nil || stall.Reached.Dir == packet.Out {
+			continue
+		}
+		data := *l
+		data.segment, data.hops, data.left, data.out, data.walked, data.decided = stall.Size+stall.Overhead, l.hops[:at+1], nil, "", nil, nil
+		return &data
+	}
+	return nil
+}
+
+func samePlace(a, b *capture.Point) bool {
+	return b != nil && a.Host == b.Host && a.Iface == b.Iface && a.Dir.Received() == b.Dir.Received() && a.Tunnel.Kind == b.Tunnel.Kind
+}
+
+func (s *story) observeStall(d *draft) {
+	stall, sender := s.path.Stall, "client"
+	if stall.FromServer {
+		sender = "server"
+	}
+	d.observe("The %s resent a segment of %d bytes %s, and it was never acknowledged.", sender, stall.Size, plural(stall.Resends, "time"))
+	switch {
+	case stall.Reached != nil && stall.Missed != nil:
+		d.observe("It reached %s, and not %s.", place(stall.Reached), place(stall.Missed))
+	case stall.Reached != nil:
+		d.observe("It was last seen at %s.", place(stall.Reached))
+	}
+}
+
+func (s *story) describeBlackhole(d *draft) {
+	stall, icmp := s.path.Stall, s.path.ICMP
+	d.brief = "too large for the path"
+	s.observeStall(d)
+	if stall.SmallPass || stall.Passed > 0 {
+		d.observe("Smaller packets in the same direction got through.")
+	}
+	fits := s.observeNarrowLink(d)
+	if icmp != nil && icmp.MTU > 0 {
+		d.Basis, fits = Seen, int(icmp.MTU)
+		if icmp.AboutOuter {
+			fits -= s.tunnelOverhead()
+		}
+		d.summarize("The path carries only %d bytes, and the sender keeps resending larger packets, so %s stalls.", icmp.MTU, s.title())
+		d.observe("%s sends %s, first seen on %s, and the sender does not act on it.", s.label(icmp.From), ICMPName(icmp), icmp.At.Host.Name)
+		d.advise("See that the sender accepts those ICMP errors, in its firewall and on the way to it, or lower its MTU to %d.", fits)
+		s.adviseAdmitTooBig(d)
+	} else {
+		d.summarize("Large packets vanish where small ones pass, so %s stalls: a link on the way has a smaller MTU than its ends assume.", s.title())
+		if overhead := s.tunnelOverhead(); overhead > 0 {
+			d.advise("Set the pod network's MTU to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
+		} else {
+			d.advise("Give every link on the path the same MTU, and let ICMP \"too big\" errors through.")
+		}
+	}
+	s.adviseClamp(d, fits)
+}
+
+func overheadOf(kind packet.TunnelKind, outer netip.Addr) int {
+	header := map[packet.TunnelKind]int{packet.VXLAN: 30, packet.Geneve: 30, packet.GRE: 4}[kind]
+	if outer.Is6() {
+		return 40 + header
+	}
+	return 20 + header
+}
+
+func (s *story) tunnelOverhead() int {
+	for _, hop := range s.path.Hops {
+		if hop.Tunnel.Kind != packet.NoTunnel {
+			return overheadOf(hop.Tunnel.Kind, hop.Tunnel.Dst.IP())
+		}
+	}
+	return 0
+}
+
+// observeNarrowLink names the saved link on the path that is too narrow for the segment, and returns what it carries, or 0.
+func (s *story) observeNarrowLink(d *draft) (fits int) {
+	var at *correlate.Hop
+	size := s.path.Stall.Size + s.path.Stall.Overhead
+	for i, hop := range s.path.Hops {
+		if link := hop.Host.State.Link(hop.Iface); link != nil && link.MTU > 0 {
+			room := link.MTU
+			if hop.Tunnel.Kind != packet.NoTunnel {
+				room -= s.tunnelOverhead()
+			}
+			if room < size && (at == nil || room < fits) {
+				at, fits = &s.path.Hops[i], room
+			}
+		}
+	}
+	// A segment that offload has yet to cut up is larger than every link.
+	if at == nil || fits >= int(s.path.Hops[0].MSS)+40 && s.path.Hops[0].MSS > 0 {
+		return 0
+	}
+	d.observe("%s of %s has an MTU of %d.", at.Iface, at.Host.Name, at.Host.State.Link(at.Iface).MTU)
+	return fits
+}
+
+func (s *story) adviseAdmitTooBig(d *draft) {
+	icmp, legs := s.path.ICMP, s.requestLegs()
+	if s.path.Stall.FromServer {
+		legs = s.replyLegs()
+	}
+	if len(legs) == 0 || !legs[0].hasRules() || !legs[0].holds(legs[0].source()) {
+		return
+	}
+	sender := legs[0]
+	proto := uint8(packet.ProtoICMP)
+	if icmp.V6 {
+		proto = packet.ProtoICMPv6
+	}
+	trip := firewall.Trip{Network: network{sender.machine}, In: sender.out, Packet: firewall.Packet{
+		Src: netip.AddrPortFrom(icmp.From.IP(), 0), Dst: netip.AddrPortFrom(sender.source(), 0), Proto: proto,
+		HasICMP: true, ICMPType: icmp.Type, ICMPCode: icmp.Code, Conn: firewall.Conn{State: firewall.Related},
+	}}
+	for _, e := range sender.rules().Walk(trip).Stops() {
+		if e.Certain {
+			d.Rule = ruleOf(e)
+			d.observe("On %s, %s stops those errors.", sender.Name, culprit(e))
+			d.prescribe(sender.machine, e.Bypass(e.Class()), "Until the rules are reloaded, admit ICMP from %s.", icmp.From)
+		}
+	}
+}
+
+// adviseClamp lowers the MSS in the handshake packet that the stalled sender goes by.
+func (s *story) adviseClamp(d *draft, fits int) {
+	legs, side := s.replyLegs(), "-s"
+	if s.path.Stall.FromServer {
+		legs, side = s.requestLegs(), "-d"
+	}
+	if len(legs) == 0 || legs[0].isOuter() {
+		return
+	}
+	l := legs[0]
+	server, _ := l.wire()
+	if !l.isReply {
+		_, server = l.final()
+	}
+	if !server.Addr.IP().IsValid() {
+		return
+	}
+	why := fmt.Sprintf("to fit %d bytes", fits)
+	if fits == 0 {
+		fits, why = safeMTU-s.tunnelOverhead(), "to a size that nearly every path carries"
+	}
+	mss := fits - overheadOf(packet.IPIP, server.Addr.IP()) - 20
+	d.prescribe(l.machine, shell(iptables(server.Addr.IP())+" -t mangle -I POSTROUTING", side, server.Addr)+
+		fmt.Sprintf(" -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss %d", mss), "Until the rules are reloaded, hold new connections' segments %s.", why)
+}
+
+// mismatchedMTUs finds a tunnel that is too wide for the link under it, and hosts on one subnet whose MTUs differ.
+func mismatchedMTUs(q *inquiry) {
+	if !q.doctor {
+		return
+	}
+	type side struct {
+		*machine
+		link *host.Link
+	}
+	first := map[netip.Prefix]side{}
+	q.eachLink(func(m *machine, link *host.Link) {
+		q.checkTunnelMTU(m, link)
+		for _, subnet := range m.lanSubnets(link) {
+			other, seen := first[subnet]
+			if !seen {
+				first[subnet] = side{m, link}
+			} else if other.machine != m && other.link.MTU != link.MTU && link.MTU > 0 && other.link.MTU > 0 && link.Kind != "bridge" {
+				q.report(key{code: mtuBlackhole, detail: subnet}, Warning, func(d *draft) {
+					d.Basis = Predicted
+					d.summarize("The hosts on %s do not agree on its MTU, so large packets between them may vanish.", subnet)
+					d.observe("%s of %s has %d, and %s of %s has %d.", other.link.Name, other.Name, other.link.MTU, link.Name, m.Name, link.MTU)
+					d.advise("Give every host on the subnet the MTU that its switches carry.")
+				})
+			}
+		}
+	})
+}
+
+func (q *inquiry) checkTunnelMTU(m *machine, link *host.Link) {
+	t := link.Tunnel
+	if t == nil || t.External || link.Down || link.Master != "" {
+		return
+	}
+	under := m.State.Link(t.Underlay)
+	if under == nil {
+		under = m.State.Holder(t.Local)
+	}
+	if under == nil || under.MTU == 0 {
+		return
+	}
+	if room := under.MTU - overheadOf(t.Kind, t.Local); link.MTU > room {
+		q.report(key{mtuBlackhole, m, link.Name}, Warning, func(d *draft) {
+			d.Basis = Predicted
+			d.summarize("%s on %s has an MTU of %d, but %s under it leaves room for only %d.", link.Name, m.Name, link.MTU, under.Name, room)
+			d.advise("Set the network plug-in's MTU to %d, and recreate the pods.", room)
+			d.prescribe(m, shell("ip link set", link.Name, "mtu", room), "Until the plug-in restarts, lower it.")
+		})
+	}
+}

@@ -1,0 +1,126 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/diagnose/routing"
+)
+
+var (
+	_ = onLeg(atRouting, noRoute)
+	_ = onLeg(atSuspicion, saidNoRoute)
+)
+
+func noRoute(l *leg) *claim {
+	drop := l.routingDrop()
+	if drop == nil || !slices.Contains([]routing.Verdict{routing.NoRoute, routing.Unreachable, routing.Prohibit, routing.Blackhole}, drop.Verdict) {
+		return nil
+	}
+	dst := l.routedTo()[0].Addr()
+	var detail any = dst.Is6()
+	if drop.Route != nil {
+		detail = drop.Route
+	}
+	c := l.blame("no-route", detail, func(d *draft) {
+		d.brief = "no route to " + dst.String()
+		l.observeEnd(d)
+		switch {
+		case drop.Route != nil:
+			d.brief = drop.Route.String()
+			d.summarize("%s discards %s by its route %q.", l.Name, l.what(), drop.Route)
+			l.adviseDiscardRoute(d, drop.Route, dst)
+		case drop.Verdict != routing.NoRoute && drop.Rule != nil:
+			d.summarize("%s discards %s by its policy rule %q.", l.Name, l.what(), drop.Rule)
+			d.advise("Remove that rule where it is configured, or put one for %s ahead of it.", dst)
+			d.prescribe(l.machine, shell(ipCommand(dst)+" rule del priority", drop.Rule.Priority), "Until it is added again, delete it.")
+		default:
+			d.summarize("%s has no route to %s, and so cannot send %s.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
+			l.adviseRoute(d, dst)
+		}
+	})
+	c.perTarget = drop.Route == nil
+	return c
+}
+
+func ipCommand(family netip.Addr) string {
+	if family.Is6() {
+		return "ip -6"
+	}
+	return "ip"
+}
+
+func (l *leg) adviseDiscardRoute(d *draft, route *host.Route, dst netip.Addr) {
+	if l.story.podPrefix(dst).IsValid() && l.isNode() {
+		d.observe("Calico and others add such a route for a node's own share of the pod range, and one more for each pod.")
+		d.prescribe(nil, shell("kubectl get pods -A -o wide --field-selector", "status.podIP="+dst.String()), "See whether a pod still has this address.")
+		return
+	}
+	d.advise("Remove that route where it is configured, or add a more specific one to %s.", dst)
+	d.prescribe(l.machine, shell(ipCommand(dst)+" route del", route.Type, route.Dst, "table", route.Table), "Until it is added again, delete it.")
+}
+
+func (l *leg) adviseRoute(d *draft, dst netip.Addr) {
+	if node := l.story.nodeOfPod(dst); node != nil && l.isNode() {
+		d.advise("The network plug-in should route the pods of %s: see that it runs on both nodes, and read its log.", node.Name)
+	} else {
+		d.advise("Add a route to %s, or a default route, to the network configuration of %s.", dst, l.Name)
+	}
+	if gateway := l.gatewayToward(dst); gateway.IsValid() {
+		d.prescribe(l.machine, shell(ipCommand(dst)+" route add", alone(dst), "via", gateway), "Until the next boot, route it by %s.", l.story.label(capture.AddrOf(gateway)))
+	}
+}
+
+// gatewayToward returns a neighbour that is known to lead to dst, or an invalid address.
+func (l *leg) gatewayToward(dst netip.Addr) netip.Addr {
+	if request := l.request(); l.isReply && request != nil && request.source() == dst {
+		if sender := request.senderAddress(); sender.IsValid() {
+			return sender
+		}
+	}
+	for _, m := range l.story.machines {
+		if beyond, _ := m.subnetOf(dst); m == l.machine || beyond == nil && l.story.resident(capture.AddrOf(dst)) != m {
+			continue
+		}
+		for _, link := range m.links() {
+			for _, theirs := range link.Addrs {
+				if near, _ := l.subnetOf(theirs.Addr()); near != nil && theirs.Addr().Is4() == dst.Is4() && theirs.Addr().IsGlobalUnicast() && !l.holds(theirs.Addr()) {
+					return theirs.Addr()
+				}
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
+// saidNoRoute takes a router's word for it.
+func saidNoRoute(l *leg) *claim {
+	s := l.story
+	if !s.turnedAway() || !isNetUnreachable(s.path.ICMP) || l.answered() && l.route().Verdict != routing.Undecided {
+		return nil
+	}
+	router, from := l.machine, s.path.ICMP.From
+	if !l.answered() {
+		router = s.owner(from)
+	}
+	_, dst := l.wire()
+	if l.left != nil && !l.isOuter() {
+		dst = l.left.Dst
+	}
+	return &claim{key: key{"no-route", router, from}, severity: Error, write: func(d *draft) {
+		name := s.label(from)
+		if router != nil {
+			name = router.Name
+		}
+		d.brief = s.refusal() + " from " + from.String()
+		d.summarize("%s says that it has no route to %s.", name, dst.Addr)
+		l.observeEnd(d)
+		d.observe("The request drew %s from %s. A reject rule can send the same, but seldom does.", s.refusal(), from)
+		d.advise("Give that router a route to %s, or send this traffic another way.", dst.Addr)
+		if router != nil {
+			d.prescribe(router, shell("ip route get", dst.Addr), "See what it does with the address.")
+		}
+	}}
+}

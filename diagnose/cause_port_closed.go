@@ -1,0 +1,119 @@
+package diagnose
+
+import (
+	"fmt"
+	"net/netip"
+
+	"synpath/capture"
+	"synpath/correlate"
+	"synpath/diagnose/routing"
+)
+
+var (
+	_ = onLeg(atDelivery, nothingListens)
+	_ = onLeg(atDelivery, refusedByPod)
+	_ = onLeg(atSuspicion, refusedByDestination)
+)
+
+// soundsClosed reports whether the request drew what a closed port answers. For TCP that is never an ICMP error.
+func (l *leg) soundsClosed() bool {
+	p := l.story.path
+	if p == nil || l.isOuter() || l.isReply {
+		return false
+	}
+	return p.Outcome == correlate.Refused || p.Outcome == correlate.Rejected && p.Proto == correlate.UDP && isPortUnreachable(p.ICMP)
+}
+
+func nothingListens(l *leg) *claim {
+	if l.isOuter() || l.isReply || l.story.doctor || l.proto == correlate.ICMPEcho || !l.couldHaveEnded() || l.route().Verdict != routing.Local {
+		return nil
+	}
+	// ICMP errors are rate-limited, so a closed UDP port may be silent.
+	if !l.soundsClosed() && (l.proto != correlate.UDP || l.story.turnedAway()) {
+		return nil
+	}
+	dst := l.routedTo()[0]
+	if listener, known := l.State.Listening(uint8(l.proto), dst); listener != nil || !known {
+		return nil
+	}
+	return l.blame("port-closed", dst, func(d *draft) {
+		d.brief = "nothing listens on the port"
+		d.summarize("Nothing on %s listens on %s/%s.", l.Name, dst, l.proto)
+		if l.story.turnedAway() {
+			d.Basis = Seen
+			d.observe("%s answered with %s, and has no socket there.", l.Name, l.story.refusal())
+		} else {
+			l.observeEnd(d)
+		}
+		if others := l.listenersOn(dst); len(others) > 0 {
+			d.observe("The port is open only on %s.", some(others, 3))
+			d.advise("Have the program listen on %s too, or on all addresses.", dst.Addr())
+		} else if !l.story.adviseTargetPort(d) {
+			d.advise("Start the program that should listen there, or connect to the port that it uses.")
+		}
+		d.prescribe(l.machine, "ss -lntup", "See what listens.")
+	})
+}
+
+func (l *leg) listenersOn(dst netip.AddrPort) (addrs []string) {
+	for _, listener := range l.State.Listeners {
+		if listener.Proto == uint8(l.proto) && listener.Port == dst.Port() {
+			addrs = append(addrs, listener.Addr.String())
+		}
+	}
+	return addrs
+}
+
+// refusedByPod finds an answer that came out of the pod's own namespace, where the node's rules and sockets mean nothing.
+func refusedByPod(l *leg) *claim {
+	if !l.soundsClosed() || !l.handedToPod() {
+		return nil
+	}
+	at, dst := l.story.refusedAt(), l.left.Dst
+	if at == nil || at.Host != l.Host || at.Iface != l.left.Iface {
+		return nil
+	}
+	return l.blame("port-closed", dst, func(d *draft) {
+		d.Basis, d.brief = Seen, "the port is closed in the pod"
+		d.summarize("%s refuses port %d/%s: nothing in it listens there.", l.story.label(dst.Addr), dst.Port, l.proto)
+		d.observe("%s passed the request on by %s, and %s came back the same way.", l.Name, at.Iface, l.story.refusal())
+		d.observe("A program that listens only on 127.0.0.1, or a firewall inside the pod, looks the same.")
+		if !l.story.adviseTargetPort(d) {
+			d.advise("Have the program listen on port %d on all addresses, or connect to the port that it uses.", dst.Port)
+		}
+		l.story.lookInPod(d, dst.Addr)
+	})
+}
+
+// refusedByDestination needs no state, but for knowing whose address it is.
+func refusedByDestination(l *leg) *claim {
+	if !l.soundsClosed() || !l.answered() || l.story.owner(l.dst.Addr) != l.machine || l.story.server() != l.dst || len(l.suspects()) > 0 {
+		return nil
+	}
+	if _, known := l.State.Listening(uint8(l.proto), l.dst.AddrPort()); known {
+		return nil
+	}
+	return l.blame("port-closed", l.dst, func(d *draft) {
+		d.brief = "refused by the destination itself"
+		d.summarize("%s itself refuses %s/%s: nothing listens there, unless its own firewall answers the same way.", l.Name, l.dst, l.proto)
+		d.observe("%s holds %s, and answered with %s.", l.Name, l.dst.Addr, l.story.refusal())
+		d.prescribe(l.machine, shell("ss -lntup sport =", fmt.Sprint(":", l.dst.Port)),
+			"If this lists no socket on that address, start the program. If it does, look for a reject rule.")
+	})
+}
+
+func (s *story) adviseTargetPort(d *draft) bool {
+	v := s.service()
+	if _, dst := s.ends(); v.name == "" || dst == s.server() {
+		return false
+	}
+	d.prescribe(nil, v.kubectl("edit"), "%s sends this traffic to port %d: set its targetPort to the port that the program listens on.",
+		capital(v.title()), s.server().Port)
+	return true
+}
+
+func (s *story) lookInPod(d *draft, addr capture.Addr) {
+	if pod := s.cluster.PodAt(addr.IP()); pod != nil {
+		d.prescribe(nil, shell("kubectl -n", pod.Namespace, "exec", pod.Name)+" -- netstat -lntu", "See what listens in the pod.")
+	}
+}

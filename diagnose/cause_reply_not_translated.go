@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture/host"
+	"synpath/correlate"
+)
+
+const replyNotTranslated = "reply-not-translated"
+
+var (
+	_ = onFlow(wrongReply)
+	_ = onRun(bridgesThatSkipNAT)
+)
+
+func wrongReply(s *story) *claim {
+	if !s.path.WrongReply || len(s.path.ReplyHops) == 0 {
+		return nil
+	}
+	var dnat *correlate.Rewrite
+	var on *machine
+	if i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst }); i >= 0 {
+		if dnat = &s.path.Rewrites[i]; dnat.After == dnat.Before {
+			on = s.machines[dnat.After.Index]
+		}
+	}
+	return &claim{key: key{code: replyNotTranslated, on: on}, severity: Error, write: func(d *draft) {
+		src, dst := s.ends()
+		got := lastOf(s.path.ReplyHops)
+		d.Basis, d.brief = Seen, "the client expects "+dst.String()
+		d.summarize("The reply reaches %s from %s, where it expects %s, so the client discards it.", src.Addr, got.Src, dst)
+		if got.Src == dst {
+			d.summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.", got.Dst, src)
+		}
+		if dnat == nil {
+			d.observe("No rewrite of the request's destination was seen.")
+			d.advise("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.", dst.Addr)
+			s.captureNext(d, "", "If a NAT lies between, capture there too, with the hosts' state.")
+			return
+		}
+		d.observe("The request's destination became %s %s, and the reply was not changed back.", dnat.To, whereRewritten(dnat))
+		s.adviseReplyPath(d, dnat, on)
+	}}
+}
+
+func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) {
+	src, _ := s.ends()
+	client, server := src.Addr.IP(), dnat.To.Addr.IP()
+	if on != nil {
+		bridge, subnet := on.subnetOf(server)
+		if bridge != nil && bridge.Kind == "bridge" && subnet.Contains(client) {
+			if filters, known := on.State.BridgeFilters(bridge.Name, server.Is6()); known && !filters {
+				d.observe("Client and backend share the bridge %s, which hands the reply straight across: netfilter never sees it.", bridge.Name)
+				on.adviseBridgeFilter(d, server.Is6())
+				return
+			}
+		}
+		if on.seesEverything() && !crosses(s.path.ReplyHops, on.Host) && client.IsValid() && server.IsValid() {
+			d.observe("The reply does not pass %s: the server has a shorter way to the client.", on.Name)
+			d.advise("Have %s masquerade this traffic too, so that the reply returns through it, or give the client the server's own address.", on.Name)
+			d.prescribe(on, shell(iptables(server)+" -t nat -I POSTROUTING -s", client, "-d", server)+" -m conntrack --ctstate DNAT -j MASQUERADE",
+				"Until the rules are reloaded, masquerade it. The server then sees the address of %s.", on.Name)
+			return
+		}
+	}
+	if client.IsValid() && likelySubnet(client).Contains(server) && !s.hasState {
+		d.observe("Client and backend seem to share a subnet. If a bridge joins them, the reply skips NAT unless br_netfilter is on; that is a hint, not proof.")
+		d.prescribe(on, shell("sysctl", bridgeFilterSysctl(server.Is6())), "On the host that rewrites it, this must be 1.")
+		return
+	}
+	d.advise("The reply has to pass whatever rewrote the request, and that must still know the connection. " +
+		"Look for a second way back, a notrack rule, or a load balancer that restores only one address.")
+	if on == nil || on.State == nil {
+		s.captureNext(d, "", "Capture on the host that rewrites it, with its state.")
+	}
+}
+
+func bridgeFilterSysctl(is6 bool) string {
+	if is6 {
+		return "net.bridge.bridge-nf-call-ip6tables"
+	}
+	return "net.bridge.bridge-nf-call-iptables"
+}
+
+func (m *machine) adviseBridgeFilter(d *draft, is6 bool) {
+	sysctl, load := bridgeFilterSysctl(is6), ""
+	if _, loaded := m.State.Sysctl(sysctl); loaded {
+		d.observe("%s is 0 on %s.", sysctl, m.Name)
+	} else {
+		d.observe("The module br_netfilter is not loaded on %s.", m.Name)
+		load = "modprobe br_netfilter"
+	}
+	d.advise("On every node, list br_netfilter in /etc/modules-load.d and set %s = 1 in /etc/sysctl.d.", sysctl)
+	d.prescribe(m, allOf(load, setSysctl(sysctl, 1)), "Until the next boot, turn it on.")
+}
+
+func bridgesThatSkipNAT(q *inquiry) {
+	for _, m := range q.examinedNodes() {
+		for _, is6 := range q.podFamilies() {
+			i := slices.IndexFunc(m.links(), func(link host.Link) bool { return link.Kind == "bridge" && q.holdsPods(link, is6) })
+			if i < 0 || !m.runsKubeProxy() {
+				continue
+			}
+			bridge := m.links()[i].Name
+			if filters, known := m.State.BridgeFilters(bridge, is6); known && !filters {
+				q.report(key{code: replyNotTranslated, on: m}, Error, func(d *draft) {
+					d.Basis = Predicted
+					d.summarize("On %s, a pod cannot use a Service whose backend is on the same node: the reply crosses %s untranslated.", m.Name, bridge)
+					m.adviseBridgeFilter(d, is6)
+				})
+			}
+		}
+	}
+}
+
+func (a *atlas) holdsPods(link host.Link, is6 bool) bool {
+	return slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool {
+		return own.Addr().Is6() == is6 && isPodBridge(link.Name) && a.podPrefix(own.Addr()).IsValid()
+	})
+}

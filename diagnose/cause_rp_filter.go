@@ -1,0 +1,67 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+
+	"synpath/capture/host"
+	"synpath/diagnose/routing"
+)
+
+var _ = onLeg(atRouting, reversePathFilter)
+
+func reversePathFilter(l *leg) *claim {
+	drop := l.routingDrop()
+	switch {
+	case drop != nil && (drop.Verdict == routing.RPFilter || drop.Verdict == routing.Martian && l.holds(l.source())):
+	case drop == nil && l.dropReason() == "IP_RPFILTER":
+		drop = &routing.Decision{Verdict: routing.RPFilter}
+	default:
+		return nil
+	}
+	in, src := l.inIface(), l.source()
+	return l.blame("rp-filter", in, func(d *draft) {
+		l.observeEnd(d)
+		l.observeGrowth(d, host.ReversePathFilter)
+		if drop.Verdict == routing.Martian {
+			d.brief = "the source is this host's own address"
+			d.summarize("%s drops %s: it comes in by %s from one of the host's own addresses.", l.Name, l.what(), in)
+			d.advise("Give the sender an address of its own, or masquerade its traffic before it reaches %s.", l.Name)
+			d.prescribe(l.machine, setSysctl(host.IfaceSysctl(in, "accept_local", false), 1), "Or, until the next boot, accept such packets on %s.", in)
+			return
+		}
+		d.brief = fmt.Sprintf("rp_filter: no route to %s by %s", src, in)
+		d.summarize("rp_filter on %s drops %s: it comes in by %s, and the route back to %s does not go that way.", l.Name, l.what(), in, src)
+		switch {
+		case drop.Reverse != nil:
+			d.observe("The route back is %s.", drop.Reverse)
+		case drop.Sysctl != "":
+			d.observe("%s has no route to %s.", l.Name, src)
+		}
+		if drop.Sysctl != "" {
+			d.observe("%s is %s.", drop.Sysctl, l.State.Sysctls[drop.Sysctl])
+		}
+		l.adviseReversePath(d, drop)
+	})
+}
+
+func (l *leg) adviseReversePath(d *draft, drop *routing.Decision) {
+	in, src := l.inIface(), l.source()
+	network := l.story.networkOf(src)
+	if sender := l.senderAddress(); sender.IsValid() {
+		d.prescribe(l.machine, shell("ip route replace", alone(src), "via", sender, "dev", in),
+			"Route %s back the way that it comes, and add that to the host's network configuration.", src)
+	} else {
+		d.advise("Give %s a route to %s by %s, or have the sender use the way that the replies take.", l.Name, network, in)
+	}
+	own := host.IfaceSysctl(in, "rp_filter", false)
+	switch {
+	case drop.Reverse != nil || drop.Sysctl == "":
+		d.prescribe(l.machine, setSysctl(own, 2), "Or, if both ways are meant to be used, make the check loose on %s. Keep it in /etc/sysctl.d.", in)
+	case strings.Contains(drop.Sysctl, ".all."):
+		d.prescribe(l.machine, allOf(setSysctl(drop.Sysctl, 0), setSysctl(own, 0)),
+			"Or stop checking sources on %s. The other interfaces then go by their own rp_filter.", in)
+	default:
+		d.prescribe(l.machine, setSysctl(own, 0), "Or stop checking sources on %s.", in)
+	}
+}

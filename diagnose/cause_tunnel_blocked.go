@@ -1,0 +1,85 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/diagnose/routing"
+)
+
+// A rule that stops an outer packet is reported with this code too: see stopCode.
+const tunnelBlocked = "tunnel-blocked"
+
+var (
+	_ = onLeg(atDelivery, tunnelNotListening)
+	_ = onLeg(atSuspicion, tunnelNotUnwrapped)
+	_ = onLeg(atSuspicion, tunnelNotArrived)
+)
+
+func tunnelNotListening(l *leg) *claim {
+	if !l.isOuter() || l.tunnel.Kind != packet.VXLAN || l.left != nil || !l.hasLinks() || !l.State.Links[0].Detailed ||
+		l.route().Verdict != routing.Local || l.receivingTunnel() != nil {
+		return nil
+	}
+	return l.blame(tunnelBlocked, "no device", func(d *draft) {
+		d.brief = "no VXLAN device takes it"
+		d.summarize("No VXLAN device on %s takes %s, VNI %d.", l.Name, l.what(), l.tunnel.VNI)
+		l.observeEnd(d)
+		isVXLAN := func(link host.Link) bool { return link.Tunnel != nil && link.Tunnel.Kind == packet.VXLAN }
+		if i := slices.IndexFunc(l.State.Links, isVXLAN); i < 0 {
+			d.observe("%s has no VXLAN device.", l.Name)
+		} else if link := l.State.Links[i]; link.Down {
+			d.observe("Its %s is down.", link.Name)
+			d.prescribe(l.machine, shell("ip link set", link.Name, "up"), "Bring the device up, and restart the network plug-in there to restore its routes.")
+		} else {
+			d.observe("Its %s has port %d and VNI %d.", link.Name, link.Tunnel.Port, link.Tunnel.VNI)
+		}
+		d.advise("See that the network plug-in runs on %s, with the same port and VNI as on the other nodes.", l.Name)
+	})
+}
+
+// tunnelNotUnwrapped needs no state: the outer packet reached its host, and the inner one never came out.
+func tunnelNotUnwrapped(l *leg) *claim {
+	if !l.isOuter() || l.arrived == nil || l.left != nil || l.hasRules() {
+		return nil
+	}
+	unfiltered := l.story.Run != nil || l.story.neighbours().heard[l.machine]
+	if !l.answered() && (!l.seesEverything() || !unfiltered || l.story.owner(l.tunnel.Dst) != l.machine) {
+		return nil
+	}
+	return l.blame(tunnelBlocked, nil, func(d *draft) {
+		d.brief = "not unwrapped"
+		d.summarize("%s receives %s, and does not unwrap it.", l.Name, l.what())
+		l.observeEnd(d)
+		if l.answered() {
+			d.observe("%s answered with %s.", l.Name, l.story.refusal())
+		} else {
+			d.observe("The capture covers all its interfaces, and the inner packet shows on none.")
+		}
+		d.observe("Most often its firewall does not admit the overlay. A tunnel device with another port or VNI looks the same.")
+		l.story.captureNext(d, "", "Capture with the host's state, to have the rule named and the command written.")
+	})
+}
+
+func tunnelNotArrived(l *leg) *claim {
+	if !l.isOuter() || l.left == nil {
+		return nil
+	}
+	receiver := l.story.owner(l.tunnel.Dst)
+	if receiver == nil || receiver == l.machine || !receiver.seesEverything() && !receiver.wouldSee(l.left.Iface) || l.story.blindness(receiver, l.left) != "" {
+		return nil
+	}
+	return &claim{key: key{code: tunnelBlocked, detail: l.tunnel.Port}, severity: Error, write: func(d *draft) {
+		d.brief = "never reaches " + receiver.Name
+		d.summarize("The network between %s and %s drops %s.", l.Name, receiver.Name, l.what())
+		l.observeEnd(d)
+		d.observe("%s holds %s and was captured, and the packet never shows there.", receiver.Name, l.tunnel.Dst)
+		if l.story.turnedAway() && l.story.path.ICMP != nil {
+			d.observe("%s answered with %s.", l.story.label(l.story.path.ICMP.From), l.story.refusal())
+		}
+		l.observeStaleMAC(d)
+		d.advise("Allow this %s traffic between all nodes, both ways, in the security group, hypervisor or switch that lies between them.", l.tunnelName())
+		d.prescribe(l.machine, shell("ping -c 3", l.tunnel.Dst), "If this fails too, the nodes cannot reach each other at all.")
+	}}
+}

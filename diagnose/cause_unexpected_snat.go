@@ -1,0 +1,68 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/capture/cluster"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+)
+
+var _ = onPath(podLosesItsSource)
+
+func podLosesItsSource(s *story) {
+	i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return changesSource(&r) })
+	if i < 0 || !s.knowsPods() {
+		return
+	}
+	r := &s.path.Rewrites[i]
+	src, dst := s.ends()
+	server := s.server()
+	if src.Addr == server.Addr || !s.isPod(src.Addr) || !s.isPod(server.Addr) || s.blames(r) {
+		return
+	}
+	l, rule := s.rewriter(r)
+	// A node port, a host port or a load balancer masquerades by design, and so may kube-proxy for a cluster IP.
+	if dst != server && (s.service().via != cluster.ViaClusterIP || rule == nil || rule.Owner() == "kube-proxy") {
+		return
+	}
+	c := &claim{key: key{code: "unexpected-snat", detail: r.To.Addr}, severity: Warning, rewrite: r, write: func(d *draft) {
+		pods := s.networkOf(src.Addr.IP())
+		d.Basis, d.brief = Seen, "SNAT between pods"
+		d.summarize("Pod-to-pod traffic loses its source %s: %s reaches %s as %s.", whereRewritten(r), s.label(src.Addr), s.label(server.Addr), r.To.Addr)
+		d.observe("Kubernetes promises pods each other's own addresses, and network policies and access logs rely on that.")
+		if rule == nil {
+			d.advise("Have the masquerade leave out destinations in the pod range, %s.", pods)
+			if l == nil || !l.hasRules() {
+				s.captureNext(d, "", "Capture with the hosts' state, to have the rule named.")
+			}
+			return
+		}
+		d.Rule = ruleOf(*rule)
+		d.advise("%s", exemptPods(rule.Owner(), pods.String()))
+		d.prescribe(l.machine, rule.Bypass(firewall.Class{Src: pods, Dst: s.networkOf(server.Addr.IP())}), "Until the rules are reloaded, exempt pod-to-pod traffic.")
+	}}
+	if r.After == r.Before {
+		c.on = s.machines[r.After.Index]
+	}
+	s.note(c)
+}
+
+func exemptPods(owner, pods string) string {
+	switch owner {
+	case "Docker":
+		return "Docker masquerades all that leaves its bridge. Start it with --ip-masq=false, and let the network plug-in masquerade."
+	case "firewalld":
+		return "firewalld masquerades all that leaves by this zone. Remove masquerade from it, and let the network plug-in masquerade."
+	case "Calico":
+		return "Calico masquerades what goes outside its IP pools. See that they cover the whole pod range, " + pods + "."
+	case "flannel":
+		return "flannel masquerades what goes outside its Network. Set that to the pod range, " + pods + ", in net-conf.json."
+	}
+	return "Have this masquerade leave out destinations in the pod range, " + pods + ", wherever it is configured."
+}
+
+// blames reports whether a finding about the rewrite has been claimed already.
+func (s *story) blames(r *correlate.Rewrite) bool {
+	return slices.ContainsFunc(s.claims(), func(c *claim) bool { return c.rewrite == r })
+}

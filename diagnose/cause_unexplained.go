@@ -1,0 +1,74 @@
+package diagnose
+
+import (
+	"synpath/capture/packet"
+	"synpath/correlate"
+)
+
+// These are not enlisted: they are what is left when no cause applies.
+
+const unexplained = "unexplained"
+
+// unexplainedRefusal is for a request that drew a RST or an ICMP error, and was last seen on the leg.
+func unexplainedRefusal(l *leg) *claim {
+	s := l.story
+	c := l.blame(unexplained, s.answer(), func(d *draft) {
+		d.Basis, d.brief = Seen, s.refusal()
+		from := s.server().Addr
+		if s.path.Outcome == correlate.Rejected && s.path.ICMP != nil {
+			from = s.path.ICMP.From
+		}
+		isHere := l.answered() && s.refusedAt().Dir != packet.NoDirection
+		if isHere {
+			d.summarize("%s answers %s with %s.", l.Name, l.what(), s.refusal())
+		} else {
+			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(l.what()), s.refusal(), l.Name, s.label(from))
+		}
+		l.observeEnd(d)
+		d.observe("%s", s.refusalCauses())
+		switch {
+		case isHere && l.State != nil:
+			l.describeDeadEnd(d)
+		case isHere:
+			s.captureNext(d, "", "Capture with the hosts' state, which decides between them.")
+		case l.handedToPod():
+			d.advise("It came from the pod's own network namespace, whose rules were not saved: look there.")
+		default:
+			s.captureNext(d, s.hostAt(from), "Capture on %s next, with its state.", s.label(from))
+		}
+	})
+	c.vague = true
+	return c
+}
+
+func (s *story) refusalCauses() string {
+	switch icmp := s.path.ICMP; {
+	case s.path.Outcome == correlate.Refused:
+		return "A reset comes from a port that nothing listens on, or from a firewall on the way that answers in its name."
+	case isPortUnreachable(icmp) && s.path.Proto == correlate.UDP:
+		return "That comes from a port that nothing listens on, from a reject rule, or from a Service with no endpoints."
+	case isPortUnreachable(icmp):
+		return "A closed TCP port sends a reset instead, so this is a reject rule, such as kube-proxy's for a Service with no endpoints."
+	case isHostUnreachable(icmp):
+		return "That comes from a router whose next hop does not answer, from an unreachable route, or from a reject rule."
+	case isTimeExceeded(icmp):
+		return "That comes from a routing loop, or from a packet that was sent with a low TTL, as traceroute's are."
+	case icmp != nil && icmp.MTU > 0:
+		return "The packet is larger than a link on the way carries."
+	}
+	return "That comes from a reject rule, such as firewalld's, or from a route that prohibits the destination."
+}
+
+func unexplainedStall(s *story) *claim {
+	c := &claim{key: key{code: unexplained, detail: correlate.Stalled}, severity: Error, vague: true, write: func(d *draft) {
+		d.Basis, d.brief = Seen, "stops getting through"
+		d.summarize("%s connects and then stalls, and the size of its packets does not account for that.", capital(s.title()))
+		s.observeStall(d)
+		d.observe("A firewall that forgot the connection or sees only one direction of it, or a peer that went away, looks like this.")
+		s.captureNext(d, "", "Capture on both ends and the hosts between, with their state.")
+	}}
+	if at := s.path.Stall.Reached; at != nil {
+		c.on = s.machines[at.Host.Index]
+	}
+	return c
+}

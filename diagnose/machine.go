@@ -1,0 +1,138 @@
+package diagnose
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"synpath/capture"
+	"synpath/capture/cluster"
+	"synpath/capture/host"
+	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
+)
+
+// machine is a host, with what is derived from its state when it is first needed.
+type machine struct {
+	*capture.Host
+	node    *cluster.Node // nil if it is no known node
+	notices []capture.Notice
+
+	ruleset *firewall.Ruleset
+	routes  *routing.Router
+	proxy   *proxyRules
+	drops   map[netip.AddrPort][]*host.Drop
+	tracked map[netip.AddrPort][]*host.Connection
+}
+
+// hasRules reports whether the host's firewall was saved.
+func (m *machine) hasRules() bool {
+	if m.State == nil {
+		return false
+	}
+	dump := m.State.Firewall
+	return dump.IPTables != nil || dump.IP6Tables != nil || dump.NFT != nil
+}
+
+func (m *machine) links() []host.Link {
+	if m.State == nil {
+		return nil
+	}
+	return m.State.Links
+}
+
+func (m *machine) hasLinks() bool { return len(m.links()) > 0 }
+
+// rules is valid if the host has state.
+func (m *machine) rules() *firewall.Ruleset {
+	if m.ruleset == nil {
+		var problems []string
+		m.ruleset, problems = firewall.Parse(m.State.Firewall, m.State.FirewallBefore)
+		for _, problem := range problems {
+			m.notices = append(m.notices, capture.Notice{Host: m.Name, Text: problem})
+		}
+	}
+	return m.ruleset
+}
+
+func (m *machine) router() *routing.Router {
+	if m.routes == nil {
+		m.routes = routing.New(m.State)
+	}
+	return m.routes
+}
+
+// mentions reports whether a word occurs in the host's rules, without parsing them.
+func (m *machine) mentions(word string) bool {
+	return m.State != nil &&
+		(bytes.Contains(m.State.Firewall.IPTables, []byte(word)) || bytes.Contains(m.State.Firewall.NFT, []byte(word)))
+}
+
+func (m *machine) runsKubeProxy() bool { return m.mentions("KUBE-SERVICES") || m.mentions(`"kube-proxy"`) }
+
+// holds reports whether an address is one of the host's own. Those that IPVS puts on every node are not.
+func (m *machine) holds(addr netip.Addr) bool {
+	link := m.State.Holder(addr)
+	return link != nil && link.Name != "kube-ipvs0"
+}
+
+// stackIface returns the interface as the IP stack sees it: a bridge or bond for its port.
+func (m *machine) stackIface(iface string) string {
+	if link := m.State.Link(iface); link != nil && link.Master != "" && link.MasterKind != "vrf" {
+		return m.stackIfaceAbove(link)
+	}
+	return iface
+}
+
+func (m *machine) stackIfaceAbove(port *host.Link) string {
+	if bridge := m.State.Bridge(port.Master); bridge != nil {
+		return bridge.Name
+	}
+	return port.Master
+}
+
+func (m *machine) isBridge(iface string) bool {
+	link := m.State.Link(iface)
+	return link != nil && link.Kind == "bridge"
+}
+
+// isPodLink reports whether an interface leads to a pod's or a container's own network namespace.
+func (m *machine) isPodLink(iface string) bool {
+	if link := m.State.Link(iface); link != nil && link.Detailed && link.Kind != "veth" && link.Kind != "netkit" {
+		return false
+	}
+	return hasAnyPrefix(iface, "veth", "cali", "lxc", "azv", "eni", "gke")
+}
+
+// subnetOf returns the link whose subnet holds an address, and that subnet, or nil.
+func (m *machine) subnetOf(addr netip.Addr) (*host.Link, netip.Prefix) {
+	for i := range m.links() {
+		link := &m.State.Links[i]
+		for _, own := range link.Addrs {
+			if !own.IsSingleIP() && own.Contains(addr) {
+				return link, own.Masked()
+			}
+		}
+	}
+	return nil, netip.Prefix{}
+}
+
+// connections returns the conntrack entries that have an endpoint as their client, before or after NAT.
+func (m *machine) connections(client netip.AddrPort) []*host.Connection {
+	if m.tracked == nil && m.State != nil {
+		m.tracked = map[netip.AddrPort][]*host.Connection{}
+		for i := range m.State.Conntrack {
+			c := &m.State.Conntrack[i]
+			m.tracked[c.Original.Src] = append(m.tracked[c.Original.Src], c)
+			if c.Reply.Dst != c.Original.Src {
+				m.tracked[c.Reply.Dst] = append(m.tracked[c.Reply.Dst], c)
+			}
+		}
+	}
+	return m.tracked[client]
+}
+
+func hasAnyPrefix(s string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
+}

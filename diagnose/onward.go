@@ -1,0 +1,207 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
+)
+
+// onward returns the leg that the saved state says comes next. It returns nil if that cannot be told, or if a capture
+// would have shown the packet there and did not.
+func (l *leg) onward() *leg {
+	if !l.walkable() {
+		return nil
+	}
+	if l.entry == firewall.Bridged {
+		return l.acrossBridge()
+	}
+	if l.left == nil && l.route().Verdict == routing.Local {
+		if l.isOuter() {
+			return l.unwrapped()
+		}
+		return l.localReply()
+	}
+	way := l.wayOut()
+	if way == nil || l.left == nil && l.wouldSee(way.Iface) {
+		return nil
+	}
+	if link := l.State.Link(way.Iface); link != nil && link.Tunnel != nil && !l.isOuter() {
+		return l.wrapped(link)
+	}
+	return l.onWire(l.nextHop())
+}
+
+// next returns a leg on a host for the packet as it ends this one, or nil if its addresses cannot be told.
+func (l *leg) next(on *machine, entry firewall.Entry, in string) *leg {
+	src, dst := l.final()
+	if src.Addr == 0 || dst.Addr == 0 {
+		return nil
+	}
+	return &leg{
+		machine: on, story: l.story, previous: l, isReply: l.isReply, segment: l.segment,
+		proto: l.proto, src: src, dst: dst, tunnel: l.tunnel, entry: entry, in: in,
+	}
+}
+
+// receivingTunnel returns the device that takes an outer packet, or nil.
+func (l *leg) receivingTunnel() *host.Link {
+	for i, link := range l.State.Links {
+		t := link.Tunnel
+		if t != nil && !link.Down && t.Kind == l.tunnel.Kind && t.Port == l.tunnel.Port && (t.External || t.VNI == l.tunnel.VNI) {
+			return &l.State.Links[i]
+		}
+	}
+	return nil
+}
+
+func (l *leg) unwrapped() *leg {
+	device := l.receivingTunnel()
+	if device == nil || l.wouldSee(device.Name) || device.Master != "" {
+		return nil
+	}
+	inner := l.next(l.machine, firewall.Received, device.Name)
+	if inner != nil {
+		inner.tunnel = capture.Tunnel{}
+	}
+	return inner
+}
+
+func (l *leg) wrapped(device *host.Link) *leg {
+	t := device.Tunnel
+	remote := l.tunnelEnd(t)
+	ways := l.router().Lookup(routing.Packet{Dst: remote}).Hops
+	local := t.Local
+	if !local.IsValid() && len(ways) > 0 {
+		local = ways[0].Src
+	}
+	outer := l.next(l.machine, firewall.Sent, "")
+	if outer == nil || !remote.IsValid() || !local.IsValid() {
+		return nil
+	}
+	outer.tunnel = capture.Tunnel{Kind: t.Kind, Port: t.Port, VNI: t.VNI, Src: capture.AddrOf(local), Dst: capture.AddrOf(remote)}
+	return outer
+}
+
+// tunnelEnd returns the far end of the tunnel that the packet is sent into, or an invalid address.
+func (l *leg) tunnelEnd(t *host.Tunnel) netip.Addr {
+	next := l.nextHop()
+	switch {
+	case t.Remote.IsValid():
+		return t.Remote
+	case t.Kind == packet.IPIP:
+		return next
+	}
+	if peer := l.story.holder(next); peer != nil {
+		if far := peer.State.Holder(next).Tunnel; far != nil && far.Local.IsValid() {
+			return far.Local
+		}
+	}
+	if node := l.story.nodeOfPod(l.routedTo()[0].Addr()); node != nil && len(node.Addrs) > 0 {
+		return node.Addrs[0]
+	}
+	return netip.Addr{}
+}
+
+// localReply returns the leg of the reply that the host's own socket makes.
+func (l *leg) localReply() *leg {
+	if l.isReply || l.segment > 0 || l.story.turnedAway() || l.story.doctor || l.entry == firewall.Sent {
+		return nil
+	}
+	if listener, _ := l.State.Listening(uint8(l.proto), l.routedTo()[0]); listener == nil && l.proto != correlate.ICMPEcho {
+		return nil
+	}
+	reply := l.next(l.machine, firewall.Sent, "")
+	if reply != nil {
+		reply.isReply, reply.src, reply.dst = true, reply.dst, reply.src
+	}
+	return reply
+}
+
+// onWire returns the packet's leg on the neighbour that it is sent to, or on the hypervisor that lies between.
+func (l *leg) onWire(neighbour netip.Addr) *leg {
+	if hypervisor, bridge := l.story.bridgeBetween(l.machine, neighbour); hypervisor != nil && !hypervisor.wouldSee("") {
+		return l.next(hypervisor, firewall.Bridged, bridge.Name)
+	}
+	return l.toNeighbour(neighbour)
+}
+
+func (l *leg) toNeighbour(neighbour netip.Addr) *leg {
+	peer := l.story.holder(neighbour)
+	if peer == nil || peer == l.machine {
+		return nil
+	}
+	iface := peer.State.Holder(neighbour).Name
+	if peer.wouldSee(iface) {
+		return nil
+	}
+	return l.next(peer, firewall.Received, iface)
+}
+
+func (l *leg) acrossBridge() *leg {
+	if l.previous == nil || l.left == nil && l.wouldSee("") {
+		return nil
+	}
+	return l.toNeighbour(l.previous.nextHop())
+}
+
+// bridgeBetween returns the host, and its bridge, on which both a sender and its neighbour are guests.
+func (a *atlas) bridgeBetween(sender *machine, neighbour netip.Addr) (*machine, *host.Link) {
+	own, _ := sender.subnetOf(neighbour)
+	if own == nil || own.Kind == "bridge" {
+		return nil, nil
+	}
+	for _, m := range a.machines {
+		if bridge, _ := m.subnetOf(neighbour); m != sender && bridge != nil && bridge.Kind == "bridge" && !m.holds(neighbour) && m.hasGuest(bridge, own) {
+			return m, bridge
+		}
+	}
+	return nil, nil
+}
+
+// hasGuest reports whether a link on a bridge's subnet must be behind one of its ports: libvirt gives a port its guest's
+// MAC but for the first byte, and a bridge with no uplink has its whole subnet behind it.
+func (m *machine) hasGuest(bridge, guest *host.Link) bool {
+	hasUplink := false
+	for _, port := range m.State.Links {
+		if port.Master != bridge.Name {
+			continue
+		}
+		if slices.Equal(port.MAC[1:], guest.MAC[1:]) {
+			return true
+		}
+		hasUplink = hasUplink || !hasAnyPrefix(port.Name, "vnet", "tap", "veth") && port.Name != bridge.Name+"-nic"
+	}
+	return !hasUplink && !slices.ContainsFunc(guest.Addrs, func(own netip.Prefix) bool { return m.holds(own.Addr()) })
+}
+
+// source returns the address that the packet comes from, as the host sees it.
+func (l *leg) source() netip.Addr {
+	src, _ := l.wire()
+	return src.Addr.IP()
+}
+
+// senderAddress returns the address, on the link that the packet came in by, of the host that sent it there. It is
+// invalid if that host is unknown.
+func (l *leg) senderAddress() netip.Addr {
+	link := l.State.Link(l.inIface())
+	for earlier := l.previous; earlier != nil && link != nil; earlier = earlier.previous {
+		if earlier.machine == l.machine || earlier.entry == firewall.Bridged {
+			continue
+		}
+		if out := earlier.State.Link(earlier.out); out != nil {
+			for _, theirs := range out.Addrs {
+				if near, _ := l.subnetOf(theirs.Addr()); near == link && theirs.Addr().Is4() == l.source().Is4() && theirs.Addr().IsGlobalUnicast() {
+					return theirs.Addr()
+				}
+			}
+		}
+		break
+	}
+	return netip.Addr{}
+}

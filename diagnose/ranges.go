@@ -1,0 +1,129 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/cluster"
+)
+
+// ranges returns the ranges of a kind: those of the flags and of the cluster, or else what the hosts' state shows.
+func (a *atlas) ranges(kind cluster.RangeKind) []cluster.Range {
+	if a.pools == nil {
+		a.pools = map[cluster.RangeKind][]cluster.Range{}
+		a.addRanges(cluster.PodRange, a.flags.Pod, "--pod-cidr")
+		a.addRanges(cluster.ServiceRange, a.flags.Service, "--service-cidr")
+		a.addRanges(cluster.LBRange, a.flags.LB, "--lb-cidr")
+		if a.cluster != nil {
+			for _, r := range a.cluster.Ranges {
+				a.pools[r.Kind] = append(a.pools[r.Kind], r)
+			}
+		}
+		if a.pools[cluster.PodRange] == nil && a.hasState {
+			a.inferPodRanges()
+		}
+	}
+	return a.pools[kind]
+}
+
+func (a *atlas) addRanges(kind cluster.RangeKind, prefixes []netip.Prefix, source string) {
+	for _, prefix := range prefixes {
+		if r := cluster.RangeOf(kind, prefix, source); !slices.Contains(a.pools[kind], r) {
+			a.pools[kind] = append(a.pools[kind], r)
+		}
+	}
+}
+
+const inferredFromRoutes = "the hosts' routes"
+
+func (a *atlas) inferPodRanges() {
+	a.addRanges(cluster.PodRange, a.kubeProxy().PodCIDRs, "kube-proxy's rules")
+	if a.pools[cluster.PodRange] != nil {
+		return
+	}
+	shares := map[netip.Prefix]bool{}
+	for _, m := range a.machines {
+		for _, prefix := range m.podRoutes() {
+			if !shares[prefix] {
+				shares[prefix] = true
+				a.pools[cluster.PodRange] = append(a.pools[cluster.PodRange], cluster.RangeOf(cluster.PodRange, prefix, inferredFromRoutes))
+			}
+		}
+	}
+}
+
+// podRoutes returns the destinations that a host routes by a network plug-in's interfaces.
+func (m *machine) podRoutes() (prefixes []netip.Prefix) {
+	if m.State == nil {
+		return nil
+	}
+	for _, route := range m.State.Routes {
+		if route.Type == "unicast" && len(route.Nexthops) == 1 && isPluginIface(route.Nexthops[0].Iface) &&
+			route.Dst.Bits() > 0 && route.Dst.Addr().IsGlobalUnicast() {
+			prefixes = append(prefixes, route.Dst)
+		}
+	}
+	return prefixes
+}
+
+func isPluginIface(name string) bool {
+	return name == "cni0" || name == "weave" || name == "tunl0" ||
+		hasAnyPrefix(name, "flannel", "cali", "vxlan.calico", "vxlan-v6.calico", "cilium_", "kube-bridge", "antrea-gw", "cbr")
+}
+
+// rangeOf returns the widest range of a kind that holds an address, or nil.
+func (a *atlas) rangeOf(kind cluster.RangeKind, addr netip.Addr) *cluster.Range {
+	var widest *cluster.Range
+	all := a.ranges(kind)
+	for i := range all {
+		if r := &all[i]; r.Contains(addr) && (widest == nil || r.Contains(widest.First) && r.Contains(widest.Last)) {
+			if widest = r; r.Node == "" && r.Source != inferredFromRoutes {
+				break
+			}
+		}
+	}
+	return widest
+}
+
+// isPod reports whether an address is a pod's, and not one that a node keeps for itself in the pod range.
+func (a *atlas) isPod(addr capture.Addr) bool {
+	ip := addr.IP()
+	if a.cluster.PodAt(ip) != nil {
+		return true
+	}
+	return a.rangeOf(cluster.PodRange, ip) != nil && a.owner(addr) == nil && a.cluster.NodeAt(ip) == nil && len(a.serviceNames(ip)) == 0
+}
+
+// knowsPods reports whether any address could be told for a pod's.
+func (a *atlas) knowsPods() bool { return a.cluster != nil || len(a.ranges(cluster.PodRange)) > 0 }
+
+// podPrefix returns the pod range around an address, or the zero Prefix.
+func (a *atlas) podPrefix(addr netip.Addr) netip.Prefix {
+	if r := a.rangeOf(cluster.PodRange, addr); r != nil {
+		for _, prefix := range r.Prefixes() {
+			if prefix.Contains(addr) {
+				return prefix
+			}
+		}
+	}
+	return netip.Prefix{}
+}
+
+// networkOf returns the addresses that a fix for this one should cover: the pod range for a pod, whose address does not
+// last, and else the address alone.
+func (a *atlas) networkOf(addr netip.Addr) netip.Prefix {
+	if prefix := a.podPrefix(addr); prefix.IsValid() {
+		return prefix
+	}
+	return alone(addr)
+}
+
+// subnetAround returns the subnet that a host's state gives for an address, or the zero Prefix.
+func (a *atlas) subnetAround(addr netip.Addr) netip.Prefix {
+	if m := a.holder(addr); m != nil {
+		_, subnet := m.subnetOf(addr)
+		return subnet
+	}
+	return netip.Prefix{}
+}

@@ -1,0 +1,338 @@
+package diagnose
+
+import (
+	"net/netip"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
+)
+
+// walkable reports whether the host's state can say anything about the packet.
+func (l *leg) walkable() bool {
+	_, dst := l.wire()
+	return l.State != nil && dst.Addr.IP().IsValid() && !l.misaddressed()
+}
+
+// walk returns what the host's rules do to the packet, with no assumption that they stop it.
+func (l *leg) walk() *firewall.Result {
+	if l.walked == nil {
+		l.walked = &firewall.Result{Incomplete: true}
+		if l.walkable() {
+			*l.walked = l.rules().Walk(l.trip())
+		}
+	}
+	return l.walked
+}
+
+func (l *leg) trip() firewall.Trip {
+	t := firewall.Trip{Packet: l.packet(), Entry: l.entry, In: l.inIface(), Network: network{l.machine}, Seen: l.seen()}
+	if l.State.Bridge(l.in) != nil {
+		t.InPort = l.in
+	}
+	if l.left != nil && l.State.Bridge(l.left.Iface) != nil {
+		t.OutPort = l.left.Iface
+	}
+	t.BridgeNetfilter, _ = l.State.BridgeFilters(t.In, t.Dst.Addr().Is6())
+	if l.State.VirtualService(t.Proto, t.Dst) != nil || l.State.VirtualService(t.Proto, t.Conn.Original.Dst) != nil {
+		t.IPVS = t.Seen.Dst
+	}
+	return t
+}
+
+// inIface returns the receiving interface as the IP stack sees it. Where no capture shows it, the route to the source
+// tells it for a pod's packet.
+func (l *leg) inIface() string {
+	if l.in != "" || l.entry == firewall.Sent {
+		return l.stackIface(l.in)
+	}
+	src, _ := l.wire()
+	if hops := l.router().Lookup(routing.Packet{Dst: src.Addr.IP()}).Hops; len(hops) == 1 {
+		return hops[0].Iface
+	}
+	return ""
+}
+
+func (l *leg) packet() firewall.Packet {
+	src, dst := l.wire()
+	p := firewall.Packet{Src: src.AddrPort(), Dst: dst.AddrPort(), Proto: l.wireProto()}
+	if l.arrived != nil {
+		p.SrcMAC = l.arrived.SrcMAC
+	}
+	if l.isOuter() {
+		return p
+	}
+	if len(l.hops) > 0 {
+		p.Length = l.hops[0].Length
+	}
+	if l.arrived != nil && l.arrived.HasTTL {
+		p.TTL = l.arrived.TTL
+	}
+	switch {
+	case l.segment > 0:
+		p.TCPFlags, p.Length = packet.PSH|packet.ACK, uint16(min(l.segment, 0xffff))
+	case l.proto == correlate.TCP && l.isReply:
+		p.TCPFlags = packet.SYN | packet.ACK
+	case l.proto == correlate.TCP:
+		p.TCPFlags = packet.SYN
+	case l.proto == correlate.ICMPEcho:
+		p.HasICMP, p.ICMPType = true, echoType(p.Proto, l.isReply)
+	}
+	p.Conn = l.conn()
+	return p
+}
+
+func echoType(proto uint8, isReply bool) uint8 {
+	switch {
+	case proto == packet.ProtoICMPv6 && isReply:
+		return packet.ICMP6EchoReply
+	case proto == packet.ProtoICMPv6:
+		return packet.ICMP6EchoRequest
+	case isReply:
+		return packet.ICMPEchoReply
+	}
+	return packet.ICMPEchoRequest
+}
+
+func (l *leg) wireProto() uint8 {
+	is6 := l.dst.Addr.IP().Is6()
+	switch {
+	case l.tunnel.Kind == packet.IPIP && is6:
+		return packet.ProtoIPv6
+	case l.tunnel.Kind == packet.IPIP:
+		return packet.ProtoIPIP
+	case l.tunnel.Kind == packet.GRE, l.tunnel.Kind == packet.ERSPAN:
+		return packet.ProtoGRE
+	case l.isOuter():
+		return packet.ProtoUDP
+	case l.proto == correlate.ICMPEcho && is6:
+		return packet.ProtoICMPv6
+	}
+	return uint8(l.proto)
+}
+
+// seen returns what the packet is known to have done on the leg.
+func (l *leg) seen() firewall.Seen {
+	seen := firewall.Seen{Out: l.out}
+	if l.left != nil {
+		seen.Fate = firewall.Left
+	}
+	if l.isOuter() || l.isReply || l.story.path == nil {
+		return seen
+	}
+	if l.left != nil {
+		seen.Src, seen.Dst = l.left.Src.AddrPort(), l.left.Dst.AddrPort()
+	}
+	for i := range l.story.path.Rewrites {
+		switch r := &l.story.path.Rewrites[i]; {
+		case !l.made(r):
+		case r.Field == correlate.Dst:
+			seen.Dst = r.To.AddrPort()
+		case r.Field == correlate.Src:
+			seen.Src = r.To.AddrPort()
+		}
+	}
+	return seen
+}
+
+// made reports whether a rewrite happened on the leg.
+func (l *leg) made(r *correlate.Rewrite) bool {
+	from := l.dst
+	if r.Field == correlate.Src {
+		from = l.src
+	}
+	return r.After == l.Host && r.Before == l.Host && !l.isOuter() && r.From == from
+}
+
+// conn returns what the host's conntrack makes of the packet.
+func (l *leg) conn() firewall.Conn {
+	if !l.isReply && l.segment == 0 {
+		return firewall.Conn{}
+	}
+	c := firewall.Conn{State: firewall.Established, IsReply: l.isReply}
+	request := l.request()
+	switch tracked := l.tracking(); {
+	case tracked != nil:
+		c.Original, c.Reply = tracked.Original, tracked.Reply
+	case request != nil:
+		src, dst := request.final()
+		c.Original = host.Tuple{Src: request.src.AddrPort(), Dst: request.dst.AddrPort()}
+		c.Reply = host.Tuple{Src: dst.AddrPort(), Dst: src.AddrPort()}
+	case !l.seesEverything():
+		c.State = firewall.UnknownState
+	case l.proto == correlate.UDP:
+		return firewall.Conn{}
+	default:
+		return firewall.Conn{State: firewall.Invalid}
+	}
+	if l.missedHandshake() {
+		c.State = firewall.Invalid
+	}
+	return c
+}
+
+// missedHandshake reports whether the client's data meets a host that saw its SYN and never the answer.
+func (l *leg) missedHandshake() bool {
+	if l.segment == 0 || l.isReply {
+		return false
+	}
+	if tracked := l.tracking(); tracked != nil {
+		return tracked.Unreplied
+	}
+	return l.seesEverything() && !crosses(l.story.path.ReplyHops, l.Host)
+}
+
+// tracking returns the flow's conntrack entry on the host, or nil.
+func (l *leg) tracking() *host.Connection {
+	src, dst := l.src.AddrPort(), l.dst.AddrPort()
+	client := src
+	if l.isReply {
+		client = dst
+	}
+	for _, c := range l.connections(client) {
+		if c.Proto == uint8(l.proto) && (l.isReply && c.Reply == host.Tuple{Src: src, Dst: dst} || !l.isReply && c.Original == host.Tuple{Src: src, Dst: dst}) {
+			return c
+		}
+	}
+	return nil
+}
+
+// request returns the request's leg on the same host, or nil.
+func (l *leg) request() *leg {
+	for earlier := l; earlier != nil; earlier = earlier.previous {
+		if !earlier.isReply && !earlier.isOuter() && earlier.machine == l.machine {
+			return earlier
+		}
+	}
+	var found *leg
+	for _, request := range l.story.requestLegs() {
+		if request.machine == l.machine && (found == nil || !request.isOuter()) {
+			found = request
+		}
+	}
+	return found
+}
+
+// final returns the flow's own packet's addresses after the leg's NAT. A part that cannot be told is zero.
+func (l *leg) final() (src, dst capture.Endpoint) {
+	switch {
+	case l.left != nil:
+		return l.left.Src, l.left.Dst
+	case l.isOuter() || l.walk().Incomplete:
+		return l.src, l.dst
+	}
+	return capture.EndpointOf(l.walk().Final.Src), capture.EndpointOf(l.walk().Final.Dst)
+}
+
+// routedTo returns the destinations that routing may see, which is after DNAT. There are several where a rule picks one
+// at random, and none where it cannot be told.
+func (l *leg) routedTo() []netip.AddrPort {
+	_, dst := l.wire()
+	if c := l.packet().Conn; c.Original.Src.IsValid() && l.isReply {
+		return []netip.AddrPort{c.Original.Src}
+	} else if c.Reply.Src.IsValid() {
+		return []netip.AddrPort{c.Reply.Src}
+	}
+	if seen := l.seen().Dst; seen.IsValid() {
+		return []netip.AddrPort{seen}
+	}
+	rewrites := l.walk().DstRewrites()
+	if len(rewrites) == 0 {
+		if l.State.VirtualService(l.wireProto(), dst.AddrPort()) != nil {
+			return nil
+		}
+		return []netip.AddrPort{dst.AddrPort()}
+	}
+	var all []netip.AddrPort
+	for _, e := range rewrites {
+		if !e.To.Addr().IsValid() {
+			return nil
+		}
+		all = append(all, e.To)
+	}
+	return all
+}
+
+// route returns the host's routing decision. It is Undecided for a packet that crosses a bridge.
+func (l *leg) route() *routing.Decision {
+	if l.decided != nil {
+		return l.decided
+	}
+	l.decided = &routing.Decision{}
+	if !l.walkable() || l.entry == firewall.Bridged {
+		return l.decided
+	}
+	src, _ := l.wire()
+	p := routing.Packet{Src: src.Addr.IP(), SrcPort: src.Port, In: l.inIface(), Proto: l.wireProto()}
+	if p.Src.IsUnspecified() {
+		p.Src = netip.Addr{}
+	}
+	if walk := l.walk(); !walk.Incomplete && !walk.Final.MarkUnknown {
+		p.Mark, p.MarkKnown = walk.Final.Mark, routing.WholeMark
+	}
+	decide := l.router().Route
+	if l.in == "" && l.entry != firewall.Sent {
+		decide = l.router().Lookup
+	}
+	for i, dst := range l.routedTo() {
+		p.Dst, p.DstPort = dst.Addr(), dst.Port()
+		if decision := decide(p); i == 0 {
+			*l.decided = decision
+		} else if decision.Verdict != l.decided.Verdict {
+			*l.decided = routing.Decision{}
+			break
+		}
+	}
+	return l.decided
+}
+
+// wayOut returns the one way by which routing sends the packet, or nil.
+func (l *leg) wayOut() *routing.Hop {
+	if hops := l.route().Hops; l.route().Verdict == routing.Send && len(hops) == 1 && len(l.routedTo()) == 1 {
+		return &hops[0]
+	}
+	return nil
+}
+
+// nextHop returns the neighbour that the host sends the packet to, or an invalid address.
+func (l *leg) nextHop() netip.Addr {
+	switch way := l.wayOut(); {
+	case way == nil:
+		return netip.Addr{}
+	case way.Gateway.IsValid():
+		return way.Gateway
+	}
+	return l.routedTo()[0].Addr()
+}
+
+// routingDrop returns the decision by which routing drops the packet, or nil.
+func (l *leg) routingDrop() *routing.Decision {
+	if l.left != nil || l.out != "" || !l.route().Verdict.Drops() || !l.couldHaveEnded() {
+		return nil
+	}
+	return l.route()
+}
+
+// couldHaveEnded reports whether the leg can be where the packet ended: a RST or an ICMP error comes from that place.
+func (l *leg) couldHaveEnded() bool { return l.left == nil && (!l.story.turnedAway() || l.answered()) }
+
+// answered reports whether the RST or ICMP error that the request drew came from this host's own network stack.
+func (l *leg) answered() bool {
+	at := l.story.refusedAt()
+	if at == nil || at.Host != l.Host || l.left != nil {
+		return false
+	}
+	return !at.Dir.Received() || at.Iface == "lo"
+}
+
+func crosses(hops []correlate.Hop, h *capture.Host) bool {
+	for i := range hops {
+		if hops[i].Host == h {
+			return true
+		}
+	}
+	return false
+}
