@@ -24,12 +24,12 @@ type atlas struct {
 	paths    []*correlate.Path
 	messages []capture.Neighbour
 
-	holders   map[netip.Addr]*machine
-	gateways  map[netip.Addr][]string
-	residents map[capture.Addr]*machine
-	arp       *neighbourhood
-	pools     map[cluster.RangeKind][]cluster.Range
-	proxy     *proxyRules
+	holders    map[netip.Addr]*machine
+	gateways   map[netip.Addr][]string
+	residents  map[capture.Addr]*machine
+	arp        *neighbourhood
+	pools      map[cluster.RangeKind][]cluster.Range
+	proxy      *proxyRules
 	routedPods *bool
 }
 

@@ -15,7 +15,9 @@ func (l *leg) blocker() *firewall.Event {
 		return nil
 	}
 	stops := l.walk().Stops()
-	i := slices.IndexFunc(stops, func(e firewall.Event) bool { return e.Certain && (e.Kind == firewall.Drop || e.Kind == firewall.Reject) })
+	i := slices.IndexFunc(stops, func(e firewall.Event) bool {
+		return e.Certain && (e.Kind == firewall.Drop || e.Kind == firewall.Reject)
+	})
 	if i < 0 || !l.agreesWith(stops[i]) {
 		return nil
 	}

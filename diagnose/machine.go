@@ -69,7 +69,9 @@ func (m *machine) mentions(word string) bool {
 		(bytes.Contains(m.State.Firewall.IPTables, []byte(word)) || bytes.Contains(m.State.Firewall.NFT, []byte(word)))
 }
 
-func (m *machine) runsKubeProxy() bool { return m.mentions("KUBE-SERVICES") || m.mentions(`"kube-proxy"`) }
+func (m *machine) runsKubeProxy() bool {
+	return m.mentions("KUBE-SERVICES") || m.mentions(`"kube-proxy"`)
+}
 
 // holds reports whether an address is one of the host's own. Those that IPVS puts on every node are not.
 func (m *machine) holds(addr netip.Addr) bool {

@@ -17,9 +17,9 @@ type neighbourhood struct {
 	answerers map[capture.Addr][]*machine
 	macOwners map[packet.MAC]*machine
 	// heard are the hosts whose captures hold any such message, and so are not filtered by port.
-	heard map[*machine]bool
-	lookups   map[lookupKey]*lookup
-	order     []*lookup
+	heard   map[*machine]bool
+	lookups map[lookupKey]*lookup
+	order   []*lookup
 }
 
 type lookupKey struct {

@@ -43,7 +43,9 @@ func allOf(commands ...string) string {
 	return strings.Join(all, " && ")
 }
 
-func setSysctl(name string, value int) string { return shell("sysctl -w", fmt.Sprintf("%s=%d", name, value)) }
+func setSysctl(name string, value int) string {
+	return shell("sysctl -w", fmt.Sprintf("%s=%d", name, value))
+}
 
 func iptables(family netip.Addr) string {
 	if family.Is6() {

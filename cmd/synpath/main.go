@@ -60,6 +60,7 @@ Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusi
 		newCaptureCommand(),
 		newAgentCommand(),
 		newAnalyzeCommand(),
+		newDoctorCommand(),
 		newVersionCommand(),
 	)
 	return root
