@@ -37,6 +37,11 @@ type flowEncoder struct {
 	scrub  *scrubber
 	hosts  [][]byte // by index, quoted
 	points map[*capture.Point]encodedPoint
+	// endpoints are those written lately: a flow repeats its few at every hop.
+	endpoints [64]struct {
+		capture.Endpoint
+		quoted []byte
+	}
 }
 
 // encodedPoint holds the members that all hops at a point share.
@@ -190,10 +195,16 @@ func (e *flowEncoder) appendStall(b []byte, stall *correlate.Stall) []byte {
 }
 
 func (e *flowEncoder) appendEndpoint(b []byte, key string, endpoint capture.Endpoint) []byte {
-	if endpoint.Addr.Name() != "" {
-		return e.appendText(b, key, endpoint.String())
+	recent := &e.endpoints[(uint32(endpoint.Addr)*31+uint32(endpoint.Port))%uint32(len(e.endpoints))]
+	if recent.Endpoint != endpoint || recent.quoted == nil {
+		recent.Endpoint = endpoint
+		if endpoint.Addr.Name() != "" {
+			recent.quoted = e.appendText(recent.quoted[:0], "", endpoint.String())
+		} else {
+			recent.quoted = append(e.scrub.appendAddrPort(append(recent.quoted[:0], '"'), endpoint), '"')
+		}
 	}
-	return append(e.scrub.appendAddrPort(append(append(b, key...), '"'), endpoint), '"')
+	return append(append(b, key...), recent.quoted...)
 }
 
 // appendText writes a string from the evidence. Once scrubbed, it has nothing that Go and JSON would quote differently.
