@@ -21,10 +21,10 @@ type Kubectl = func(ctx context.Context, args ...string) ([]byte, error)
 
 // How long the API server may take.
 const (
-	answerTimeout = 2 * time.Second
+	answerTimeout = 3 * time.Second
 	smallTimeout  = 5 * time.Second
 	listTimeout   = 30 * time.Second
-	// startTimeout is added for a login, kubectl's start and a credentials plug-in.
+	// startTimeout is for any login and kubectl's own start.
 	startTimeout = 10 * time.Second
 )
 
@@ -36,11 +36,14 @@ type api struct {
 	run Kubectl
 	// prefix is the path of the server's URL, as behind Rancher, which kubectl leaves out of a raw request.
 	prefix string
+	// start is how long kubectl takes without a server.
+	start time.Duration
 }
 
 func connect(ctx context.Context, run Kubectl) (api, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
+	began := time.Now()
 	output, err := run(ctx, "config", "view", "--minify", "-o", "jsonpath={.clusters[0].cluster.server}")
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
@@ -48,22 +51,23 @@ func connect(ctx context.Context, run Kubectl) (api, error) {
 	case ctx.Err() != nil:
 		return api{}, errors.New("kubectl did not start in time")
 	}
+	a := api{run: run, start: time.Since(began)}
 	// Without a context, kubectl may still reach a cluster: the one it runs in. If not, the first request says why.
 	if server, badURL := url.Parse(strings.TrimSpace(string(output))); err == nil && badURL == nil && server.Host != "" {
-		return api{run, strings.TrimSuffix(server.EscapedPath(), "/")}, nil
+		a.prefix = strings.TrimSuffix(server.EscapedPath(), "/")
 	}
-	return api{run: run}, nil
+	return a, nil
 }
 
 func (a api) get(ctx context.Context, path string, timeout time.Duration) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout+startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, a.start+timeout) // kubectl's --request-timeout does not bound a raw request
 	defer cancel()
-	output, err := a.run(ctx, "get", "--raw", a.prefix+path, "--request-timeout="+timeout.String())
+	output, err := a.run(ctx, "get", "--raw", a.prefix+path)
 	switch {
 	case err == nil:
 		return output, nil
 	case ctx.Err() != nil:
-		return nil, errors.New("kubectl did not finish in time")
+		return nil, fmt.Errorf("no answer from the API server in %v", timeout)
 	}
 	text := err.Error()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
