@@ -62,16 +62,16 @@ done
 ip link set lo up`
 
 // Host starts a host that forwards IPv4 and has only a loopback interface. It runs the machine's programs, with its own
-// /etc, and its own empty /tmp, /var/tmp, /dev/shm, /run, /home, /var/log and home for root.
+// /etc, and its own empty /tmp, /var/tmp, /dev/shm, /run, /home, /var/log, /var/cache and home for root.
 func (l *Lab) Host(name string) *Host {
 	l.t.Helper()
-	return l.start(name, "/run", "/var/log", "/home", "/tmp", "/var/tmp", "/dev/shm")
+	return l.start(name, "/run", "/var/log", "/var/cache", "/home", "/tmp", "/var/tmp", "/dev/shm")
 }
 
 // Workstation starts a host that also sees the test's files: the checkout and t.TempDir.
 func (l *Lab) Workstation(name string) *Host {
 	l.t.Helper()
-	return l.start(name, "/run", "/var/log")
+	return l.start(name, "/run", "/var/log", "/var/cache")
 }
 
 func (l *Lab) start(name string, private ...string) *Host {
