@@ -151,6 +151,9 @@ func (a *atlas) resident(addr capture.Addr) *machine {
 	if node := a.nodeOfPod(addr.IP()); node != nil {
 		return a.machineOf(node)
 	}
+	if by := a.neighbours().answerers[addr]; len(by) == 1 {
+		return by[0]
+	}
 	if a.residents == nil {
 		a.indexResidents()
 	}
@@ -214,17 +217,17 @@ func (a *atlas) name(addr capture.Addr) string {
 		return "service " + some(names, 2)
 	}
 	if hosts := a.gatewayOf(ip); len(hosts) > 0 {
-		return "the gateway of " + some(hosts, 2)
+		return "the gateway of " + some(hosts, 3)
 	}
 	if m := a.neighbours().askers[addr]; m != nil {
 		return m.Name
 	}
 	if node := a.nodeOfPod(ip); node != nil {
-		return "in the pod range of " + node.Name
+		return "a pod address of " + node.Name
 	}
 	for _, kind := range []cluster.RangeKind{cluster.PodRange, cluster.ServiceRange, cluster.LBRange} {
 		if a.rangeOf(kind, ip) != nil {
-			return fmt.Sprintf("in the %s range", kind)
+			return fmt.Sprintf("a %s address", kind)
 		}
 	}
 	return ""

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"slices"
+	"strings"
 
 	"synpath/capture/packet"
 	"synpath/correlate"
@@ -37,15 +38,23 @@ func (l *leg) agreesWith(stop firewall.Event) bool {
 	if !beforeRouting && l.routingDrop() != nil {
 		return false
 	}
-	// kube-proxy rewrites its chains, and their counters with them, whenever a Service changes.
-	if counter := stop.Rule.Counter(); counter.Known && counter.Delta && counter.Packets == 0 && !stop.Rule.IsPolicy() &&
-		stop.Owner() != "kube-proxy" && !l.story.doctor {
+	if l.counterAcquits(stop) {
 		return false
 	}
 	if l.story.turnedAway() {
 		return stop.Kind == firewall.Reject && stop.Answer.Reset == l.story.answer().Reset
 	}
 	return true
+}
+
+// counterAcquits reports whether the packet cannot have met the rule. A policy does not always count, and kube-proxy
+// resets its counters whenever a Service changes. Cilium takes packets past netfilter.
+func (l *leg) counterAcquits(stop firewall.Event) bool {
+	counter := stop.Rule.Counter()
+	if !counter.Known || counter.Packets > 0 || l.story.doctor || l.dropReason() == netfilterDrop {
+		return false
+	}
+	return counter.Delta && !stop.Rule.IsPolicy() && stop.Owner() != "kube-proxy" || l.State.Link("cilium_host") != nil
 }
 
 // answer is valid if the request was turned away.
@@ -78,6 +87,9 @@ func (l *leg) suspects() []firewall.Event {
 
 func ruleOf(e firewall.Event) *Rule {
 	rule := &Rule{Table: e.Rule.Table, Chain: e.Rule.Chain, Text: e.Rule.Text(), Owner: e.Owner()}
+	if strings.Contains(rule.Text, "vmap @") && e.Kind == firewall.Drop {
+		rule.Text += " # the map says drop"
+	}
 	if len(e.Jumps) > 0 {
 		rule.Jumps = e.Chains()[:len(e.Jumps)]
 	}
@@ -116,14 +128,7 @@ func (l *leg) describeStop(d *draft, e firewall.Event) {
 	if l.story.turnedAway() {
 		d.observe("%s answered with %s.", l.Name, l.story.refusal())
 	}
-	way := ""
-	if e.Packet.In != "" {
-		way += " from " + e.Packet.In
-	}
-	if e.Packet.Out != "" {
-		way += " to " + e.Packet.Out
-	}
-	d.observe("Walked through the saved rules of %s, the packet meets this one at the %s hook%s.", l.Name, e.Hook, way)
+	d.observe("Walked through the saved rules of %s, the packet meets this one at the %s hook%s.", l.Name, e.Hook, passage(e.Packet.In, e.Packet.Out))
 	if _, dst := l.wire(); e.Packet.Dst.IsValid() && e.Packet.Dst != dst.AddrPort() {
 		d.observe("By then NAT has changed its destination to %s.", e.Packet.Dst)
 	}
@@ -135,7 +140,9 @@ func (l *leg) describeStop(d *draft, e firewall.Event) {
 
 func (l *leg) observeCounter(d *draft, rule *firewall.Rule) {
 	switch counter := rule.Counter(); {
-	case l.story.doctor || !counter.Known || counter.Packets == 0:
+	case l.story.doctor || !counter.Known || counter.Packets == 0 && (rule.IsPolicy() || counter.Delta):
+	case counter.Packets == 0:
+		d.observe("Its counter is 0, which fits only if the rules were saved before the packet came, or reloaded after it.")
 	case counter.Delta:
 		d.observe("It matched %s during the capture.", plural(int(counter.Packets), "packet"))
 		d.Basis = Seen

@@ -42,8 +42,8 @@ func rewrittenInBridge(s *story) {
 
 func (b bridged) claim() {
 	r := b.rewrite
-	if b.on = b.owner(r.To.Addr); r.After == r.Before {
-		b.on = b.machines[r.After.Index]
+	if b.on = b.placeOf(r); b.on == nil {
+		b.on = b.owner(r.To.Addr)
 	}
 	c := &claim{key: key{bridgeSNAT, b.on, r.To.Addr}, severity: Warning, rewrite: r, write: b.describe}
 	if b.causedLoss() {
@@ -89,9 +89,11 @@ func (b bridged) looksBridged() bool {
 		if b.rewrite.After == b.rewrite.Before {
 			return b.crossedBridgeOf(b.rewrite.After)
 		}
-		// Some firewalls, and the NAT of clouds, route without lowering the TTL. They lead to a public address.
+		// Some firewalls, and the NAT of clouds, route without lowering the TTL. Their new source is on another network,
+		// which for a bridge holds only where a guest has forwarded a pod's packet.
 		if hasTTL {
-			return neighbours || old.IsValid() && !isPublic(now) && !isPublic(dst) && b.owner(after.Src.Addr) != b.machines[before.Host.Index]
+			isPods := b.rewrite.Hop > 1 && b.path.Hops[b.rewrite.Hop-2].Host == before.Host
+			return neighbours || isPods && old.IsValid() && !isPublic(now) && !isPublic(dst)
 		}
 		return neighbours && (subnet.Contains(dst) || b.receiverIsIn(subnet))
 	}

@@ -105,7 +105,7 @@ func (a *atlas) hostRanges() (ranges []cluster.Range) {
 
 func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {
 	// In a VPC the pods take their addresses from the hosts' subnet, and a flag then only says which flows to select.
-	if a.Kind == cluster.PodRange && b.Kind == hostRange && a.Source == "--pod-cidr" && !q.doctor && q.cluster != nil {
+	if a.Kind == cluster.PodRange && b.Kind == hostRange && q.cluster != nil && len(q.cluster.Pods) > 0 && q.cluster.Prefixes(cluster.PodRange) == nil {
 		return
 	}
 	starved := q.starvedNodes()
@@ -117,7 +117,11 @@ func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {
 	q.report(key{code: "cidr-overlap", detail: [2]any{a, b.Kind}}, severity, func(d *draft) {
 		d.Basis = Seen
 		d.summarize("The %s range %s overlaps the %s range %s.", a.Kind, a, b.Kind, b)
-		d.observe("The first comes from %s, and the second from %s.", a.Source, b.Source)
+		if a.Source == b.Source {
+			d.observe("Both come from %s.", a.Source)
+		} else {
+			d.observe("The first comes from %s, and the second from %s.", a.Source, b.Source)
+		}
 		switch {
 		case podsInServices && b.Contains(a.First) && b.Contains(a.Last):
 			d.observe("The controller manager hands out no part of the Service range, so no node gets a podCIDR (CIDRNotAvailable), and the network plug-in cannot start.")

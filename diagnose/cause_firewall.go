@@ -1,8 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
-
 	"synpath/capture"
 	"synpath/diagnose/firewall"
 )
@@ -64,8 +62,7 @@ func stoppedByLoggedRule(l *leg) *claim {
 	return l.blame(l.stopCode(log.Verdict == "reject"), log.Prefix, func(d *draft) {
 		d.Basis, d.brief = Seen, "logged as "+log.Prefix
 		d.summarize("The firewall of %s %ss %s.", l.Name, log.Verdict, l.what())
-		d.observe("The kernel logged the packet with the prefix %q, coming in by %s and going out by %s.",
-			log.Prefix, cmp.Or(log.In, "no interface"), cmp.Or(log.Out, "none"))
+		d.observe("The kernel logged the packet%s, with the prefix %q.", passage(log.In, log.Out), log.Prefix)
 		d.advise("Allow this traffic ahead of the rule that follows that log rule.")
 		l.story.captureNext(d, "", "Capture with the host's rules, to have the rule named and the command written.")
 	})

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"strings"
 
 	"synpath/capture"
 	"synpath/capture/host"
@@ -26,6 +27,9 @@ func lostInHost(l, reached *leg) *claim {
 		}
 		l.observeEnd(d)
 		l.observeNarrowCapture(d)
+		if l.story.path.Guessed {
+			d.observe("The order of the hosts is a guess, so it may just as well have started here.")
+		}
 		if l.State == nil {
 			d.observe("A firewall rule, rp_filter, forwarding that is off and a missing route all look like this in packets.")
 			l.story.captureNext(d, "", "Capture with the hosts' state, which decides between them.")
@@ -65,6 +69,8 @@ func (l *leg) describeDeadEnd(d *draft) {
 		d.observe("The firewall of %s was not saved.", l.Name)
 	case len(suspects) > 0:
 		l.listSuspects(d, suspects)
+	case l.walk().Partial:
+		d.observe("Some of its rules could not be read.")
 	case l.walk().Fate == firewall.Left || l.walk().Fate == firewall.Delivered:
 		d.observe("No saved firewall rule stops it.")
 	}
@@ -72,7 +78,7 @@ func (l *leg) describeDeadEnd(d *draft) {
 		return
 	}
 	if l.State.Drops == nil {
-		l.story.captureNext(d, "", "Look again: a trace records the kernel's own reason for the drop, where the kernel offers one.")
+		d.advise("Look again with synpath trace, or capture --drop-reasons: newer kernels say why they drop a packet.")
 	}
 	d.prescribe(l.machine, "tc -s qdisc show; bpftool net show", "Look for a queue or an eBPF program that drops it.")
 }
@@ -121,13 +127,13 @@ func lostBetweenHosts(l *leg) *claim {
 		d.summarize("%s leaves %s and is not seen again.", capital(l.what()), l.Name)
 		l.observeEnd(d)
 		l.observeStaleMAC(d)
-		if l.left.Dir == packet.NoDirection || !l.capturesAllIfaces() && isPluginIface(l.left.Iface) {
-			l.observeNarrowCapture(d)
+		if !l.isOuter() && isPluginIface(l.left.Iface) || !l.hasLinks() && l.arrived != nil && strings.HasPrefix(l.left.Iface, "if") {
+			d.observe("If %s is a tunnel device or a pod's link, the packet may not have left the host itself.", l.left.Iface)
 		}
 		if next == nil {
-			further := l.nextAddress()
 			d.observe("No captured host is known to come next, so it may have gone much further, and the reply may be what is lost.")
-			s.captureNext(d, s.hostAt(further), "Capture on %s next, or on the last host before it that is yours.", s.label(further))
+			s.observeFailedCaptures(d)
+			s.captureAt(d, l.nextAddress())
 			return
 		}
 		if why := s.blindness(next, l.left); why != "" {
@@ -140,7 +146,7 @@ func lostBetweenHosts(l *leg) *claim {
 		d.observe("The capture on %s does not show it, unless its filter or choice of interface hides it.", next.Name)
 		d.advise("Look at what lies between the two: a switch, hypervisor, router or security group. Clouds and hypervisors " +
 			"drop packets whose addresses are not the machine's own, unless their source check is off.")
-		s.captureNext(d, "", "If a host of yours lies between, add it to --hosts.")
+		s.captureNext(d, next.Name, "If a host of yours lies between, add it to --hosts.")
 	})
 	c.vague = true
 	return c
@@ -176,17 +182,6 @@ func (l *leg) expectedAt() *machine {
 }
 
 func (l *leg) leavingSource() capture.Addr { return lastOf(l.hops).Src.Addr }
-
-// hostAt returns what to give to --hosts in order to capture at an address.
-func (a *atlas) hostAt(addr capture.Addr) string {
-	if node := cmp.Or(a.nodeOfPod(addr.IP()), a.cluster.NodeAt(addr.IP())); node != nil {
-		return node.Name
-	}
-	if isPublic(addr.IP()) || a.isPod(addr) || a.isClusterIP(addr.IP()) {
-		return ""
-	}
-	return addr.String()
-}
 
 // observeStaleMAC says so if the host sends the packet to another MAC than its neighbour has.
 func (l *leg) observeStaleMAC(d *draft) {

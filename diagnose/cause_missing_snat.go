@@ -44,7 +44,7 @@ func (s *story) clusterExit() *leg {
 		return nil
 	}
 	// Without a list of nodes, a neighbour may be one, and needs no SNAT.
-	if near, _ := first.subnetOf(last.Dst.Addr.IP()); s.cluster == nil && near != nil && s.holder(last.Dst.Addr.IP()) == nil {
+	if near, _ := first.subnetOf(last.Dst.Addr.IP()); s.cluster == nil && near != nil && s.holder(last.Dst.Addr.IP()) == nil && s.gatewayOf(last.Dst.Addr.IP()) == nil {
 		return nil
 	}
 	return first

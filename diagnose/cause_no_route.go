@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -80,19 +81,26 @@ func (l *leg) gatewayToward(dst netip.Addr) netip.Addr {
 			return sender
 		}
 	}
+	var gateway netip.Addr
 	for _, m := range l.story.machines {
-		if beyond, _ := m.subnetOf(dst); m == l.machine || beyond == nil && l.story.resident(capture.AddrOf(dst)) != m {
+		beyond, _ := m.subnetOf(dst)
+		if m == l.machine || beyond == nil && !m.holds(dst) && (!l.story.isPod(capture.AddrOf(dst)) || l.story.resident(capture.AddrOf(dst)) != m) {
 			continue
 		}
 		for _, link := range m.links() {
 			for _, theirs := range link.Addrs {
-				if near, _ := l.subnetOf(theirs.Addr()); near != nil && theirs.Addr().Is4() == dst.Is4() && theirs.Addr().IsGlobalUnicast() && !l.holds(theirs.Addr()) {
-					return theirs.Addr()
+				at := theirs.Addr()
+				if near, _ := l.subnetOf(at); near == nil || at.Is4() != dst.Is4() || !at.IsGlobalUnicast() || l.holds(at) {
+					continue
 				}
+				if holder := m.State.Holder(dst); holder != nil && holder.Name == link.Name || m.node != nil && slices.Contains(m.node.Addrs, at) {
+					return at
+				}
+				gateway = cmp.Or(gateway, at)
 			}
 		}
 	}
-	return netip.Addr{}
+	return gateway
 }
 
 // saidNoRoute takes a router's word for it.

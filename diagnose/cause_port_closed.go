@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"fmt"
 	"net/netip"
 
 	"synpath/capture"
@@ -85,20 +84,18 @@ func refusedByPod(l *leg) *claim {
 	})
 }
 
-// refusedByDestination needs no state, but for knowing whose address it is.
+// refusedByDestination is for a host whose sockets were not saved, once its rules have been ruled out.
 func refusedByDestination(l *leg) *claim {
-	if !l.soundsClosed() || !l.answered() || l.story.owner(l.dst.Addr) != l.machine || l.story.server() != l.dst || len(l.suspects()) > 0 {
+	if !l.soundsClosed() || !l.answered() || !l.hasRules() || l.route().Verdict != routing.Local || l.State.Listeners != nil || len(l.suspects()) > 0 {
 		return nil
 	}
-	if _, known := l.State.Listening(uint8(l.proto), l.dst.AddrPort()); known {
-		return nil
-	}
-	return l.blame("port-closed", l.dst, func(d *draft) {
+	dst := l.routedTo()[0]
+	return l.blame("port-closed", dst, func(d *draft) {
 		d.brief = "refused by the destination itself"
-		d.summarize("%s itself refuses %s/%s: nothing listens there, unless its own firewall answers the same way.", l.Name, l.dst, l.proto)
-		d.observe("%s holds %s, and answered with %s.", l.Name, l.dst.Addr, l.story.refusal())
-		d.prescribe(l.machine, shell("ss -lntup sport =", fmt.Sprint(":", l.dst.Port)),
-			"If this lists no socket on that address, start the program. If it does, look for a reject rule.")
+		d.summarize("%s itself refuses %s/%s.", l.Name, dst, l.proto)
+		d.observe("It answered with %s, and none of its rules rejects the request.", l.story.refusal())
+		d.advise("Start the program that should listen there, or connect to the port that it uses.")
+		d.prescribe(l.machine, "ss -lntup", "See what listens.")
 	})
 }
 

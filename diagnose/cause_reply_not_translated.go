@@ -6,6 +6,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/correlate"
+	"synpath/diagnose/firewall"
 )
 
 const replyNotTranslated = "reply-not-translated"
@@ -22,9 +23,8 @@ func wrongReply(s *story) *claim {
 	var dnat *correlate.Rewrite
 	var on *machine
 	if i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst }); i >= 0 {
-		if dnat = &s.path.Rewrites[i]; dnat.After == dnat.Before {
-			on = s.machines[dnat.After.Index]
-		}
+		dnat = &s.path.Rewrites[i]
+		on = s.placeOf(dnat)
 	}
 	return &claim{key: key{code: replyNotTranslated, on: on}, severity: Error, write: func(d *draft) {
 		src, dst := s.ends()
@@ -69,6 +69,16 @@ func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) 
 		d.observe("Client and backend seem to share a subnet. If a bridge joins them, the reply skips NAT unless br_netfilter is on; that is a hint, not proof.")
 		d.prescribe(on, shell("sysctl", bridgeFilterSysctl(server.Is6())), "On the host that rewrites it, this must be 1.")
 		return
+	}
+	if on != nil && on.hasRules() {
+		for _, l := range s.replyLegs() {
+			if events := l.walk().Of(firewall.NoTrack); l.machine == on && len(events) == 1 && events[0].Certain {
+				d.Rule = ruleOf(events[0])
+				d.observe("On %s, %s exempts the reply from conntrack, which is what undoes NAT.", on.Name, culprit(events[0]))
+				d.advise("Narrow that rule so that it leaves out traffic that is translated.")
+				return
+			}
+		}
 	}
 	d.advise("The reply has to pass whatever rewrote the request, and that must still know the connection. " +
 		"Look for a second way back, a notrack rule, or a load balancer that restores only one address.")

@@ -8,7 +8,24 @@ import (
 	"synpath/diagnose/routing"
 )
 
-var _ = onLeg(atRouting, reversePathFilter)
+var (
+	_ = onLeg(atNamedRule, reversePathRule)
+	_ = onLeg(atRouting, reversePathFilter)
+)
+
+// reversePathRule finds the same check in the firewall, which is where IPv6 has it.
+func reversePathRule(l *leg) *claim {
+	e := l.blocker()
+	if e == nil || !strings.Contains(e.Rule.Text(), "-m rpfilter") && !strings.Contains(e.Rule.Text(), "fib saddr") {
+		return nil
+	}
+	return l.blame("rp-filter", e.Rule, func(d *draft) {
+		d.summarize("On %s, %s drops %s: the route back to %s does not go by %s.", l.Name, culprit(*e), l.what(), l.source(), l.inIface())
+		l.describeStop(d, *e)
+		l.adviseRouteBack(d)
+		d.prescribe(l.machine, e.Bypass(l.classOf(*e)), "Or, until the rules are reloaded, exempt this traffic.")
+	})
+}
 
 func reversePathFilter(l *leg) *claim {
 	drop := l.routingDrop()
@@ -45,14 +62,22 @@ func reversePathFilter(l *leg) *claim {
 	})
 }
 
-func (l *leg) adviseReversePath(d *draft, drop *routing.Decision) {
+func (l *leg) adviseRouteBack(d *draft) {
 	in, src := l.inIface(), l.source()
-	network := l.story.networkOf(src)
 	if sender := l.senderAddress(); sender.IsValid() {
-		d.prescribe(l.machine, shell("ip route replace", alone(src), "via", sender, "dev", in),
+		d.prescribe(l.machine, shell(ipCommand(src)+" route replace", alone(src), "via", sender, "dev", in),
 			"Route %s back the way that it comes, and add that to the host's network configuration.", src)
 	} else {
-		d.advise("Give %s a route to %s by %s, or have the sender use the way that the replies take.", l.Name, network, in)
+		d.advise("Give %s a route to %s by %s, or have the sender use the way that the replies take.", l.Name, l.story.networkOf(src), in)
+	}
+}
+
+func (l *leg) adviseReversePath(d *draft, drop *routing.Decision) {
+	in := l.inIface()
+	if link := l.State.Link(in); link != nil && link.Tunnel != nil {
+		d.advise("Have the sender use its address in the pod range, as a node does unless a program binds to another.")
+	} else {
+		l.adviseRouteBack(d)
 	}
 	own := host.IfaceSysctl(in, "rp_filter", false)
 	switch {

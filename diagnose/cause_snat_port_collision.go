@@ -1,8 +1,6 @@
 package diagnose
 
 import (
-	"strings"
-
 	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -80,7 +78,10 @@ func (l *leg) blameCollision(e firewall.Event) *claim {
 			if e.Kind == firewall.SNAT && e.To.Addr().IsValid() {
 				action = shell("SNAT --to-source", e.To.Addr())
 			}
-			tool := strings.Replace(string(e.Rule.Backend), "iptables", iptables(dst.Addr()), 1)
+			tool := iptables(dst.Addr())
+			if e.Rule.Backend == firewall.IPTablesLegacy {
+				tool += "-legacy"
+			}
 			d.prescribe(l.machine, shell(tool+" -t nat -I POSTROUTING -s", l.story.networkOf(l.source()), "-d", dst.Addr(), "-p", l.proto, "--dport", dst.Port())+
 				" -j "+action+" --random-fully", "Until the rules are reloaded, do so for this traffic.")
 		}

@@ -20,7 +20,7 @@ func sourceHidden(s *story) {
 		!v.isExternal() && s.isPod(src.Addr) && !s.isPod(s.server().Addr) {
 		return
 	}
-	s.note(&claim{key: key{code: "source-ip-hidden", detail: v.name}, severity: Info, rewrite: r, write: func(d *draft) {
+	s.note(&claim{key: key{"source-ip-hidden", s.placeOf(r), v.name}, severity: Info, rewrite: r, write: func(d *draft) {
 		d.Basis = Seen
 		d.summarize("The backends of %s see %s, and not the client's address %s.", v.title(), s.label(r.To.Addr), src.Addr)
 		if _, rule := s.rewriter(r); rule != nil {

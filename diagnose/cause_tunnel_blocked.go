@@ -17,6 +17,18 @@ var (
 	_ = onLeg(atSuspicion, tunnelNotArrived)
 )
 
+// seesTunnels reports whether the host's capture would show a packet both wrapped and unwrapped. One that is filtered by
+// port shows only one of the two, and no ARP.
+func (l *leg) seesTunnels() bool {
+	return l.seesEverything() && (l.story.Run != nil || l.story.neighbours().heard[l.machine])
+}
+
+// neverWrapped reports whether the packet went into a tunnel device, and no outer packet came of it.
+func (l *leg) neverWrapped() bool {
+	link := l.State.Link(l.out)
+	return !l.isOuter() && link != nil && link.Tunnel != nil && l.seesTunnels()
+}
+
 func tunnelNotListening(l *leg) *claim {
 	if !l.isOuter() || l.tunnel.Kind != packet.VXLAN || l.left != nil || !l.hasLinks() || !l.State.Links[0].Detailed ||
 		l.route().Verdict != routing.Local || l.receivingTunnel() != nil {
@@ -44,8 +56,7 @@ func tunnelNotUnwrapped(l *leg) *claim {
 	if !l.isOuter() || l.arrived == nil || l.left != nil || l.hasRules() {
 		return nil
 	}
-	unfiltered := l.story.Run != nil || l.story.neighbours().heard[l.machine]
-	if !l.answered() && (!l.seesEverything() || !unfiltered || l.story.owner(l.tunnel.Dst) != l.machine) {
+	if !l.answered() && (!l.seesTunnels() || l.story.resident(l.tunnel.Dst) != l.machine) {
 		return nil
 	}
 	return l.blame(tunnelBlocked, nil, func(d *draft) {
@@ -66,7 +77,7 @@ func tunnelNotArrived(l *leg) *claim {
 	if !l.isOuter() || l.left == nil {
 		return nil
 	}
-	receiver := l.story.owner(l.tunnel.Dst)
+	receiver := l.story.resident(l.tunnel.Dst)
 	if receiver == nil || receiver == l.machine || !receiver.seesEverything() && !receiver.wouldSee(l.left.Iface) || l.story.blindness(receiver, l.left) != "" {
 		return nil
 	}

@@ -26,7 +26,7 @@ func podLosesItsSource(s *story) {
 	if dst != server && (s.service().via != cluster.ViaClusterIP || rule == nil || rule.Owner() == "kube-proxy") {
 		return
 	}
-	c := &claim{key: key{code: "unexpected-snat", detail: r.To.Addr}, severity: Warning, rewrite: r, write: func(d *draft) {
+	s.note(&claim{key: key{"unexpected-snat", s.placeOf(r), r.To.Addr}, severity: Warning, rewrite: r, write: func(d *draft) {
 		pods := s.networkOf(src.Addr.IP())
 		d.Basis, d.brief = Seen, "SNAT between pods"
 		d.summarize("Pod-to-pod traffic loses its source %s: %s reaches %s as %s.", whereRewritten(r), s.label(src.Addr), s.label(server.Addr), r.To.Addr)
@@ -41,11 +41,7 @@ func podLosesItsSource(s *story) {
 		d.Rule = ruleOf(*rule)
 		d.advise("%s", exemptPods(rule.Owner(), pods.String()))
 		d.prescribe(l.machine, rule.Bypass(firewall.Class{Src: pods, Dst: s.networkOf(server.Addr.IP())}), "Until the rules are reloaded, exempt pod-to-pod traffic.")
-	}}
-	if r.After == r.Before {
-		c.on = s.machines[r.After.Index]
-	}
-	s.note(c)
+	}})
 }
 
 func exemptPods(owner, pods string) string {
@@ -62,7 +58,7 @@ func exemptPods(owner, pods string) string {
 	return "Have this masquerade leave out destinations in the pod range, " + pods + ", wherever it is configured."
 }
 
-// blames reports whether a finding about the rewrite has been claimed already.
+// blames reports whether a fault about the rewrite has been claimed already.
 func (s *story) blames(r *correlate.Rewrite) bool {
-	return slices.ContainsFunc(s.claims(), func(c *claim) bool { return c.rewrite == r })
+	return slices.ContainsFunc(s.claims(), func(c *claim) bool { return c.rewrite == r && c.severity != Info })
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
 )
@@ -34,11 +35,26 @@ func unexplainedRefusal(l *leg) *claim {
 		case l.handedToPod():
 			d.advise("It came from the pod's own network namespace, whose rules were not saved: look there.")
 		default:
-			s.captureNext(d, s.hostAt(from), "Capture on %s next, with its state.", s.label(from))
+			l.adviseFindRefuser(d, from)
 		}
 	})
 	c.vague = true
 	return c
+}
+
+// adviseFindRefuser says where to look for the sender of a refusal that came from beyond the leg.
+func (l *leg) adviseFindRefuser(d *draft, from capture.Addr) {
+	s := l.story
+	if named := s.resident(from); named != nil && l.left != nil && !crosses(s.path.Hops, named.Host) && s.blindness(named, l.left) == "" && named.seesEverything() {
+		d.observe("%s was captured and never saw the request, so something on the way answers in its name.", named.Name)
+		if next := l.nextAddress(); next != from {
+			from = next
+		} else {
+			d.advise("Look for a firewall or a bridge with rules between %s and %s.", l.Name, named.Name)
+			return
+		}
+	}
+	s.captureAt(d, from)
 }
 
 func (s *story) refusalCauses() string {

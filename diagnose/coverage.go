@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -108,4 +109,33 @@ func (s *story) captureNext(d *draft, further, format string, args ...any) {
 	}
 	add(further)
 	d.prescribe(nil, s.rerun(hosts), format, args...)
+}
+
+// captureAt advises a new capture with the host at an address, if that can be one of the user's.
+func (s *story) captureAt(d *draft, addr capture.Addr) {
+	ip := addr.IP()
+	switch node := cmp.Or(s.nodeOfPod(ip), s.cluster.NodeAt(ip)); {
+	case node != nil:
+		s.captureNext(d, node.Name, "Capture on %s next.", node.Name)
+	case s.isPod(addr):
+		s.captureNext(d, "", "Capture on the node that runs %s next: add it to --hosts.", addr)
+	case isPublic(ip) || s.isClusterIP(ip):
+		s.captureNext(d, "", "Capture on the last host of yours before %s next: add it to --hosts.", addr)
+	default:
+		s.captureNext(d, addr.String(), "Capture on %s next, or on the last host before it that is yours.", s.label(addr))
+	}
+}
+
+func (q *inquiry) observeFailedCaptures(d *draft) {
+	var failed []string
+	if q.Run != nil {
+		for _, h := range q.Run.Hosts {
+			if h.Failure != "" {
+				failed = append(failed, h.Name)
+			}
+		}
+	}
+	if len(failed) > 0 {
+		d.observe("The capture failed on %s, where it may have gone.", some(failed, maxNamedHosts))
+	}
 }

@@ -34,7 +34,7 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 	q := newInquiry(evidence, result, ranges)
 	var s story
 	for _, path := range result.Paths {
-		if eventful(path) {
+		if eventful(path) || path.Outcome == correlate.Unknown && q.hasState {
 			s = story{inquiry: q, path: path, remarks: s.remarks[:0]}
 			s.examine()
 			q.enterStory(&s)

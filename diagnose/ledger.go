@@ -50,24 +50,24 @@ func (c *claim) remark() Remark {
 }
 
 const (
-	// Past these many findings of one code, further places share one finding.
-	maxPlaces, maxMinorPlaces = 32, 5
-	maxTargets                = 4
-	maxNamedHosts             = 5
+	// Past these many findings of one code, in all or on one host, the rest share one finding.
+	maxPlaces, maxMinorPlaces, maxPerHost = 32, 5, 8
+	maxTargets                            = 4
+	maxNamedHosts                         = 5
 )
 
 // ledger merges claims into findings.
 type ledger struct {
 	entries map[key]*entry
 	order   []*entry
-	places  map[string]int // by code
+	opened  map[key]int // findings so far, under the key of theRest
 }
 
 type entry struct {
 	*Finding
 	targets []target
-	// folded are the places that share this entry, if it is a code's last.
-	folded []key
+	// folded has the host of each finding that shares this entry, if it is theRest.
+	folded []*machine
 }
 
 type target struct {
@@ -110,26 +110,34 @@ func (b *ledger) enter(c *claim, s *story) {
 
 func (b *ledger) open(c *claim, s *story) *entry {
 	if b.entries == nil {
-		b.entries, b.places = map[key]*entry{}, map[string]int{}
+		b.entries, b.opened = map[key]*entry{}, map[key]int{}
 	}
+	anywhere, here := key{c.code, nil, theRest{}}, key{c.code, c.on, theRest{onHost: true}}
 	limit := maxPlaces
 	if c.vague || c.severity == Info {
 		limit = maxMinorPlaces
 	}
-	rest := key{code: c.code, detail: limit}
-	crowded := b.places[c.code] >= limit
-	e := b.entries[rest]
-	if !crowded || e == nil {
+	under := c.key
+	if b.opened[here] >= maxPerHost {
+		under = here
+	} else if b.opened[anywhere] >= limit {
+		under = anywhere
+	}
+	e := b.entries[under]
+	if e == nil {
 		e = &entry{Finding: &s.draft(c).Finding}
-		b.order = append(b.order, e)
-		b.places[c.code]++
+		b.order, b.entries[under] = append(b.order, e), e
+		b.opened[anywhere]++
+		b.opened[here]++
 	}
-	if crowded {
-		b.entries[rest], e.folded = e, append(e.folded, c.key)
+	if under != c.key {
+		b.entries[c.key], e.folded = e, append(e.folded, c.on)
 	}
-	b.entries[c.key] = e
 	return e
 }
+
+// theRest is the detail of the finding that takes whatever is past a limit.
+type theRest struct{ onHost bool }
 
 // addTarget adds the commands that a further destination of the same finding needs.
 func (e *entry) addTarget(c *claim, s *story) {
@@ -169,17 +177,17 @@ func (b *ledger) sorted() []*Finding {
 
 func (e *entry) nameFolded() {
 	var hosts []string
-	for _, k := range e.folded {
-		if k.on != nil {
-			hosts = append(hosts, k.on.Name)
+	seen := map[*machine]bool{nil: true}
+	for _, m := range e.folded {
+		if !seen[m] {
+			seen[m], hosts = true, append(hosts, m.Name)
 		}
 	}
-	slices.Sort(hosts)
-	if hosts = slices.Compact(hosts); len(hosts) > 1 {
+	if slices.Sort(hosts); len(hosts) > 1 {
 		e.Host = ""
-		e.Evidence = append(e.Evidence, fmt.Sprintf("The places are on %s.", some(hosts, maxNamedHosts)))
+		e.Evidence = append(e.Evidence, fmt.Sprintf("They are on %s.", some(hosts, maxNamedHosts)))
 	}
-	e.Summary = fmt.Sprintf("The like happens at %d more places, for example: %s", len(e.folded), e.Summary)
+	e.Summary = fmt.Sprintf("%d more of this kind, such as: %s", len(e.folded), e.Summary)
 }
 
 func (s Severity) rank() int {

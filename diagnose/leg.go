@@ -189,7 +189,12 @@ func (l *leg) wire() (src, dst capture.Endpoint) {
 
 // handedToPod reports whether the packet left the host's own network namespace for a pod's or a container's.
 func (l *leg) handedToPod() bool {
-	return l.left != nil && (l.isPodLink(l.left.Iface) || isPodBridge(l.left.Iface))
+	if l.left == nil {
+		return false
+	}
+	// What a node takes out of the overlay is for one of its own pods.
+	unwrapped := !l.hasLinks() && !l.isOuter() && l.previous != nil && l.previous.isOuter() && l.previous.machine == l.machine
+	return unwrapped || l.isPodLink(l.left.Iface) || isPodBridge(l.left.Iface)
 }
 
 func isPodBridge(iface string) bool {

@@ -28,13 +28,19 @@ func (l *leg) onward() *leg {
 		return l.localReply()
 	}
 	way := l.wayOut()
-	if way == nil || l.left == nil && l.wouldSee(way.Iface) {
+	if way == nil || l.left == nil && l.wouldShow(way.Iface) {
 		return nil
 	}
 	if link := l.State.Link(way.Iface); link != nil && link.Tunnel != nil && !l.isOuter() {
 		return l.wrapped(link)
 	}
 	return l.onWire(l.nextHop())
+}
+
+// wouldShow reports whether the host's capture would hold the leg's packet on an interface.
+func (l *leg) wouldShow(iface string) bool {
+	hidden := l.isOuter() && l.story.Run == nil && l.lastSeen() != nil && l.lastSeen().Tunnel.Kind == packet.NoTunnel && !l.seesTunnels()
+	return l.wouldSee(iface) && !hidden
 }
 
 // next returns a leg on a host for the packet as it ends this one, or nil if its addresses cannot be told.
@@ -137,10 +143,10 @@ func (l *leg) toNeighbour(neighbour netip.Addr) *leg {
 		return nil
 	}
 	iface := peer.State.Holder(neighbour).Name
-	if peer.wouldSee(iface) {
-		return nil
+	if next := l.next(peer, firewall.Received, iface); next != nil && !next.wouldShow(iface) {
+		return next
 	}
-	return l.next(peer, firewall.Received, iface)
+	return nil
 }
 
 func (l *leg) acrossBridge() *leg {

@@ -15,6 +15,14 @@ func whereRewritten(r *correlate.Rewrite) string {
 	return fmt.Sprintf("between %s and %s", r.After.Name, r.Before.Name)
 }
 
+// placeOf returns the host on which a rewrite happened, or nil if that was between two.
+func (a *atlas) placeOf(r *correlate.Rewrite) *machine {
+	if r.After != r.Before {
+		return nil
+	}
+	return a.machines[r.After.Index]
+}
+
 // rewriter returns the leg on which a rewrite happened, or nil, and the rule that made it, or nil. No rule is to blame for
 // what IPVS or an eBPF program did.
 func (s *story) rewriter(r *correlate.Rewrite) (*leg, *firewall.Event) {
@@ -71,6 +79,9 @@ func (s *story) purposeOf(r *correlate.Rewrite) string {
 		case v.name == "":
 			return ""
 		case v.isExternal():
+			if by := s.neighbours().answerers[r.From.Addr]; len(by) == 1 && s.isBalancerAddress(r.From.Addr) {
+				return fmt.Sprintf("%s (%s, announced by %s)", v.title(), v.via, by[0].Name)
+			}
 			return fmt.Sprintf("%s (%s)", v.title(), v.via)
 		default:
 			return v.title()

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
 	"synpath/capture"
 	"synpath/correlate"
@@ -24,22 +25,17 @@ type story struct {
 }
 
 func (s *story) examine() {
-	if s.path.Outcome.Failed() {
+	switch {
+	case s.path.Outcome.Failed():
 		s.end = s.explainFailure()
-	} else if s.replyIgnored() {
-		s.end, _ = s.follow(lastOf(s.replyLegs()))
+	case s.path.Outcome == correlate.Unknown && s.hasState && len(s.path.ReplyHops) == 0:
+		// The capture ended too soon to tell, but the state may leave no doubt.
+		s.end = s.lastLeg().ask(atNamedRule, atDelivery)
 	}
 	s.cause = s.end
 	for _, check := range pathChecks {
 		check(s)
 	}
-}
-
-// replyIgnored reports whether replies reached the client's host, and yet the client kept asking.
-func (s *story) replyIgnored() bool {
-	p := s.path
-	return p.Proto == correlate.TCP && p.Reply == correlate.Answer && !p.Acked && p.Attempts > 1 &&
-		len(p.ReplyHops) > 0 && p.ReplyHops[len(p.ReplyHops)-1].Seen >= p.Attempts
 }
 
 func (s *story) explainFailure() *claim {
@@ -55,7 +51,7 @@ func (s *story) explainFailure() *claim {
 		return c
 	case s.turnedAway():
 		return unexplainedRefusal(last)
-	case last.left != nil && !last.handedToPod():
+	case last.left != nil && !last.handedToPod() && !last.neverWrapped():
 		return lostBetweenHosts(last)
 	}
 	return lostInHost(last, reached)
@@ -128,12 +124,22 @@ func (l *leg) ask(from, to stage) *claim {
 	return nil
 }
 
-func (s *story) note(c *claim) { s.remarks = append(s.remarks, c) }
+// note adds a claim that is not the cause of a failure. A fault in a rewrite replaces what was merely remarked about it.
+func (s *story) note(c *claim) {
+	if c.rewrite != nil && c.severity != Info {
+		s.remarks = slices.DeleteFunc(s.remarks, func(old *claim) bool { return old.rewrite == c.rewrite && old.severity == Info })
+	}
+	s.remarks = append(s.remarks, c)
+}
 
 // supersede makes root the cause of the failure. What ended the packet stays as a warning, if that says anything.
 func (s *story) supersede(root *claim) {
 	if old := s.cause; old != nil && !old.vague {
-		old.severity = Warning
+		write := old.write
+		old.severity, old.write = Warning, func(d *draft) {
+			d.advise("Put %s right first: this follows from it.", root.code)
+			write(d)
+		}
 		s.note(old)
 	}
 	root.severity, s.cause = Error, root

@@ -43,7 +43,7 @@ func (l *leg) adviseUnblock(d *draft, e firewall.Event) {
 func (l *leg) classOf(e firewall.Event) firewall.Class {
 	class := e.Class()
 	if l.isReply && !l.isOuter() && portProto(class.Proto) != "" {
-		class.SrcPort, class.DstPort = e.Packet.Src.Port(), 0
+		class.SrcPort, class.DstPort, class.Established = e.Packet.Src.Port(), 0, l.conn().State == firewall.Established
 	}
 	if l.story.purpose == "" && !l.isOuter() {
 		return class
@@ -69,6 +69,9 @@ func (l *leg) bypassForReply(e firewall.Event) string {
 	if l.isReply || l.isOuter() || l.segment > 0 || e.Hook != firewall.Forward {
 		return ""
 	}
+	if !e.Packet.Src.IsValid() || !e.Packet.Dst.IsValid() {
+		return ""
+	}
 	trip := l.trip()
 	reply := &leg{
 		machine: l.machine, story: l.story, isReply: true, proto: l.proto, entry: l.entry, in: e.Packet.Out,
@@ -80,8 +83,7 @@ func (l *leg) bypassForReply(e firewall.Event) string {
 	back.Conn.Reply.Src, back.Conn.Reply.Dst = back.Src, back.Dst
 	for _, stop := range l.rules().Walk(back).Stops() {
 		if stop.Certain {
-			there := l.classOf(e)
-			return stop.Bypass(firewall.Class{Src: there.Dst, Dst: there.Src, Proto: there.Proto, SrcPort: there.DstPort})
+			return stop.Bypass(l.classOf(e).Replies())
 		}
 	}
 	return ""

@@ -63,10 +63,12 @@ func (l *leg) packet() firewall.Packet {
 		p.SrcMAC = l.arrived.SrcMAC
 	}
 	if l.isOuter() {
-		return p
+		return l.outerPacket(p)
 	}
 	if len(l.hops) > 0 {
 		p.Length = l.hops[0].Length
+	} else if l.story.doctor {
+		p.Length, p.TTL = 60, 62
 	}
 	if l.arrived != nil && l.arrived.HasTTL {
 		p.TTL = l.arrived.TTL
@@ -82,6 +84,17 @@ func (l *leg) packet() firewall.Packet {
 		p.HasICMP, p.ICMPType = true, echoType(p.Proto, l.isReply)
 	}
 	p.Conn = l.conn()
+	return p
+}
+
+func (l *leg) outerPacket(p firewall.Packet) firewall.Packet {
+	// Over UDP, each direction is a connection of its own.
+	if l.isReply && p.Proto != packet.ProtoUDP {
+		p.Conn = firewall.Conn{State: firewall.Established, IsReply: true}
+	}
+	if inner := l.previous; l.entry == firewall.Sent && inner != nil && inner.machine == l.machine {
+		p.Mark, p.MarkUnknown = inner.walk().Final.Mark, inner.walk().Final.MarkUnknown
+	}
 	return p
 }
 

@@ -67,7 +67,20 @@ func place(at *capture.Point) string {
 	if at.Iface == "" || at.Iface == "any" {
 		return at.Host.Name
 	}
-	return at.Host.Name + " on " + at.Iface
+	return at.Host.Name + "'s " + at.Iface
+}
+
+// passage returns " on its way from eth0 to cni0", or as much of that as is known.
+func passage(in, out string) string {
+	switch {
+	case in != "" && out != "":
+		return fmt.Sprintf(" on its way from %s to %s", in, out)
+	case in != "":
+		return " on its way in by " + in
+	case out != "":
+		return " on its way out by " + out
+	}
+	return ""
 }
 
 func capital(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
