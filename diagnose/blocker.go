@@ -67,11 +67,11 @@ func (s *story) answer() firewall.Answer {
 
 // suspects returns the rules that may stop the packet, given that it did end here, and that have matched packets.
 func (l *leg) suspects() []firewall.Event {
-	if !l.firewallMayStop() || l.story.doctor || len(l.walk().Stops()) == 0 {
+	if !l.firewallMayStop() || l.story.doctor && !l.stoppedEveryWay() || len(l.walk().Stops()) == 0 {
 		return nil
 	}
 	trip := l.trip()
-	trip.Seen.Counted = true
+	trip.Seen.Counted = !l.story.doctor
 	switch {
 	case l.story.turnedAway():
 		trip.Seen.Fate, trip.Seen.Answer = firewall.Rejected, l.story.answer()
@@ -79,7 +79,9 @@ func (l *leg) suspects() []firewall.Event {
 		trip.Seen.Fate = firewall.Dropped
 	}
 	result := l.rules().Walk(trip)
-	if result.Contradicted {
+	if result.Contradicted && l.stoppedEveryWay() {
+		result = *l.walk()
+	} else if result.Contradicted {
 		return nil
 	}
 	return slices.DeleteFunc(result.Stops(), func(e firewall.Event) bool { return !l.agreesWith(e) })

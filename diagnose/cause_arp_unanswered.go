@@ -28,6 +28,11 @@ func neighbourSilent(l *leg) *claim {
 		target = l.story.server().Addr
 	}
 	look := l.story.neighbours().lookups[lookupKey{l.machine, target}]
+	if look == nil && l.State == nil && !l.isReply && !l.isOuter() && !l.story.turnedAway() && l.story.resident(target) == l.machine {
+		l = &leg{machine: l.machine, story: l.story, previous: l, isReply: true, proto: l.proto, src: l.dst, dst: l.src}
+		target = l.dst.Addr
+		look = l.story.neighbours().lookups[lookupKey{l.machine, target}]
+	}
 	var question *capture.Neighbour
 	if look != nil {
 		if question = look.question(l.src.Addr); question != nil && !look.unanswered(question) {

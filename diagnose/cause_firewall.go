@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"slices"
+
 	"synpath/capture"
 	"synpath/diagnose/firewall"
 )
@@ -75,8 +77,8 @@ func stoppedBySomeRule(l *leg) *claim {
 	if len(suspects) == 1 && (suspects[0].Kind == firewall.Drop || suspects[0].Kind == firewall.Reject) && l.borneOut(suspects[0]) {
 		return l.blameRule(suspects[0])
 	}
-	// Without the kernel's word, rules that only may match are no cause: lostInHost lists them.
-	if l.dropReason() != netfilterDrop && (len(suspects) == 0 || !l.story.turnedAway()) {
+	// With nothing more against them, rules that only may match are no cause: lostInHost lists them.
+	if l.dropReason() != netfilterDrop && (len(suspects) == 0 || !l.story.turnedAway() && !l.stoppedEveryWay()) {
 		return nil
 	}
 	return l.blame(l.stopCode(l.story.turnedAway()), nil, func(d *draft) {
@@ -94,7 +96,14 @@ func stoppedBySomeRule(l *leg) *claim {
 // borneOut reports whether anything beyond the packet's absence points to a rule that only may match.
 func (l *leg) borneOut(e firewall.Event) bool {
 	counter := e.Rule.Counter()
-	return l.story.turnedAway() || l.dropReason() == netfilterDrop || l.seesEverything() && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
+	return l.story.turnedAway() || l.dropReason() == netfilterDrop || l.stoppedEveryWay() ||
+		l.seesEverything() && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
+}
+
+// stoppedEveryWay reports whether some rule stops the packet, however the matches that cannot be decided turn out.
+func (l *leg) stoppedEveryWay() bool {
+	fates := l.walk().Fates
+	return len(fates) > 0 && !slices.ContainsFunc(fates, func(f firewall.Fate) bool { return f != firewall.Dropped && f != firewall.Rejected })
 }
 
 func (l *leg) listSuspects(d *draft, suspects []firewall.Event) {

@@ -35,8 +35,8 @@ func lostInHost(l, reached *leg) *claim {
 			l.story.captureNext(d, "", "Capture with the hosts' state, which decides between them.")
 			return
 		}
-		if reached.machine != l.machine {
-			reached = l
+		for reached != l && (reached.machine != l.machine || reached.isReply != l.isReply) {
+			reached = reached.previous
 		}
 		reached.describeDeadEnd(d)
 	})
@@ -48,7 +48,15 @@ func lostInHost(l, reached *leg) *claim {
 func (l *leg) describeDeadEnd(d *draft) {
 	if l.misaddressed() {
 		d.observe("The frame was addressed to a MAC that is not that of %s, so %s ignored it.", l.in, l.Name)
+		if sender := l.previous; sender != nil {
+			sender.observeStaleMAC(d)
+		}
 		d.advise("The sender has a stale neighbour or forwarding entry. On an overlay, restart the network plug-in on the sending node.")
+		return
+	}
+	if l.left != nil {
+		d.observe("It went into the tunnel device %s, and no wrapped packet came of it.", l.out)
+		d.prescribe(l.machine, shell("bridge fdb show dev", l.out), "See that the far node is listed here. If not, restart the network plug-in.")
 		return
 	}
 	suspects := l.suspects()
@@ -97,8 +105,8 @@ func (l *leg) describeSocket(d *draft) bool {
 		d.observe("A program listens on %s, so it most likely got the request and did not answer.", dst)
 		d.advise("Read that program's log. A DNS server is often waiting for its own upstream, or does not serve this client.")
 		return true
-	case l.observeGrowth(d, host.ListenOverflows) || listener.Backlog > 0 && listener.Queued > listener.Backlog:
-		d.observe("The queue of the socket on %s is full, with %d connections waiting: its program does not accept them.", dst, listener.Queued)
+	case l.observeGrowth(d, host.ListenOverflows) || listener.Queued > listener.Backlog:
+		d.observe("The queue of the socket on %s is full, with %s waiting: its program does not accept them.", dst, plural(listener.Queued, "connection"))
 		d.advise("See why %s is stuck or overloaded, or raise its listen backlog.", cmp.Or(listener.Process, "that program"))
 		return true
 	}
@@ -192,6 +200,8 @@ func (l *leg) observeStaleMAC(d *draft) {
 	}
 	if link := peer.State.Holder(next); link.MAC != entry.MAC && link.MAC != (packet.MAC{}) {
 		d.observe("%s sends it to the MAC %s, but %s has %s on %s.", l.Name, entry.MAC, peer.Name, link.MAC, link.Name)
-		d.prescribe(l.machine, shell("ip neigh del", next, "dev", entry.Iface), "Forget the stale neighbour entry.")
+		if link.Tunnel == nil {
+			d.prescribe(l.machine, shell("ip neigh del", next, "dev", entry.Iface), "Forget the stale neighbour entry.")
+		}
 	}
 }

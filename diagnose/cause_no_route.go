@@ -7,12 +7,15 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/host"
+	"synpath/correlate"
 	"synpath/diagnose/routing"
 )
 
 var (
 	_ = onLeg(atRouting, noRoute)
+	_ = onLeg(atRouting, wouldStray)
 	_ = onLeg(atSuspicion, saidNoRoute)
+	_ = onPath(strayedFromPodNetwork)
 )
 
 func noRoute(l *leg) *claim {
@@ -131,4 +134,63 @@ func saidNoRoute(l *leg) *claim {
 			d.prescribe(router, shell("ip route get", dst.Addr), "See what it does with the address.")
 		}
 	}}
+}
+
+// takesDefaultRouteToPod reports whether a node sends a packet for another node's pod to its default gateway.
+func (l *leg) takesDefaultRouteToPod() bool {
+	route := l.route().Route
+	return !l.isOuter() && l.wayOut() != nil && route != nil && route.Dst.Bits() == 0 && len(l.podRoutes()) > 0 &&
+		l.story.isPod(capture.AddrOf(l.routedTo()[0].Addr()))
+}
+
+// routesOtherPods reports whether the node is meant to have a route for each other node's pods. In a cloud, the gateway may
+// have them instead.
+func (l *leg) routesOtherPods() bool {
+	return slices.ContainsFunc(l.links(), func(link host.Link) bool {
+		return link.Tunnel != nil && isPluginIface(link.Name) && len(link.Addrs) > 0
+	}) ||
+		slices.ContainsFunc(l.State.Routes, func(r host.Route) bool {
+			return len(r.Nexthops) > 0 && r.Nexthops[0].Gateway.IsValid() && r.Dst.Bits() > 0 && l.story.podPrefix(r.Dst.Addr()).IsValid()
+		})
+}
+
+func strayedFromPodNetwork(s *story) {
+	c := s.cause
+	if c == nil || !s.hasState || !c.vague && !slices.Contains([]string{"no-route", "routing-loop", "asymmetric-route"}, c.code) {
+		return
+	}
+	for _, l := range slices.Concat(s.requestLegs(), s.replyLegs()) {
+		if l.left == nil || !l.takesDefaultRouteToPod() || !l.routesOtherPods() {
+			continue
+		}
+		if home := s.resident(l.left.Dst.Addr); home == nil || !crosses(l.hopsAfter(), home.Host) {
+			c.vague = true
+			s.supersede(l.blameStray())
+			return
+		}
+	}
+}
+
+func (l *leg) hopsAfter() []correlate.Hop {
+	if l.isReply {
+		return l.story.path.ReplyHops[l.first+len(l.hops):]
+	}
+	return l.story.path.Hops[l.first+len(l.hops):]
+}
+
+func wouldStray(l *leg) *claim {
+	if l.story.doctor && l.takesDefaultRouteToPod() && l.routesOtherPods() {
+		return l.blameStray()
+	}
+	return nil
+}
+
+func (l *leg) blameStray() *claim {
+	return l.blame("no-route", "pods", func(d *draft) {
+		dst := l.routedTo()[0].Addr()
+		d.brief = "no route to the pod"
+		d.summarize("%s has no route to %s, so %s leaves the pod network by the default route.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
+		d.observe("It takes the route %q.", l.route().Route)
+		d.advise("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.", l.Name)
+	})
 }

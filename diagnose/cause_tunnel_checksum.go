@@ -45,7 +45,7 @@ func survivedBadChecksums(s *story) {
 		return len(later) > 0 && later[0].Seen > hop.Seen-hop.BadChecksums
 	}
 	for _, l := range s.requestLegs() {
-		if hop := l.corruptedAt(); hop != nil && isBad(*hop) && !wentOn(hop, s.path.Hops[l.first+len(l.hops):]) {
+		if hop := l.corruptedAt(); hop != nil && isBad(*hop) && !wentOn(hop, l.hopsAfter()) {
 			c := l.blameChecksum(hop)
 			c.severity = Warning
 			s.note(c)

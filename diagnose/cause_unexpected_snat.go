@@ -8,7 +8,10 @@ import (
 	"synpath/diagnose/firewall"
 )
 
-var _ = onPath(podLosesItsSource)
+var (
+	_ = onPath(podLosesItsSource)
+	_ = onLeg(atCounters, podWouldLoseItsSource)
+)
 
 func podLosesItsSource(s *story) {
 	i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return changesSource(&r) })
@@ -26,22 +29,50 @@ func podLosesItsSource(s *story) {
 	if dst != server && (s.service().via != cluster.ViaClusterIP || rule == nil || rule.Owner() == "kube-proxy") {
 		return
 	}
-	s.note(&claim{key: key{"unexpected-snat", s.placeOf(r), r.To.Addr}, severity: Warning, rewrite: r, write: func(d *draft) {
-		pods := s.networkOf(src.Addr.IP())
-		d.Basis, d.brief = Seen, "SNAT between pods"
+	s.note(&claim{key: key{unexpectedSNAT, s.placeOf(r), r.To.Addr}, severity: Warning, rewrite: r, write: func(d *draft) {
+		d.Basis = Seen
 		d.summarize("Pod-to-pod traffic loses its source %s: %s reaches %s as %s.", whereRewritten(r), s.label(src.Addr), s.label(server.Addr), r.To.Addr)
-		d.observe("Kubernetes promises pods each other's own addresses, and network policies and access logs rely on that.")
-		if rule == nil {
-			d.advise("Have the masquerade leave out destinations in the pod range, %s.", pods)
-			if l == nil || !l.hasRules() {
-				s.captureNext(d, "", "Capture with the hosts' state, to have the rule named.")
-			}
-			return
-		}
-		d.Rule = ruleOf(*rule)
-		d.advise("%s", exemptPods(rule.Owner(), pods.String()))
-		d.prescribe(l.machine, rule.Bypass(firewall.Class{Src: pods, Dst: s.networkOf(server.Addr.IP())}), "Until the rules are reloaded, exempt pod-to-pod traffic.")
+		s.describePodSNAT(d, l, rule)
 	}})
+}
+
+const unexpectedSNAT = "unexpected-snat"
+
+// podWouldLoseItsSource is the same finding for a made-up packet.
+func podWouldLoseItsSource(l *leg) *claim {
+	s := l.story
+	if !s.doctor || l.isOuter() || l.dst != s.server() || !s.isPod(l.src.Addr) || !s.isPod(l.dst.Addr) {
+		return nil
+	}
+	events := l.walk().SrcRewrites()
+	if len(events) != 1 || !events[0].Certain {
+		return nil
+	}
+	c := l.blame(unexpectedSNAT, events[0].Rule, func(d *draft) {
+		d.summarize("Pod-to-pod traffic loses its source on %s.", l.Name)
+		s.describePodSNAT(d, l, &events[0])
+	})
+	c.severity = Warning
+	return c
+}
+
+// describePodSNAT takes the leg and the rule that did it. Either may be nil.
+func (s *story) describePodSNAT(d *draft, l *leg, rule *firewall.Event) {
+	src, _ := s.ends()
+	pods := s.networkOf(src.Addr.IP())
+	d.brief = "SNAT between pods"
+	d.observe("Kubernetes promises pods each other's own addresses, and network policies and access logs rely on that.")
+	if rule == nil {
+		d.advise("Have the masquerade leave out destinations in the pod range, %s.", pods)
+		if l == nil || !l.hasRules() {
+			s.captureNext(d, "", "Capture with the hosts' state, to have the rule named.")
+		}
+		return
+	}
+	d.Rule = ruleOf(*rule)
+	d.advise("%s", exemptPods(rule.Owner(), pods.String()))
+	d.prescribe(l.machine, rule.Bypass(firewall.Class{Src: pods, Dst: s.networkOf(s.server().Addr.IP())}),
+		"Until the rules are reloaded, exempt pod-to-pod traffic.")
 }
 
 func exemptPods(owner, pods string) string {

@@ -165,7 +165,7 @@ func (q *inquiry) forecast(purpose string, start *leg, src netip.Addr, dst netip
 		return
 	}
 	// A network policy may well be meant to stop a made-up packet.
-	if e := s.cause.leg.blocker(); e == nil || !enforcesPolicy(*e) || s.cause.leg.isOuter() {
+	if l := s.cause.leg; l.isOuter() || !slices.ContainsFunc(l.walk().Stops(), enforcesPolicy) {
 		q.enterStory(s)
 	}
 }

@@ -73,6 +73,8 @@ type entry struct {
 type target struct {
 	proto correlate.Proto
 	dst   capture.Endpoint
+	// purpose stands for the other two where the packet is made up.
+	purpose string
 }
 
 func (b *ledger) enterStory(s *story) {
@@ -148,7 +150,7 @@ func (e *entry) addTarget(c *claim, s *story) {
 	if e.targets = append(e.targets, t); len(e.targets) == 1 {
 		return
 	}
-	e.Evidence = append(e.Evidence, fmt.Sprintf("The same happens to %s.", s.title()))
+	e.Evidence = append(e.Evidence, fmt.Sprintf("The same happens to %s.", cmp.Or(s.purpose, s.title())))
 	for _, fix := range c.draft().Fixes {
 		if fix.Command != "" && !slices.ContainsFunc(e.Fixes, func(old Fix) bool { return old.Command == fix.Command }) {
 			e.Fixes = append(e.Fixes, fix)

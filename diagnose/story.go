@@ -199,7 +199,12 @@ func (s *story) proto() correlate.Proto {
 	return s.path.Proto
 }
 
-func (s *story) target() target { return target{s.proto(), s.server()} }
+func (s *story) target() target {
+	if s.purpose != "" {
+		return target{purpose: s.purpose}
+	}
+	return target{proto: s.proto(), dst: s.server()}
+}
 
 func (s *story) title() string {
 	src, dst := s.ends()
