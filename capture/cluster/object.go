@@ -149,7 +149,8 @@ type subsetAddress struct {
 // trim empties what is of no use in this object, and reports whether any of it is of use.
 func (o *object) trim() bool {
 	o.Status.Conditions = slices.DeleteFunc(o.Status.Conditions, func(c condition) bool {
-		return c.Status == "True" || !(o.Kind == "Node" && c.Type == "Ready" || o.Kind == "Pod" && c.Type == "PodScheduled")
+		used := o.Kind == "Node" && c.Type == "Ready" || o.Kind == "Pod" && c.Type == "PodScheduled"
+		return !used || c.Status == "True"
 	})
 	o.Status.ContainerStatuses = slices.DeleteFunc(o.Status.ContainerStatuses, func(c containerStatus) bool {
 		return c.State.Waiting.Reason == ""

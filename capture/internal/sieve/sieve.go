@@ -9,9 +9,9 @@ import (
 
 const (
 	// Limit is the number of distinct events that are kept.
-	Limit = 20_000
+	Limit = 10_000
 	// Patience is the number of events that wait to be judged, which leaves the capture time to see their packets.
-	Patience = 8192
+	Patience = 4096
 )
 
 // Sieve is not safe for concurrent use.
