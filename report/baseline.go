@@ -174,19 +174,11 @@ func (h *history) passes(host string) bool {
 	return false
 }
 
-// translation is a kind of address rewrite, at a place.
-type translation struct {
-	field         correlate.Field
-	after, before string
-}
-
 func (h *history) translations() map[translation]bool {
 	all := map[translation]bool{}
 	for p := range h.paths {
-		for _, r := range p.Rewrites {
-			if r.From.Addr != r.To.Addr {
-				all[translation{r.Field, r.After.Name, r.Before.Name}] = true
-			}
+		for t := range translations(p) {
+			all[t] = true
 		}
 	}
 	return all
@@ -204,14 +196,7 @@ func (h *history) onlyIn(other *history, adjective string) (clauses []string) {
 		if elsewhere || !other.passes(t.after) || !other.passes(t.before) {
 			continue
 		}
-		kind, place := "DNAT", " on "+t.after
-		if t.field == correlate.Src {
-			kind = "SNAT"
-		}
-		if t.after != t.before {
-			place = " between " + t.after + " and " + t.before
-		}
-		clauses = append(clauses, "the "+kind+place+" is "+adjective)
+		clauses = append(clauses, "the "+t.String()+" is "+adjective)
 	}
 	slices.Sort(clauses)
 	return clauses

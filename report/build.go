@@ -19,23 +19,24 @@ type room struct {
 	drawn    int // other paths are drawn only until so many are, and only if there are no more than few
 	few      int
 	notices  int
+	places   int // of rewrites
 }
 
 func roomFor(options Options) room {
 	const all = math.MaxInt
 	switch {
 	case options.Format == JSON && options.All:
-		return room{findings: all, paths: all, notices: all}
+		return room{findings: all, paths: all, notices: all, places: all}
 	case options.Format == JSON:
-		return room{findings: 1000, paths: 1000, notices: 1000}
+		return room{findings: 1000, paths: 1000, notices: 1000, places: 1000}
 	case options.All:
-		return room{stories: all, told: all, findings: all, paths: all, drawn: all, few: all, notices: all}
+		return room{stories: all, told: all, findings: all, paths: all, drawn: all, few: all, notices: all, places: all}
 	case options.Format == HTML:
-		return room{stories: 8, told: 16, findings: 200, paths: 200, drawn: all, few: all, notices: 200}
+		return room{stories: 8, told: 16, findings: 200, paths: 200, drawn: all, few: all, notices: 200, places: 10}
 	case options.Format == Markdown:
-		return room{stories: 4, told: 8, findings: 30, paths: 30, drawn: 4, few: 8, notices: 20}
+		return room{stories: 4, told: 8, findings: 30, paths: 30, drawn: 4, few: 8, notices: 20, places: 10}
 	}
-	return room{stories: 3, told: 4, findings: 10, paths: 12, drawn: 3, few: 8, notices: 12}
+	return room{stories: 3, told: 4, findings: 10, paths: 12, drawn: 3, few: 8, notices: 12, places: 4}
 }
 
 // builder makes a view.
@@ -55,15 +56,17 @@ func newView(analysis *Analysis, options Options, scrub *scrubber) *view {
 	}
 	b.view = &view{
 		Schema: 1, Verdict: b.verdict(), Summary: b.summary(), Command: b.command(), Caveats: b.caveats(),
-		Hosts: b.hosts(), Doctor: b.Doctor,
+		Hosts: b.hosts(), Doctor: b.Doctor, All: options.All,
 		Findings: []*finding{}, Paths: []*path{}, Names: map[string]string{},
 	}
 	b.view.Notices, b.view.Unlisted.Notices = b.notices(options.Baseline, b.room.notices)
 	if options.Baseline != nil {
 		b.view.Baseline = compare(options.Baseline, analysis, b.room.paths)
 	}
+	b.view.Rewrites, b.view.Unlisted.Rewrites = busiestRewrites(b.Result.Paths, b.room.places)
 	listed := b.chooseFindings()
 	b.addFindings(listed)
+	b.addCauses()
 	b.addPaths()
 	for i, source := range listed {
 		b.linkPaths(b.view.Findings[i], source)
@@ -116,12 +119,13 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 		info, repeat int
 	}
 	all, repeats := make([]ranked, len(b.Diagnosis.Findings)), map[string]int{}
+	crowded := b.faults() > b.room.told && b.examples == nil || len(all) > b.room.findings
 	for i, f := range b.Diagnosis.Findings {
 		all[i] = ranked{Finding: f}
 		if f.Severity == diagnose.Info {
 			all[i].info = 1
 		}
-		if len(all) > b.room.told && b.examples == nil || len(all) > b.room.findings {
+		if crowded {
 			all[i].repeat = min(repeats[f.Code], 1)
 		}
 		repeats[f.Code]++
@@ -146,12 +150,13 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 func (b *builder) addFindings(listed []*diagnose.Finding) {
 	stories := map[*correlate.Path]*story{}
 	told, repeats := 0, map[string]int{}
+	crowded := b.faults() > b.room.told
 	for _, source := range listed {
 		f := newFinding(source)
 		b.view.Findings = append(b.view.Findings, f)
 		var s *story
 		// Where there is no room for all, a code is told once and its repeats get a line.
-		repeat := repeats[source.Code] > 0 && len(b.Diagnosis.Findings) > b.room.told
+		repeat := crowded && repeats[source.Code] > 0
 		if source.Severity != diagnose.Info && told < b.room.told && !repeat {
 			s = b.storyFor(source, stories)
 		}
@@ -164,6 +169,30 @@ func (b *builder) addFindings(listed []*diagnose.Finding) {
 		b.view.Briefs = append(b.view.Briefs, f)
 		if len(source.Paths) > 0 && len(b.paths) < b.room.paths {
 			b.list(source.Paths[0])
+		}
+	}
+}
+
+// addCauses picks the gravest findings for under the verdict, unless the only account comes straight after it anyway.
+func (b *builder) addCauses() {
+	const limit = 4
+	v := b.view
+	for _, s := range v.Stories {
+		for _, f := range s.Findings {
+			if f.Severity == v.Findings[0].Severity && len(v.Causes) < limit {
+				v.Causes = append(v.Causes, f)
+			}
+		}
+	}
+	if len(v.Causes) > 0 {
+		severity := diagnose.Severity(v.Causes[0].Severity)
+		if more := b.count(severity) - len(v.Causes); more > 0 {
+			v.MoreCauses = "And " + plural(more, "more "+string(severity)) + "."
+		}
+	}
+	if len(v.Causes) == 1 && v.MoreCauses == "" {
+		if v.Causes[0].Leads = v.Stories[0].Path != nil; !v.Causes[0].Leads {
+			v.Causes = nil
 		}
 	}
 }
@@ -212,14 +241,27 @@ func (b *builder) addPaths() {
 			b.view.Unlisted.FailedPaths++
 		}
 	}
-	drawn := len(b.view.Stories)
+	draw := b.chooseDrawings(sources)
 	for i, p := range b.view.Paths {
-		draw := p.Told
-		if !draw && drawn < b.room.drawn && (len(b.Result.Paths) <= b.room.few || drawn == 0) {
-			draw, drawn = true, drawn+1
-		}
-		b.fillPath(p, sources[i], draw)
+		b.fillPath(p, sources[i], p.Told || draw[sources[i]])
 	}
+}
+
+// chooseDrawings picks the paths to draw besides the stories': first those on which something happens.
+func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]bool {
+	room := b.room.drawn
+	if len(b.Result.Paths) > b.room.few {
+		room = min(room, 1)
+	}
+	draw := map[*correlate.Path]bool{}
+	for _, eventful := range []bool{true, false} {
+		for _, p := range listed {
+			if len(draw) < room-len(b.view.Stories) && !b.paths[p].Told && (p.Outcome.Failed() || len(p.Rewrites) > 0) == eventful {
+				draw[p] = true
+			}
+		}
+	}
+	return draw
 }
 
 func (b *builder) linkPaths(f *finding, source *diagnose.Finding) {

@@ -77,15 +77,17 @@ func (u unlisted) MoreNotices() string {
 func (f *finding) Title() string { return string(f.Code) + around(" on ", f.Host, "") }
 
 // Weight says how grave the finding is, how it is known and how much it explains.
-func (f *finding) Weight() string {
-	reach := ""
+func (f *finding) Weight() string { return join(", ", string(f.Severity), string(f.Basis), f.Reach()) }
+
+// Reach says how many flows the finding explains, if more than one.
+func (f *finding) Reach() (reach string) {
 	if f.Flows > 1 {
 		reach = plural(f.Flows, "flow")
 	}
 	if f.PathCount > 1 {
 		reach += " on " + plural(f.PathCount, "path")
 	}
-	return join(", ", string(f.Severity), string(f.Basis), reach)
+	return reach
 }
 
 // Place gives the rule's table, the chains that led to it, and its owner.
@@ -101,9 +103,10 @@ func (r *rule) Place() string {
 func (p *path) Title() string { return p.From + " → " + p.To }
 
 // Text is the event in one line.
-func (e event) Text() string {
-	return e.Mark() + join(": ", e.What+around(" (", e.Name, ")"), e.Remark)
-}
+func (e event) Text() string { return e.Mark() + join(": ", e.What+around(" (", e.Name, ")"), e.Why()) }
+
+// Why is what the state tells of the event.
+func (e event) Why() string { return join(", ", e.Remark, e.Chain) }
 
 // Lead is the advice, ending with where to run its command.
 func (f fix) Lead() string {
@@ -117,12 +120,23 @@ func (f fix) Lead() string {
 	return around("", text, ". ") + "On " + f.Host + ":"
 }
 
-// Headline is the first cause in one sentence, where its own account only comes after a path.
-func (v *view) Headline() string {
-	if len(v.Stories) == 0 || v.Stories[0].Path == nil {
-		return ""
+// Text says where the rewrite happens, and how often.
+func (r rewritePlace) Text() string {
+	return plural(r.Flows, "flow") + ": " + translation{r.Field, r.After, r.Before}.String()
+}
+
+// Places returns where addresses are rewritten, unless the paths that are listed show all of that.
+func (v *view) Places() (lines []string) {
+	if v.Unlisted.Paths == 0 {
+		return nil
 	}
-	return v.Stories[0].Findings[0].Summary
+	for _, place := range v.Rewrites {
+		lines = append(lines, place.Text())
+	}
+	if v.Unlisted.Rewrites > 0 {
+		lines = append(lines, "and at "+plural(v.Unlisted.Rewrites, "more place"))
+	}
+	return lines
 }
 
 // OtherPaths returns the paths that no story draws: those to draw, and those that get a line each.

@@ -8,6 +8,7 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 )
 
 var (
@@ -86,8 +87,15 @@ func (p page) Map(drawn *path) hostMap {
 			elsewhere = append(elsewhere, h.Name)
 		}
 	}
-	m.Elsewhere = some(elsewhere, 6)
+	if m.Elsewhere = strings.Join(elsewhere, ", "); len(elsewhere) > 8 {
+		m.Elsewhere = plural(len(elsewhere), "other host")
+	}
 	return m
+}
+
+// Anchor names the story that tells a finding.
+func (p page) Anchor(f *finding) string {
+	return fmt.Sprint("story-", slices.IndexFunc(p.Stories, func(s *story) bool { return slices.Contains(s.Findings, f) }))
 }
 
 // Untold returns the paths that no story draws.

@@ -7,6 +7,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose"
 )
 
 func writeJSONL(w *bufio.Writer, analysis *Analysis, scrub *scrubber) error {
@@ -70,18 +71,17 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 	b = appendInt(b, `,"path":`, pathID)
 	b = e.appendEndpoint(b, `,"src":`, flow.Origin.Src)
 	b = e.appendEndpoint(b, `,"dst":`, flow.Origin.Dst)
-	b = e.appendHops(append(b, `,"hops":`...), flow.Hops, nil)
+	b = e.appendHops(append(b, `,"hops":`...), flow.Hops)
 	b = e.appendRewrites(append(b, `,"rewrites":`...), flow.Rewrites)
-	last := &flow.Hops[len(flow.Hops)-1]
 	if flow.Reply != correlate.NoReplySeen {
 		b = appendKeyword(b, `,"reply":`, [...]string{"", "answer", "reset", "icmp_error"}[flow.Reply])
 	}
-	b = e.appendHops(append(b, `,"reply_hops":`...), flow.ReplyHops, last)
+	b = e.appendHops(append(b, `,"reply_hops":`...), flow.ReplyHops)
 	b = append(b, `,"last_seen":`...)
 	if n := len(flow.ReplyHops); n > 0 {
 		b = append(append(b, e.point(flow.ReplyHops[n-1].Point).place...), `,"packet":"reply"}`...)
 	} else {
-		b = append(append(b, e.point(last.Point).place...), `,"packet":"request"}`...)
+		b = append(append(b, e.point(flow.Hops[len(flow.Hops)-1].Point).place...), `,"packet":"request"}`...)
 	}
 	b = appendFlag(b, `,"wrong_reply":true`, flow.WrongReply)
 	b = appendFlag(b, `,"loops":true`, flow.Loops)
@@ -89,8 +89,7 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 	return append(e.appendStall(e.appendICMP(b, flow.ICMP), flow.Stall), '}')
 }
 
-// appendHops writes a path. before is the hop ahead of its first, or nil.
-func (e *flowEncoder) appendHops(b []byte, hops []correlate.Hop, before *correlate.Hop) []byte {
+func (e *flowEncoder) appendHops(b []byte, hops []correlate.Hop) []byte {
 	b = append(b, '[')
 	for i := range hops {
 		hop := &hops[i]
@@ -108,12 +107,12 @@ func (e *flowEncoder) appendHops(b []byte, hops []correlate.Hop, before *correla
 		if hop.BadChecksums > 0 {
 			b = appendInt(b, `,"bad_checksums":`, hop.BadChecksums)
 		}
-		if before != nil {
-			if delay, ok := e.result.Delay(before, hop); ok {
+		if i > 0 {
+			if delay, ok := e.result.Delay(&hops[i-1], hop); ok {
 				b = appendInt(b, `,"delay_ns":`, delay)
 			}
 		}
-		b, before = append(append(b, point.link...), '}'), hop
+		b = append(append(b, point.link...), '}')
 	}
 	return append(b, ']')
 }
@@ -175,7 +174,7 @@ func (e *flowEncoder) appendICMP(b []byte, icmp *correlate.ICMP) []byte {
 	if icmp.MTU != 0 {
 		b = appendInt(b, `,"mtu":`, icmp.MTU)
 	}
-	return append(appendKeyword(b, `,"text":`, icmpName(icmp)), '}')
+	return append(appendKeyword(b, `,"text":`, diagnose.ICMPName(icmp)), '}')
 }
 
 func (e *flowEncoder) appendStall(b []byte, stall *correlate.Stall) []byte {

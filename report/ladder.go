@@ -92,6 +92,16 @@ func (v *visit) Fault() bool {
 	return slices.ContainsFunc(v.Events, func(e event) bool { return e.Fault })
 }
 
+// Time is when the packet was first seen on the host.
+func (v *visit) Time() string {
+	for _, s := range v.Steps {
+		if s.Time != "" {
+			return s.Time
+		}
+	}
+	return ""
+}
+
 // Links names the interfaces that the packet passed: "vnet0 → vnet2".
 func (v *visit) Links() string {
 	var names []string

@@ -28,9 +28,10 @@ func (m markdown) block(language, text string) {
 func writeMarkdown(w *bufio.Writer, v *view) {
 	m := markdown{w}
 	m.line("## %s %s", v.Verdict.Status.Mark(), prose(v.Verdict.Text))
-	if headline := v.Headline(); headline != "" {
-		m.line("\n> %s", prose(headline))
+	for _, f := range v.Causes {
+		m.line("\n> %s", prose(f.Summary))
 	}
+	m.paragraph(v.MoreCauses)
 	if c := v.Command; c != nil {
 		m.line("\n%s %s.", code(c.Line()), prose(c.Result()))
 	}
@@ -57,7 +58,11 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		m.line("\n### Also found\n")
 	}
 	for _, f := range v.Briefs {
-		m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Weight(), prose(f.Summary))
+		if v.All {
+			m.finding(f)
+		} else {
+			m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Weight(), prose(f.Summary))
+		}
 	}
 	m.paragraph(v.Unlisted.MoreFindings())
 	if len(v.Notices) > 0 {
@@ -102,7 +107,9 @@ func (m markdown) row(cells ...string) {
 
 func (m markdown) finding(f *finding) {
 	m.line("\n#### %s %s (%s)", f.Severity.Mark(), prose(f.Title()), f.Weight())
-	m.paragraph(f.Summary)
+	if !f.Leads {
+		m.paragraph(f.Summary)
+	}
 	if len(f.Evidence) > 0 {
 		m.line("")
 	}
@@ -137,9 +144,15 @@ func (m markdown) otherPaths(v *view) {
 		m.line("\n### Other paths\n\n| | from | to | outcome | through |\n|%s", strings.Repeat(" --- |", 5))
 	}
 	for _, p := range listed {
-		m.row(p.Status.Mark(), p.From, p.To, string(p.About), p.Through())
+		m.row(p.Status.Mark(), p.From, p.To, join(", ", string(p.About), p.Gist), p.Through())
 	}
 	m.paragraph(v.Unlisted.MorePaths())
+	for i, place := range v.Places() {
+		if i == 0 {
+			m.line("\n### Rewrites\n")
+		}
+		m.line("- %s", prose(place))
+	}
 }
 
 // prose puts each word that GitHub could take for markup, a link, a mention or an emoji in a code span, where it is inert.
@@ -180,8 +193,10 @@ func mermaid(p *path) string {
 	add := func(format string, args ...any) { lines = append(lines, "    "+fmt.Sprintf(format, args...)) }
 	note := func(lanes string, events []event) {
 		for _, e := range events {
-			if e.Fault || e.IsRewrite() {
-				add("Note over %s: %s", lanes, label(e.Mark()+e.What, e.Name, e.Remark))
+			if e.Fault {
+				add("Note over %s: %s", lanes, label(e.Mark()+e.What, e.Name, e.Why()))
+			} else if e.IsRewrite() {
+				add("Note over %s: %s", lanes, label(e.What, e.Name))
 			}
 		}
 	}

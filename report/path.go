@@ -1,11 +1,10 @@
 package report
 
 import (
-	"fmt"
 	"slices"
+	"strings"
 
 	"synpath/capture"
-	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose"
 )
@@ -26,11 +25,15 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 		return
 	}
 	p.From, p.To = b.ends(&source.Flow)
-	p.About = b.about(source)
+	p.About, p.Gist = b.about(source), gist(&source.Flow)
 	if draw {
 		p.Request, p.Reply = b.requestSteps(source, explanation), b.replySteps(source)
 		p.ReplyKind = replyKind(&source.Flow)
 		b.markEnd(p, source, explanation)
+		last := source.Hops[len(source.Hops)-1]
+		if (source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected) && !holds(last.Host, last.Dst.Addr) {
+			p.Goal, p.GoalName = last.Dst.String(), b.Diagnosis.Name(last.Dst.Addr)
+		}
 		p.Request, p.Reply = fold(p.Request), fold(p.Reply)
 	}
 }
@@ -83,29 +86,49 @@ func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keywor
 
 // ends names a flow's client, and what it asked for.
 func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
-	src, dst := flow.Origin.Src, flow.Origin.Dst
-	first := flow.Hops[0]
-	switch from = a.Diagnosis.Name(src.Addr); {
-	case first.Dir == packet.Out && (from == "" || first.Src == src && isOwn(first.Host, src.Addr)):
+	src, dst, first := flow.Origin.Src, flow.Origin.Dst, flow.Hops[0]
+	switch name := a.Diagnosis.Name(src.Addr); {
+	case strings.HasPrefix(name, "pod "):
+		from = name
+	case holds(first.Host, src.Addr):
 		from = first.Host.Name
-	case from == "":
+	case isPlace(name):
 		from = src.Addr.String()
+	default:
+		from = src.Addr.String() + around(" (", name, ")")
 	}
-	return from, dst.String() + around(" (", a.Diagnosis.Name(dst.Addr), ")")
+	name := a.Diagnosis.Name(dst.Addr)
+	// On a node's own address, it is the port that makes a Service.
+	if frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort()); frontend != nil && name != "" && !isPlace(name) {
+		name = "service " + frontend.Service.String()
+	}
+	return from, dst.String() + around(" (", name, ")")
 }
 
-func isOwn(h *capture.Host, addr capture.Addr) bool {
-	if h.State == nil {
-		return false
-	}
-	for _, link := range h.State.Links {
-		for _, prefix := range link.Addrs {
-			if prefix.Addr() == addr.IP() {
-				return true
-			}
+func holds(h *capture.Host, addr capture.Addr) bool {
+	return h.State != nil && h.State.Holder(addr.IP()) != nil
+}
+
+// isPlace reports whether a name only says where an address lies, as "in the pod range" does.
+func isPlace(name string) bool { return strings.HasPrefix(name, "in ") }
+
+// gist tells apart paths that have the same ends and only a line each.
+func gist(flow *correlate.Flow) string {
+	last, changes := flow.Hops[len(flow.Hops)-1], ""
+	for _, r := range flow.Rewrites {
+		if r.From.Addr != r.To.Addr && r.Field == correlate.Dst {
+			changes = join(", ", changes, "to "+r.To.String())
+		} else if r.From.Addr != r.To.Addr {
+			changes = join(", ", changes, "as "+r.To.Addr.String())
 		}
 	}
-	return false
+	if n := len(flow.ReplyHops); flow.Outcome == correlate.ReplyLost && n > 0 {
+		last = flow.ReplyHops[n-1]
+	}
+	if flow.Outcome.Failed() && flow.Stall == nil {
+		return join(", ", changes, "ends on "+last.Host.Name)
+	}
+	return changes
 }
 
 func (b *builder) about(source *correlate.Path) keyword {
@@ -134,7 +157,7 @@ func replyKind(flow *correlate.Flow) string {
 	case flow.Reply == correlate.Reset:
 		return "RST"
 	case flow.Reply == correlate.ICMPError && flow.ICMP != nil:
-		return icmpName(flow.ICMP)
+		return diagnose.ICMPName(flow.ICMP)
 	case flow.Reply == correlate.ICMPError:
 		return "ICMP error"
 	case flow.Proto == correlate.TCP:
@@ -143,28 +166,4 @@ func replyKind(flow *correlate.Flow) string {
 		return "echo reply"
 	}
 	return "answer"
-}
-
-func icmpName(icmp *correlate.ICMP) string {
-	unreachable, timeExceeded := uint8(packet.ICMPUnreachable), uint8(packet.ICMPTimeExceeded)
-	codes := []string{
-		0: "network unreachable", 1: "host unreachable", 2: "protocol unreachable", 3: "port unreachable",
-		9: "network prohibited", 10: "host prohibited", 13: "administratively prohibited",
-	}
-	if icmp.V6 {
-		unreachable, timeExceeded = packet.ICMP6Unreachable, packet.ICMP6TimeExceeded
-		codes = []string{
-			0: "no route", 1: "administratively prohibited", 3: "address unreachable", 4: "port unreachable",
-			5: "source refused by policy", 6: "reject route",
-		}
-	}
-	switch {
-	case icmp.MTU > 0:
-		return fmt.Sprintf("ICMP too big for MTU %d", icmp.MTU)
-	case icmp.Type == timeExceeded:
-		return "ICMP time exceeded"
-	case icmp.Type == unreachable && int(icmp.Code) < len(codes) && codes[icmp.Code] != "":
-		return "ICMP " + codes[icmp.Code]
-	}
-	return fmt.Sprintf("ICMP type %d code %d", icmp.Type, icmp.Code)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -19,10 +21,25 @@ func (b *builder) newStep(flow *correlate.Flow, hop *correlate.Hop) *step {
 	if hop.HasTTL {
 		s.TTL = strconv.Itoa(int(hop.TTL))
 	}
-	if delay, ok := b.Result.Delay(&flow.Hops[0], hop); ok {
-		s.Time = duration(delay)
-	}
+	s.Time = b.since(&flow.Hops[0], hop)
 	return s
+}
+
+// since returns the corrected time from one hop to another, or "" if the clocks cannot tell it.
+func (b *builder) since(first, hop *correlate.Hop) string {
+	elapsed := time.Duration(hop.Time - b.offset(hop.Host) - first.Time + b.offset(first.Host))
+	from, to := b.Result.Clocks[first.Host.Index], b.Result.Clocks[hop.Host.Index]
+	switch untimed := func(s *capture.Source) bool { return s.Clock == capture.NoClock }; {
+	case slices.ContainsFunc(hop.Host.Sources, untimed):
+		return ""
+	case hop.Host == first.Host:
+		return duration(elapsed)
+	case !from.Known || !to.Known || from.Reference != to.Reference:
+		return ""
+	case from.OneWay || to.OneWay:
+		return "≈ " + duration(max(elapsed, 0))
+	}
+	return duration(max(elapsed, 0))
 }
 
 func tunnelText(t capture.Tunnel) string {
@@ -85,7 +102,7 @@ func (b *builder) explainedRewrite(rewrite correlate.Rewrite, explanation diagno
 		e = b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
 	}
 	if index < len(explanation.Rewrites) {
-		e.Remark, e.Fault = remarkText(explanation.Rewrites[index]), explanation.Rewrites[index].Fault
+		e.explain(explanation.Rewrites[index])
 	}
 	return e
 }
@@ -105,11 +122,11 @@ func (b *builder) changeEvent(kind keyword, from, to capture.Endpoint) event {
 	return event{Kind: kind, What: field + " → " + to.String(), Was: from.String(), Name: b.Diagnosis.Name(to.Addr)}
 }
 
-func remarkText(r diagnose.Remark) string {
-	if r.Rule == nil {
-		return r.Text
+func (e *event) explain(r diagnose.Remark) {
+	e.Remark, e.Fault = r.Text, e.Fault || r.Fault
+	if r.Rule != nil {
+		e.Chain = join("/", r.Rule.Table, r.Rule.Chain)
 	}
-	return r.Text + ", " + join("/", r.Rule.Table, r.Rule.Chain)
 }
 
 // details returns what changed at a hop besides addresses and ports.
@@ -194,7 +211,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	}
 	aside := func(text string) { p.Asides = append(p.Asides, event{Kind: eventDetail, What: text}) }
 	if source.ICMP != nil && source.Reply != correlate.ICMPError {
-		aside(fmt.Sprintf("%s from %s, first seen on %s", icmpName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
+		aside(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
 	}
 	if source.Loops {
 		aside("the same packet passed these places more than once")
@@ -210,7 +227,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 func endEvent(flow *correlate.Flow, explanation diagnose.Explanation) event {
 	end := event{Kind: eventEnd, What: "last seen here", Fault: true}
 	if explanation.End != nil {
-		end.Remark = remarkText(*explanation.End)
+		end.explain(*explanation.End)
 	}
 	switch {
 	case flow.Stall != nil:
@@ -220,6 +237,10 @@ func endEvent(flow *correlate.Flow, explanation diagnose.Explanation) event {
 	case flow.WrongReply && len(flow.ReplyHops) > 0:
 		last := flow.ReplyHops[len(flow.ReplyHops)-1]
 		end.What = fmt.Sprintf("arrives as %s → %s", last.Src, last.Dst)
+	}
+	// A remark that says what became of the packet needs no words ahead of it.
+	if strings.HasPrefix(end.Remark, end.What) || strings.HasPrefix(end.Remark, "dropped") {
+		end.What, end.Remark = end.Remark, ""
 	}
 	return end
 }

@@ -37,8 +37,9 @@ func styleOf(status keyword) style {
 type terminal struct {
 	w      *bufio.Writer
 	colour bool
-	column int // where the next character goes
-	blanks int // spaces owed before it, which a line's end forgives
+	all    bool // even the chains of rewrites that are meant to be there
+	column int  // where the next character goes
+	blanks int  // spaces owed before it, which a line's end forgives
 }
 
 func width(text string) int { return utf8.RuneCountInString(text) }
@@ -76,7 +77,10 @@ func (t *terminal) wrap(s style, indent int, text string) *terminal {
 	for t.column+width(text) > columns {
 		cut := breakAt(text, columns-t.column)
 		if cut < 0 && t.column <= indent {
-			if cut = strings.IndexByte(text, ' '); cut < 0 {
+			// The word is too long for any line at this indent, so it borrows from the margin.
+			word, _, more := strings.Cut(text, " ")
+			t.space(-max(min(t.column+width(word)-columns, t.blanks-2), 0))
+			if cut = len(word); !more {
 				break
 			}
 		}

@@ -2,15 +2,20 @@ package report
 
 import (
 	"bufio"
+	"cmp"
 	"slices"
 	"strings"
+
+	"synpath/diagnose"
 )
 
 // labelled is the column of the text after a label such as "Rule".
 const labelled = 8
 
+const between = "(between)"
+
 func writeText(w *bufio.Writer, v *view, colour bool) {
-	t := &terminal{w: w, colour: colour}
+	t := &terminal{w: w, colour: colour, all: v.All}
 	t.verdict(v)
 	if v.Baseline != nil {
 		t.end().comparison(v.Baseline)
@@ -23,8 +28,11 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 			t.end().finding(f)
 		}
 	}
-	t.otherPaths(v)
-	t.briefs(v)
+	if len(v.Briefs) > 0 && v.Briefs[0].Severity != keyword(diagnose.Info) {
+		t.briefs(v).otherPaths(v)
+	} else {
+		t.otherPaths(v).briefs(v)
+	}
 	t.end().wrap(faint, 0, v.Scope()).end()
 }
 
@@ -34,8 +42,14 @@ func (t *terminal) mark(status keyword) *terminal {
 
 func (t *terminal) verdict(v *view) {
 	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Verdict.Text).end()
-	if headline := v.Headline(); headline != "" {
-		t.tab(2).wrap(bold, 2, headline).end()
+	for _, f := range v.Causes {
+		if t.tab(2); !f.Leads {
+			t.put(plain, "-").space(1)
+		}
+		t.wrap(bold, t.column, f.Summary).end()
+	}
+	if v.MoreCauses != "" {
+		t.tab(2).put(plain, v.MoreCauses).end()
 	}
 	if c := v.Command; c != nil {
 		t.tab(2).wrap(cyan, 4, "$ "+c.Line()).beside(plain, 2, 4, c.Result()).end()
@@ -55,31 +69,36 @@ func (t *terminal) comparison(c *comparison) {
 
 func (t *terminal) path(p *path) {
 	t.mark(p.Status).wrap(bold, 2, p.Title()).beside(styleOf(p.Status), 3, 2, string(p.About)).end()
-	hosts, ifaces := len("reply"), 0
+	const longestHost, longestIface = 24, 20
+	hosts, ifaces, dirs := len("reply"), 0, 0
 	for _, s := range p.Request {
-		hosts, ifaces = max(hosts, min(width(s.Host), 24)), max(ifaces, min(width(s.Iface), 16))
+		hosts, dirs = max(hosts, min(width(cmp.Or(s.Host, between)), longestHost)), max(dirs, len(s.Dir))
+		ifaces = max(ifaces, min(width(s.Iface), longestIface))
 	}
 	ifaceAt := 2 + hosts + 2
 	dirAt := ifaceAt + ifaces + min(ifaces, 2)
-	eventAt := dirAt + len("out  ")
+	eventAt := dirAt + dirs + min(dirs, 2)
 	for i, s := range p.Request {
-		switch t.tab(2); {
-		case s.Host == "":
-			t.put(faint, "(between)").space(1)
-		case i == 0 || s.Host != p.Request[i-1].Host:
-			if t.put(plain, s.Host); t.column >= ifaceAt {
-				t.end()
-			}
+		sameHost := i > 0 && s.Host == p.Request[i-1].Host
+		// A step with no place of its own on the host goes on the row before, if that is bare.
+		if t.column > 0 && (!sameHost || s.Iface != "" || s.Dir != "") {
+			t.end()
 		}
-		t.tab(ifaceAt).put(plain, s.Iface).space(min(ifaces, 1)).tab(dirAt).put(faint, string(s.Dir)).tab(eventAt)
+		if s.Host == "" {
+			t.tab(2).put(faint, between)
+		} else if !sameHost && t.tab(2).put(plain, s.Host).column >= ifaceAt {
+			t.end()
+		}
+		t.tab(ifaceAt).put(plain, shorten(s.Iface, longestIface)).tab(dirAt).put(faint, string(s.Dir)).tab(eventAt)
 		if i == 0 {
 			t.wrap(plain, eventAt, s.Src+" → "+s.Dst).end()
-		} else if len(s.Events) == 0 {
-			t.end()
 		}
 		for _, e := range s.Events {
 			t.event(e, eventAt)
 		}
+	}
+	if t.column > 0 {
+		t.end()
 	}
 	t.reply(p, ifaceAt)
 	for _, e := range p.Asides {
@@ -87,18 +106,29 @@ func (t *terminal) path(p *path) {
 	}
 }
 
+func shorten(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:limit-1]) + "…"
+	}
+	return text
+}
+
+// event makes a fault stand out, and keeps what is meant to happen quiet.
 func (t *terminal) event(e event, indent int) {
-	t.tab(indent)
-	s := faint
-	switch {
+	what, why := cyan, faint
+	switch t.tab(indent); {
 	case e.Fault:
 		t.mark(statusFailed)
-		s = red
-	case e.Kind != eventDetail:
-		s = cyan
+		what, why = red, plain
+	case e.Kind == eventDetail:
+		what = faint
 	}
-	t.wrap(s, indent+2, e.What).beside(plain, 1, indent+2, around("(", e.Name, ")"))
-	t.beside(plain, 3, indent+2, e.Remark).end()
+	t.wrap(what, indent+2, e.What).beside(plain, 1, indent+2, around("(", e.Name, ")"))
+	if e.Fault || t.all || t.column+3+width(e.Why()) <= columns || indent+2+width(e.Why()) <= columns {
+		t.beside(why, 3, indent+2, e.Why()).end()
+	} else {
+		t.beside(why, 3, indent+2, e.Remark).end()
+	}
 }
 
 // reply gives the way back in one line, since it mostly mirrors the way out, and then how it ended.
@@ -128,7 +158,9 @@ func (t *terminal) label(text string) *terminal { return t.tab(2).put(bold, text
 
 func (t *terminal) finding(f *finding) {
 	t.mark(f.Severity).wrap(bold, 2, f.Title()).beside(styleOf(f.Severity), 3, 2, f.Weight()).end()
-	t.tab(2).wrap(plain, 2, f.Summary).end()
+	if !f.Leads {
+		t.tab(2).wrap(plain, 2, f.Summary).end()
+	}
 	for _, line := range f.Evidence {
 		t.tab(2).put(faint, "-").tab(4).wrap(plain, 4, line).end()
 	}
@@ -154,7 +186,7 @@ func (t *terminal) rule(label string, r *rule) {
 	t.tab(labelled).wrap(faint, labelled+2, r.Place()).end()
 }
 
-func (t *terminal) otherPaths(v *view) {
+func (t *terminal) otherPaths(v *view) *terminal {
 	drawn, lines := v.OtherPaths()
 	for _, p := range drawn {
 		t.end().path(p)
@@ -167,19 +199,33 @@ func (t *terminal) otherPaths(v *view) {
 		aboutAt = max(aboutAt, min(2+width(p.Title()), 60))
 	}
 	for _, p := range lines {
-		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, string(p.About)).end()
+		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, string(p.About))
+		t.beside(faint, 2, 4, p.Gist).end()
 	}
 	t.more(v.Unlisted.MorePaths())
+	for i, place := range v.Places() {
+		if i == 0 {
+			t.end().put(bold, "Rewrites").end()
+		}
+		t.tab(2).wrap(plain, 4, place).end()
+	}
+	return t
 }
 
-func (t *terminal) briefs(v *view) {
+func (t *terminal) briefs(v *view) *terminal {
 	if len(v.Briefs) > 0 {
 		t.end().put(bold, "Also found").end()
 	}
 	for _, f := range v.Briefs {
-		t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary).end()
+		if v.All {
+			t.end().finding(f)
+		} else {
+			t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary)
+			t.beside(faint, 1, 2, around("(", f.Reach(), ")")).end()
+		}
 	}
 	t.more(v.Unlisted.MoreFindings())
+	return t
 }
 
 func (t *terminal) more(text string) {

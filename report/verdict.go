@@ -19,7 +19,7 @@ const (
 // ExitStatus returns the status that the program ends with.
 func (a *Analysis) ExitStatus() int {
 	switch {
-	case a.count(diagnose.Error)+a.count(diagnose.Warning) > 0 || a.failedFlows() > 0:
+	case a.faults() > 0 || a.failedFlows() > 0:
 		return ExitFault
 	case a.commandFailed():
 		return ExitInconclusive
@@ -37,6 +37,8 @@ func (a *Analysis) count(severity diagnose.Severity) (n int) {
 	}
 	return n
 }
+
+func (a *Analysis) faults() int { return a.count(diagnose.Error) + a.count(diagnose.Warning) }
 
 func (a *Analysis) failedFlows() int {
 	return a.Result.Flows - a.Result.Outcomes[correlate.OK] - a.Result.Outcomes[correlate.Unknown]
@@ -68,6 +70,8 @@ func (a *Analysis) verdict() verdict {
 	case a.Doctor:
 		v.Text = list(faults) + " in the configuration"
 	case a.failedFlows() > 0:
+	case len(faults) > 0 && a.Result.Outcomes[correlate.OK] == 0:
+		v.Text = "Found " + list(faults) + ". " + v.Text
 	case len(faults) > 0:
 		v.Text += ", with " + list(faults)
 	case a.commandFailed():
@@ -85,6 +89,8 @@ func (a *Analysis) flowVerdict() string {
 		return "No connection attempt, DNS query or ping in " + plural(int(a.Evidence.Packets), "packet")
 	case failed > 0:
 		return share(failed, flows) + " failed: " + a.failures()
+	case ok == 0 && flows == 1:
+		return "The captures cannot tell how the flow ended"
 	case ok == 0:
 		return "The captures cannot tell how " + plural(flows, "flow") + " ended"
 	case ok < flows:

@@ -19,6 +19,7 @@ type view struct {
 	Baseline *comparison       `json:"baseline,omitempty"`
 	Caveats  []string          `json:"caveats"`
 	Findings []*finding        `json:"findings"`
+	Rewrites []rewritePlace    `json:"rewrites"`
 	Paths    []*path           `json:"paths"`
 	Hosts    []*host           `json:"hosts"`
 	Notices  []capture.Notice  `json:"notices"`
@@ -26,6 +27,10 @@ type view struct {
 	Names    map[string]string `json:"names"`
 
 	Doctor bool `json:"-"`
+	All    bool `json:"-"`
+	// Causes are the findings whose summaries go under the verdict.
+	Causes     []*finding `json:"-"`
+	MoreCauses string     `json:"-"`
 	// Stories are the findings that are told in full, and Briefs those that get a line each.
 	Stories []*story   `json:"-"`
 	Briefs  []*finding `json:"-"`
@@ -80,8 +85,17 @@ type unlisted struct {
 	Flows       int `json:"flows"`
 	Findings    int `json:"findings"`
 	Notices     int `json:"notices"`
+	Rewrites    int `json:"rewrites"`
 	// Codes sums up those findings: "190 lost-between-hosts".
 	Codes []string `json:"-"`
+}
+
+// rewritePlace counts the flows that have an address rewritten at one place.
+type rewritePlace struct {
+	Field  keyword `json:"field"`
+	After  string  `json:"after"`
+	Before string  `json:"before"`
+	Flows  int     `json:"flows"`
 }
 
 type command struct {
@@ -120,9 +134,11 @@ type finding struct {
 	Rule       *rule    `json:"rule,omitempty"`
 	Candidates []*rule  `json:"candidates,omitempty"`
 	Fixes      []fix    `json:"fixes"`
-	Flows      int      `json:"flows"`
-	PathCount  int      `json:"path_count"`
-	PathIDs    []int    `json:"paths"` // of those that are listed
+	// Leads means that the summary is under the verdict, and is the only one there.
+	Leads     bool  `json:"-"`
+	Flows     int   `json:"flows"`
+	PathCount int   `json:"path_count"`
+	PathIDs   []int `json:"paths"` // of those that are listed
 }
 
 type rule struct {
@@ -162,10 +178,13 @@ type path struct {
 	// From and To are the client and what it asked for, and About what became of it: "reply lost, 3 attempts".
 	From, To string  `json:"-"`
 	About    keyword `json:"-"`
+	Gist     string  `json:"-"`
 	// Request and Reply are empty if the path is not drawn. Asides are what belongs to no one step.
 	Request, Reply []*step `json:"-"`
 	ReplyKind      string  `json:"-"`
 	Asides         []event `json:"-"`
+	// Goal is where a request that got no answer was last headed, unless that is known to be its last host.
+	Goal, GoalName string `json:"-"`
 	// Told means that a story draws it.
 	Told bool `json:"-"`
 }
@@ -194,7 +213,8 @@ type event struct {
 	What   string // "source → 192.168.122.1"
 	Name   string // of the new address
 	Was    string // the old value
-	Remark string // "SNAT by libvirt, nat/LIBVIRT_PRT"
+	Remark string // "SNAT by libvirt"
+	Chain  string // of the rule that did it: "nat/LIBVIRT_PRT"
 	Fault  bool
 }
 

@@ -19,7 +19,7 @@ function offerCopy(button) {
 
 /** @param {HTMLInputElement} input */
 function offerFilter(input) {
-  const rows = [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("#paths .row"))];
+  const rows = [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(".path"))];
   const texts = rows.map((row) => (row.textContent ?? "").toLowerCase());
   const count = /** @type {HTMLOutputElement} */ (input.nextElementSibling);
   /** @type {HTMLElement} */ (input.parentElement).hidden = false;

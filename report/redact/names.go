@@ -17,6 +17,8 @@ const (
 	Service   Kind = "service"
 	File      Kind = "file"
 	Other     Kind = "name"
+
+	workload Kind = "workload" // of both a pod and a Service
 )
 
 // everyCluster holds the names that tell nothing, because every cluster has them.
@@ -26,6 +28,9 @@ var everyCluster = []string{"default", "kube-system", "kubernetes"}
 // of the vocabulary. The first declaration stands.
 func (r *Redactor) Declare(kind Kind, name string) {
 	key := strings.ToLower(name)
+	if kind == Pod && r.kinds[key] == Service || kind == Service && r.kinds[key] == Pod {
+		r.kinds[key] = workload
+	}
 	if _, err := netip.ParseAddr(name); err == nil || r.kinds[key] != "" || !strings.ContainsFunc(name, isAlphanumeric) {
 		return
 	}

@@ -23,8 +23,8 @@ const rememberedTexts = 1 << 16
 const quoted = `"(?:[^"\\]|\\.)*"`
 
 var (
-	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|'[^']*'|\S+)|\bcomment ` + quoted + `|/\*.*?\*/)`)
-	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string) )(?:` + quoted + `|\S+)|(prefix )?` + quoted)
+	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|\\".*?\\"|'[^']*'|\S+)|\bcomment ` + quoted + `|/\*.*?\*/)`)
+	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string) )(?:` + quoted + `|\S+)|(prefix |rule )?` + quoted)
 
 	macAddress = pattern(`^(?i)[0-9a-f]{2}(?::[0-9a-f]{2}){5}\b`)
 	ipAddress  = pattern(`^(?i)(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)`)
@@ -65,8 +65,8 @@ func dropFreeText(text string) string {
 		return text
 	}
 	return freeText().ReplaceAllStringFunc(strings.TrimSpace(comments().ReplaceAllString(text, "")), func(match string) string {
-		if !strings.Contains(match, " ") {
-			return match // a quoted name
+		if !strings.Contains(match, " ") || strings.HasPrefix(match, "rule ") {
+			return match // a quoted name or rule
 		}
 		lead := freeText().FindStringSubmatch(match)
 		return lead[1] + lead[2] + `"…"`
@@ -209,7 +209,7 @@ func wordAt(text string) string {
 // isAlphanumeric is true of everything but the punctuation that synpath writes, so that any script makes words.
 func isAlphanumeric(r rune) bool {
 	if r >= utf8.RuneSelf {
-		return !strings.ContainsRune("→←…·—–±’“”×✓✗", r)
+		return !strings.ContainsRune("→←≈…·—–±’“”×✓✗", r)
 	}
 	return unicode.IsLetter(r) || unicode.IsDigit(r)
 }

@@ -46,6 +46,7 @@ func TestText(t *testing.T) {
 		{`-p tcp -m comment --comment "drop \"all\" input" -j DROP`, "-p tcp -j DROP"},
 		{`-m comment --comment input -j LOG --log-prefix input`, `-j LOG --log-prefix "…"`},
 		{`iifname "eth0" log prefix "no way" drop comment "input"`, `iifname "eth0" log prefix "…" drop`},
+		{`by the rule "-p tcp --comment \"drop all\" -j DROP" or "drop all"`, `by the rule "-p tcp -j DROP" or "…"`},
 		{"сервер 東京", "name-a name-b"},
 	} {
 		r := declared()

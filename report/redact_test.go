@@ -1,0 +1,107 @@
+package report_test
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"synpath/capture"
+	"synpath/report"
+)
+
+var (
+	addressPattern = regexp.MustCompile(`\d+(\.\d+){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7}`)
+	// These are in the saved files, so the test does not rely on what the program has understood of them.
+	namePattern = regexp.MustCompile(`"(?:name|nodeName|namespace)": ?"([^"]+)"|KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
+)
+
+// originals returns the addresses and names in a recording, as text, and the addresses as bytes.
+func originals(t *testing.T, folder string) (texts, octets []string) {
+	t.Helper()
+	files, _ := filepath.Glob(folder + "/*/*.[jt]*")
+	for _, file := range files {
+		texts = append(texts, filepath.Base(filepath.Dir(file)))
+	}
+	if _, err := os.Stat(folder + "/cluster.json"); err == nil {
+		files = append(files, folder+"/cluster.json")
+	}
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, text := range addressPattern.FindAllString(string(content), -1) {
+			if addr, err := netip.ParseAddr(text); err == nil && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) && !strings.HasPrefix(text, "255.") {
+				texts, octets = append(texts, text), append(octets, string(addr.AsSlice()))
+			} else if mac, err := net.ParseMAC(text); err == nil && mac[0] != 0 && mac[0] != 0xff {
+				texts, octets = append(texts, text), append(octets, string(mac))
+			}
+		}
+		for _, match := range namePattern.FindAllStringSubmatch(string(content), -1) {
+			if match[1] == "" || filepath.Base(file) == "cluster.json" {
+				texts = append(texts, match[1]+match[2]+match[3])
+			}
+		}
+	}
+	// Every cluster has these, or they are plain English in a report.
+	common := []string{"default", "kube-system", "kubernetes", "kube-proxy", "kubeadm-config", "client", "https", "http", "main", "config"}
+	slices.Sort(texts)
+	return slices.DeleteFunc(slices.Compact(texts), func(text string) bool { return slices.Contains(common, text) }), octets
+}
+
+func TestRedactionLeavesNoOriginalValue(t *testing.T) {
+	eachRecording(t, func(t *testing.T, folder string) {
+		texts, octets := originals(t, folder)
+		texts = append(texts, "hunter2", "4711", "ada", "bastion", "acme", "testdata", "example", "default/client", "Zanzibar")
+		a := analyze(t, folder)
+		a.Evidence.Run = &capture.Run{
+			Command: &capture.Command{Args: []string{"/home/ada/curl", "-u", "admin:hunter2", "4711"}, Netns: "acme", Pod: "acme/Zanzibar", Exits: []int{0}},
+			Hosts:   []capture.RunHost{{Name: "bastion", Failure: "ada@bastion.acme.example: Permission denied"}},
+			Notices: []capture.Notice{{Host: "bastion", Text: a.Evidence.Hosts[0].Sources[0].Path + " is cut off"}},
+		}
+		for i, text := range texts {
+			texts[i] = regexp.QuoteMeta(text)
+		}
+		original := regexp.MustCompile(`(?:^|[^\w.:+/]|\w[.:/])(` + strings.Join(texts, "|") + `)(?:$|[^\w:]|:\d+\b[^:]|: )`)
+		for _, format := range report.Formats {
+			options := report.Options{Format: report.Format(format), Redact: true, All: true, Baseline: analyze(t, recordings+"/virbr0-snat")}
+			out, notices := draw(t, a, options)
+			if at := original.FindStringIndex(strings.ReplaceAll(out, `"example": `, "") + notices); at != nil {
+				t.Errorf("%s leaks %q", format, (strings.ReplaceAll(out, `"example": `, "") + notices)[max(at[0]-30, 0):at[1]])
+			}
+			options.Redact = false
+			if plain, _ := draw(t, a, options); !original.MatchString(plain) {
+				t.Errorf("the search finds nothing in plain %s either", format)
+			}
+			if options.Format == report.Pcapng {
+				checkOctets(t, a, out, octets)
+			}
+		}
+	})
+}
+
+// checkOctets looks for addresses in a binary file. Four bytes can match by chance, but not under two keys.
+func checkOctets(t *testing.T, a *report.Analysis, out string, octets []string) {
+	t.Helper()
+	second, _ := draw(t, a, report.Options{Format: report.Pcapng, Redact: true})
+	for _, value := range append(octets, "GET /", "HTTP/1") {
+		if strings.Contains(out, value) && strings.Contains(second, value) {
+			t.Errorf("pcapng holds the bytes % x", value)
+		}
+	}
+}
+
+// Stand-ins must not spoil the sentences around them, nor a rule's keywords.
+func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
+	eachRecording(t, func(t *testing.T, folder string) {
+		out, _ := draw(t, analyze(t, folder), report.Options{Format: report.Text, Redact: true, All: true})
+		if match := regexp.MustCompile(`.*\s-*name-[a-z]+[\s,].*`).FindString(strings.ReplaceAll(out, "DNS A ", "DNS:")); match != "" {
+			t.Errorf("a word was taken for a name (go generate ./report/redact, or add it to words_system.txt):\n%s", match)
+		}
+	})
+}

@@ -1,0 +1,67 @@
+package report
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"synpath/correlate"
+)
+
+// translation is the rewriting of one of the addresses, at a place.
+type translation struct {
+	field         keyword
+	after, before string
+}
+
+func (t translation) String() string {
+	kind := "DNAT"
+	if t.field == eventSrc {
+		kind = "SNAT"
+	}
+	if t.after == t.before {
+		return kind + " on " + t.after
+	}
+	return kind + " between " + t.after + " and " + t.before
+}
+
+// translations passes over rewrites of a port alone.
+func translations(p *correlate.Path) iter.Seq[translation] {
+	return func(yield func(translation) bool) {
+		for i := range p.Rewrites {
+			r := &p.Rewrites[i]
+			if r.From.Addr != r.To.Addr && !yield(translation{keyword(r.Field.String()), r.After.Name, r.Before.Name}) {
+				return
+			}
+		}
+	}
+}
+
+// busiestRewrites returns the places that rewrite the most flows, up to a limit, and counts the rest.
+func busiestRewrites(paths []*correlate.Path, limit int) (busiest []rewritePlace, more int) {
+	flows := map[translation]int{}
+	for _, p := range paths {
+		for t := range translations(p) {
+			flows[t] += p.Count
+		}
+	}
+	byFlows := func(a, b rewritePlace) int {
+		if a.Flows != b.Flows {
+			return b.Flows - a.Flows
+		}
+		return cmp.Or(cmp.Compare(a.After, b.After), cmp.Compare(a.Before, b.Before), cmp.Compare(a.Field, b.Field))
+	}
+	busiest = []rewritePlace{}
+	for t, n := range flows {
+		place := rewritePlace{t.field, t.after, t.before, n}
+		if len(busiest) < limit {
+			if busiest = append(busiest, place); len(busiest) == min(limit, len(flows)) {
+				slices.SortFunc(busiest, byFlows)
+			}
+		} else if byFlows(place, busiest[limit-1]) < 0 {
+			at, _ := slices.BinarySearchFunc(busiest, place, byFlows)
+			busiest = slices.Insert(busiest[:limit-1], at, place)
+		}
+	}
+	return busiest, len(flows) - len(busiest)
+}
