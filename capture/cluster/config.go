@@ -27,19 +27,11 @@ type config struct {
 		} `json:"networking"`
 	}
 	proxy struct {
-		ClusterCIDR string     `json:"clusterCIDR,omitempty"`
-		Mode        string     `json:"mode,omitempty"`
-		IPTables    masquerade `json:"iptables,omitzero"`
-		NFTables    masquerade `json:"nftables,omitzero"`
+		ClusterCIDR string `json:"clusterCIDR,omitempty"`
 	}
 	flannel struct {
 		Network     string `json:",omitempty"`
 		IPv6Network string `json:",omitempty"`
-		Backend     struct {
-			Type       string `json:",omitempty"`
-			Port       uint16 `json:",omitempty"`
-			ListenPort uint16 `json:",omitempty"`
-		}
 	}
 	metalLB struct {
 		Pools []struct {
@@ -48,10 +40,6 @@ type config struct {
 			CIDR      []string `json:"cidr,omitempty"` // its name in the first versions
 		} `json:"address-pools"`
 	}
-}
-
-type masquerade struct {
-	All bool `json:"masqueradeAll"`
 }
 
 // config reads a ConfigMap. A document that its own program could not read says nothing of the cluster either.
@@ -86,26 +74,8 @@ func (s *State) addConfig(c *config) {
 	s.DNSDomain = cmp.Or(s.DNSDomain, networking.DNSDomain)
 	s.addRanges(PodRange, "kubeadm-config", strings.Split(networking.PodSubnet, ",")...)
 	s.addRanges(ServiceRange, "kubeadm-config", strings.Split(networking.ServiceSubnet, ",")...)
-
-	s.ProxyMode = cmp.Or(s.ProxyMode, c.proxy.Mode)
-	if c.proxy.Mode == "nftables" && c.proxy.NFTables.All || c.proxy.Mode != "nftables" && c.proxy.IPTables.All {
-		s.MasqueradeAll = true
-	}
 	s.addRanges(PodRange, "kube-proxy's config", strings.Split(c.proxy.ClusterCIDR, ",")...)
-
-	const flannel = "flannel's config"
-	s.addRanges(PodRange, flannel, c.flannel.Network, c.flannel.IPv6Network)
-	switch backend := c.flannel.Backend; backend.Type {
-	case "vxlan":
-		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.Port, 8472), flannel})
-	case "udp":
-		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.Port, 8285), flannel})
-	case "wireguard":
-		s.Overlays = append(s.Overlays, Overlay{backend.Type, cmp.Or(backend.ListenPort, 51820), flannel})
-	case "ipip":
-		s.Overlays = append(s.Overlays, Overlay{backend.Type, 0, flannel})
-	}
-
+	s.addRanges(PodRange, "flannel's config", c.flannel.Network, c.flannel.IPv6Network)
 	for _, pool := range c.metalLB.Pools {
 		s.addRanges(LBRange, "MetalLB pool "+pool.Name, append(pool.Addresses, pool.CIDR...)...)
 	}

@@ -34,7 +34,7 @@ const maxRequests = 6
 // api asks by path. That spares kubectl its discovery, which waits for every broken add-on, and its slow printing.
 type api struct {
 	run Kubectl
-	// prefix is the path of the server's URL, as behind Rancher, which kubectl leaves out of a raw request.
+	// prefix is the path of the server's URL, as behind Rancher, if kubectl leaves that out of a raw request.
 	prefix string
 	// start is how long kubectl takes without a server.
 	start time.Duration
@@ -53,10 +53,22 @@ func connect(ctx context.Context, run Kubectl) (api, error) {
 	}
 	a := api{run: run, start: time.Since(began)}
 	// Without a context, kubectl may still reach a cluster: the one it runs in. If not, the first request says why.
-	if server, badURL := url.Parse(strings.TrimSpace(string(output))); err == nil && badURL == nil && server.Host != "" {
+	server, badURL := url.Parse(strings.TrimSpace(string(output)))
+	if err == nil && badURL == nil && server.Host != "" && strings.Trim(server.Path, "/") != "" && !keepsServerPath(ctx, run) {
 		a.prefix = strings.TrimSuffix(server.EscapedPath(), "/")
 	}
 	return a, nil
+}
+
+// keepsServerPath is true from kubectl 1.34 on. In doubt it is false: a doubled path fails, while a missing one may
+// lead to another cluster.
+func keepsServerPath(ctx context.Context, run Kubectl) bool {
+	var version struct{ ClientVersion struct{ GitVersion string } }
+	var major, minor int
+	if output, err := run(ctx, "version", "--client", "-o", "json"); err == nil && json.Unmarshal(output, &version) == nil {
+		_, _ = fmt.Sscanf(version.ClientVersion.GitVersion, "v%d.%d", &major, &minor)
+	}
+	return major > 1 || minor >= 34
 }
 
 func (a api) get(ctx context.Context, path string, timeout time.Duration) ([]byte, error) {

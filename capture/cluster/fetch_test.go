@@ -15,7 +15,7 @@ import (
 )
 
 // recordedKubectl plays back a server behind a proxy's path. Refuse may give a path's error in place of its answer.
-func recordedKubectl(t *testing.T, refuse func(path string) string) Kubectl {
+func recordedKubectl(t *testing.T, version string, refuse func(path string) string) Kubectl {
 	t.Helper()
 	archive, err := txtar.ParseFile("testdata/apiserver.txtar")
 	if err != nil {
@@ -25,7 +25,11 @@ func recordedKubectl(t *testing.T, refuse func(path string) string) Kubectl {
 		if args[0] == "config" && args[1] == "view" {
 			return []byte("https://rancher.example/k8s/clusters/c-1/"), nil
 		}
-		path, ok := strings.CutPrefix(strings.Join(args, " "), "get --raw /k8s/clusters/c-1")
+		if args[0] == "version" {
+			return []byte(`{"clientVersion": {"gitVersion": "` + version + `"}}`), nil
+		}
+		prefix := map[string]string{"v1.32.4-dispatcher": "/k8s/clusters/c-1"}[version]
+		path, ok := strings.CutPrefix(strings.Join(args, " "), "get --raw "+prefix)
 		if complaint := refuse(path); complaint != "" {
 			return nil, errors.New(complaint)
 		}
@@ -41,7 +45,7 @@ func recordedKubectl(t *testing.T, refuse func(path string) string) Kubectl {
 func refuseNothing(string) string { return "" }
 
 func TestFetch(t *testing.T) {
-	saved, notices := Fetch(t.Context(), recordedKubectl(t, refuseNothing))
+	saved, notices := Fetch(t.Context(), recordedKubectl(t, "v1.32.4-dispatcher", refuseNothing))
 	if notices != nil || bytes.Contains(saved, []byte("SECRET")) {
 		t.Errorf("%q\n%s", notices, saved)
 	}
@@ -65,14 +69,12 @@ pod 10.244.0.0/24 podCIDR of cp
 pod 10.244.1.0/24 podCIDR of worker-a
 pod 10.244.2.0/24 podCIDR of worker-b`)
 	expect(t, s.Prefixes(PodRange), "[10.244.0.0/16 fd00:10:244::/56]")
-	expect(t, s.ProxyMode, "ipvs")
-	expect(t, s.Overlays, "[{wireguard 51820 flannel's config} {vxlan 4789 Calico pool v6}]")
 	expect(t, s.ServiceAt(6, at("172.31.3.102:30933")).Backends("", false), "[{10.244.2.7:8080 main worker-b web true false}]")
 	expect(t, s.PodDNS(waiting), "{[10.96.0.10] [default.svc.cluster.local svc.cluster.local cluster.local corp.example] [ndots:2 edns0]}")
 }
 
 func TestFetchWithPartialPermission(t *testing.T) {
-	saved, notices := Fetch(t.Context(), recordedKubectl(t, func(path string) string {
+	saved, notices := Fetch(t.Context(), recordedKubectl(t, "v1.34.3", func(path string) string {
 		switch {
 		case strings.Contains(path, "configmaps"):
 			return `Error from server (NotFound): configmaps "kube-proxy" not found`
@@ -108,7 +110,7 @@ func TestFetchFromNoCluster(t *testing.T) {
 }
 
 func TestListNodes(t *testing.T) {
-	nodes, err := ListNodes(t.Context(), recordedKubectl(t, refuseNothing), "node-role.kubernetes.io/control-plane")
+	nodes, err := ListNodes(t.Context(), recordedKubectl(t, "v1.34.3", refuseNothing), "node-role.kubernetes.io/control-plane")
 	if err != nil || len(nodes) != 1 || nodes[0].Name != "cp" || !nodes[0].ControlPlane {
 		t.Errorf("got %v, %v", nodes, err)
 	}

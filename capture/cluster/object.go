@@ -64,8 +64,6 @@ type spec struct {
 	CIDR        string   `json:"cidr,omitempty"`
 	Disabled    bool     `json:"disabled,omitempty"`
 	AllowedUses []string `json:"allowedUses,omitempty"`
-	IPIPMode    string   `json:"ipipMode,omitempty"`
-	VXLANMode   string   `json:"vxlanMode,omitempty"`
 	// MetalLB's IPAddressPool and AddressPool
 	Addresses []string `json:"addresses,omitempty"`
 }

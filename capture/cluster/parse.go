@@ -80,19 +80,13 @@ func (s *State) addRanges(kind RangeKind, source string, texts ...string) {
 }
 
 func (s *State) addCalicoPool(pool *object) {
-	source := "Calico pool " + pool.Metadata.Name
-	switch {
-	case pool.Kind != "IPPool" || pool.Spec.Disabled: // A disabled pool often marks a range that is not the cluster's.
-		return
-	case slices.Contains(pool.Spec.AllowedUses, "LoadBalancer"):
-		s.addRanges(LBRange, source, pool.Spec.CIDR)
-		return
-	case cmp.Or(pool.Spec.IPIPMode, "Never") != "Never":
-		s.Overlays = append(s.Overlays, Overlay{"ipip", 0, source})
-	case cmp.Or(pool.Spec.VXLANMode, "Never") != "Never":
-		s.Overlays = append(s.Overlays, Overlay{"vxlan", 4789, source})
+	kind := PodRange
+	if slices.Contains(pool.Spec.AllowedUses, "LoadBalancer") {
+		kind = LBRange
 	}
-	s.addRanges(PodRange, source, pool.Spec.CIDR)
+	if pool.Kind == "IPPool" && !pool.Spec.Disabled { // A disabled pool often marks a range that is not the cluster's.
+		s.addRanges(kind, "Calico pool "+pool.Metadata.Name, pool.Spec.CIDR)
+	}
 }
 
 // appendAddrs passes over repeats, and what is no address, such as a headless Service's "None".

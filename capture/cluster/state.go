@@ -18,12 +18,6 @@ type State struct {
 	Ranges   []Range
 	// DNSDomain is "" if it was not learnt.
 	DNSDomain string
-	// ProxyMode is "iptables", "ipvs" or "nftables", or "" if kube-proxy's configuration does not say.
-	ProxyMode string
-	// MasqueradeAll is kube-proxy's setting of that name.
-	MasqueradeAll bool
-	// Overlays are the tunnels that the network plug-in is configured to use.
-	Overlays []Overlay
 
 	indexOnce sync.Once
 	index     index
@@ -98,11 +92,4 @@ type Endpoint struct {
 	Ready    bool
 	// Draining means that it is terminating and still serves: kube-proxy uses it when no endpoint is ready.
 	Draining bool
-}
-
-// Overlay is a tunnel between nodes.
-type Overlay struct {
-	Kind   string // "vxlan", "ipip", "udp" or "wireguard"
-	Port   uint16 // UDP; 0 for ipip
-	Source string // as in Range
 }
