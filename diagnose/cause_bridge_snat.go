@@ -74,57 +74,68 @@ func (s *story) around(r *correlate.Rewrite) (before, after *correlate.Hop) {
 }
 
 func (b bridged) looksBridged() bool {
-	before, after := b.before, b.after
-	hasTTL := before.HasTTL && after.HasTTL
-	if hasTTL && before.TTL != after.TTL || before.Tunnel.Kind != packet.NoTunnel || after.Tunnel.Kind != packet.NoTunnel {
+	switch before, after := b.before, b.after; {
+	case b.hasTTL() && before.TTL != after.TTL, before.Tunnel.Kind != packet.NoTunnel, after.Tunnel.Kind != packet.NoTunnel:
 		return false
+	case before.Host == after.Host:
+		return b.bridgedOnHost()
+	case b.rewrite.After == b.rewrite.Before:
+		// Only conntrack places it.
+		link := b.rewrite.After.State.Holder(b.rewrite.To.Addr.IP())
+		return link != nil && link.Kind == "bridge" && b.bridgedBetweenHosts()
 	}
-	old, now, dst := before.Src.Addr.IP(), after.Src.Addr.IP(), after.Dst.Addr.IP()
+	return b.bridgedBetweenHosts()
+}
+
+func (b bridged) hasTTL() bool { return b.before.HasTTL && b.after.HasTTL }
+
+// subnet returns that of the old source, if the new one is in it too, and else the zero Prefix.
+func (b bridged) subnet() netip.Prefix {
+	old := b.before.Src.Addr.IP()
 	subnet := b.subnetAround(old)
 	if !subnet.IsValid() {
 		subnet = likelySubnet(old)
 	}
-	neighbours := subnet.Contains(now)
-	if before.Host != after.Host {
-		if b.rewrite.After == b.rewrite.Before {
-			return b.crossedBridgeOf(b.rewrite.After)
-		}
-		// Some firewalls, and the NAT of clouds, route without lowering the TTL. Their new source is on another network,
-		// which for a bridge holds only where a guest has forwarded a pod's packet.
-		if hasTTL {
-			isPods := b.rewrite.Hop > 1 && b.path.Hops[b.rewrite.Hop-2].Host == before.Host
-			return neighbours || isPods && old.IsValid() && !isPublic(now) && !isPublic(dst)
-		}
-		return neighbours && (subnet.Contains(dst) || b.receiverIsIn(subnet))
+	if !subnet.Contains(b.after.Src.Addr.IP()) {
+		return netip.Prefix{}
 	}
+	return subnet
+}
+
+// bridgedBetweenHosts tells a bridge from the firewalls, and the NAT of clouds, that route without lowering the TTL.
+// Their new source is on another network, which for a bridge holds only where a guest has forwarded a pod's packet.
+func (b bridged) bridgedBetweenHosts() bool {
+	if !b.hasTTL() {
+		return b.staysOnSubnet()
+	}
+	now, dst := b.after.Src.Addr.IP(), b.after.Dst.Addr.IP()
+	forwarded := b.rewrite.Hop > 1 && b.path.Hops[b.rewrite.Hop-2].Host == b.before.Host
+	return b.subnet().IsValid() || forwarded && now.IsValid() && !isPublic(now) && !isPublic(dst)
+}
+
+func (b bridged) bridgedOnHost() bool {
+	before, after := b.before, b.after
 	if before.Dir == packet.Out || after.Dir.Received() || before.Iface == "lo" {
 		return false
 	}
-	if m := b.machines[before.Host.Index]; m.hasLinks() && m.State.Link(before.Iface) != nil {
-		bridge := m.State.Bridge(before.Iface)
-		return bridge != nil && bridge == m.State.Bridge(after.Iface) && (hasTTL || b.noSightingOnBridge())
+	// A packet that is routed shows on the bridge too, between its two ports.
+	portToPort := before.Dir == packet.Transit && before == &b.path.Hops[b.rewrite.Hop-1] && after == &b.path.Hops[b.rewrite.Hop]
+	switch state := before.Host.State; {
+	case state.Link(before.Iface) != nil:
+		bridge := state.Bridge(before.Iface)
+		return bridge != nil && bridge == state.Bridge(after.Iface) && (b.hasTTL() || portToPort)
+	case b.hasTTL():
+		return before.Dir == packet.Transit || b.subnet().IsValid()
 	}
-	if hasTTL {
-		return before.Dir == packet.Transit || neighbours
-	}
-	return before.Dir == packet.Transit && b.noSightingOnBridge() && before.Iface != "" && before.Iface != after.Iface ||
-		neighbours && subnet.Contains(dst) && before.Iface != after.Iface
+	return portToPort && before.Iface != after.Iface || before.Dir != packet.In && b.staysOnSubnet()
 }
 
-// crossedBridgeOf settles a rewrite that only conntrack places on a host.
-func (b bridged) crossedBridgeOf(h *capture.Host) bool {
-	return slices.ContainsFunc(b.requestLegs(), func(l *leg) bool { return l.Host == h && l.entry == firewall.Bridged })
-}
-
-// noSightingOnBridge reports whether the packet went from port to port. One that is routed shows on the bridge between.
-func (b bridged) noSightingOnBridge() bool {
-	return b.before == &b.path.Hops[b.rewrite.Hop-1] && b.after == &b.path.Hops[b.rewrite.Hop] && b.before.Dir == packet.Transit
-}
-
-// receiverIsIn reports whether the host that got the rewritten packet is on a subnet, going by its own masquerade.
-func (b bridged) receiverIsIn(subnet netip.Prefix) bool {
-	return slices.ContainsFunc(b.path.Rewrites, func(r correlate.Rewrite) bool {
-		return r.Field == correlate.Src && r.After == b.after.Host && subnet.Contains(r.To.Addr.IP())
+// staysOnSubnet reports whether the old source, the new one and the receiver are on one subnet, so that no router lies
+// between. A later masquerade gives the receiver's address away.
+func (b bridged) staysOnSubnet() bool {
+	subnet := b.subnet()
+	return subnet.Contains(b.after.Dst.Addr.IP()) || slices.ContainsFunc(b.path.Rewrites, func(r correlate.Rewrite) bool {
+		return changesSource(&r) && r.Hop > b.rewrite.Hop && subnet.Contains(r.To.Addr.IP())
 	})
 }
 

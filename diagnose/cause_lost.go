@@ -19,6 +19,9 @@ func lostInHost(l, reached *leg) *claim {
 	if l.handedToPod() {
 		return lostInPod(l)
 	}
+	if reached.headsForPod() && reached.machine == l.machine {
+		return lostInPod(reached)
+	}
 	c := l.blame("lost-in-host", l.isReply, func(d *draft) {
 		d.brief = "goes no further"
 		d.summarize("%s reaches %s, and neither it nor an answer is seen to leave.", capital(l.what()), l.Name)
@@ -114,13 +117,16 @@ func (l *leg) describeSocket(d *draft) bool {
 }
 
 func lostInPod(l *leg) *claim {
-	dst := l.left.Dst
+	src, dst := l.final()
 	c := l.blame("lost-in-host", "pod", func(d *draft) {
 		d.brief = "handed to the pod, which does not answer"
-		d.summarize("%s hands %s to %s, and nothing comes back.", l.Name, l.what(), l.story.label(dst.Addr))
+		d.summarize("%s hands %s to %s, and nothing comes back.", l.Name, l.role(), l.story.label(dst.Addr))
 		l.observeEnd(d)
+		if l.left == nil {
+			d.observe("By the saved rules and routes it goes on to the pod, on a link that was not captured.")
+		}
 		d.observe("A pod or container has a network namespace of its own, whose rules, routes and sockets were not saved.")
-		d.advise("Look inside it for a firewall or a sidecar's rules, a missing route back to %s, or a program that does not answer.", l.left.Src.Addr)
+		d.advise("Look inside it for a firewall or a sidecar's rules, a missing route back to %s, or a program that does not answer.", src.Addr)
 		l.story.lookInPod(d, dst.Addr)
 	})
 	c.vague = true
@@ -135,7 +141,10 @@ func lostBetweenHosts(l *leg) *claim {
 		d.summarize("%s leaves %s and is not seen again.", capital(l.what()), l.Name)
 		l.observeEnd(d)
 		l.observeStaleMAC(d)
-		if !l.isOuter() && isPluginIface(l.left.Iface) || !l.hasLinks() && l.arrived != nil && strings.HasPrefix(l.left.Iface, "if") {
+		if l.left.Dir == packet.NoDirection && len(l.hops) > 1 {
+			d.summarize("%s is last seen on %s.", capital(l.what()), l.Name)
+			d.observe("The capture shows no directions, so the packet may not have left the host itself.")
+		} else if !l.isOuter() && isPluginIface(l.left.Iface) || !l.hasLinks() && l.arrived != nil && strings.HasPrefix(l.left.Iface, "if") {
 			d.observe("If %s is a tunnel device or a pod's link, the packet may not have left the host itself.", l.left.Iface)
 		}
 		if next == nil {
@@ -149,9 +158,13 @@ func lostBetweenHosts(l *leg) *claim {
 			s.captureNext(d, next.Name, "Capture on both at once.")
 			return
 		}
-		d.brief = "never reaches " + next.Name
-		d.summarize("%s leaves %s and never reaches %s.", capital(l.what()), l.Name, next.Name)
-		d.observe("The capture on %s does not show it, unless its filter or choice of interface hides it.", next.Name)
+		d.brief = "not seen on " + next.Name
+		d.summarize("%s leaves %s and is not seen on %s.", capital(l.what()), l.Name, next.Name)
+		if next.seesEverything() {
+			d.observe("The capture on %s covers all its interfaces and lacks it, unless a filter hides it.", next.Name)
+		} else {
+			d.observe("The capture on %s lacks it, but covers only some of its interfaces.", next.Name)
+		}
 		d.advise("Look at what lies between the two: a switch, hypervisor, router or security group. Clouds and hypervisors " +
 			"drop packets whose addresses are not the machine's own, unless their source check is off.")
 		s.captureNext(d, next.Name, "If a host of yours lies between, add it to --hosts.")

@@ -65,17 +65,24 @@ func (l *leg) listenersOn(dst netip.AddrPort) (addrs []string) {
 
 // refusedByPod finds an answer that came out of the pod's own namespace, where the node's rules and sockets mean nothing.
 func refusedByPod(l *leg) *claim {
-	if !l.soundsClosed() || !l.handedToPod() {
+	if !l.soundsClosed() {
 		return nil
 	}
-	at, dst := l.story.refusedAt(), l.left.Dst
-	if at == nil || at.Host != l.Host || at.Iface != l.left.Iface {
+	at := l.story.refusedAt()
+	cameBack := l.handedToPod() && at != nil && at.Host == l.Host && at.Iface == l.left.Iface
+	if !cameBack && (!l.headsForPod() || !l.answered()) {
 		return nil
 	}
+	_, dst := l.final()
 	return l.blame("port-closed", dst, func(d *draft) {
-		d.Basis, d.brief = Seen, "the port is closed in the pod"
+		d.brief = "the port is closed in the pod"
 		d.summarize("%s refuses port %d/%s: nothing in it listens there.", l.story.label(dst.Addr), dst.Port, l.proto)
-		d.observe("%s passed the request on by %s, and %s came back the same way.", l.Name, at.Iface, l.story.refusal())
+		if cameBack {
+			d.Basis = Seen
+			d.observe("%s passed the request on to it, and %s came back the same way.", l.Name, l.story.refusal())
+		} else {
+			d.observe("The request drew %s, and the rules and routes of %s pass it on to the pod.", l.story.refusal(), l.Name)
+		}
 		d.observe("A program that listens only on 127.0.0.1, or a firewall inside the pod, looks the same.")
 		if !l.story.adviseTargetPort(d) {
 			d.advise("Have the program listen on port %d on all addresses, or connect to the port that it uses.", dst.Port)

@@ -78,7 +78,10 @@ func tunnelNotArrived(l *leg) *claim {
 		return nil
 	}
 	receiver := l.story.resident(l.tunnel.Dst)
-	if receiver == nil || receiver == l.machine || !receiver.seesEverything() && !receiver.wouldSee(l.left.Iface) || l.story.blindness(receiver, l.left) != "" {
+	if receiver == nil || receiver == l.machine || l.story.blindness(receiver, l.left) != "" {
+		return nil
+	}
+	if underlay := receiver.State.Holder(l.tunnel.Dst.IP()); !receiver.seesEverything() && (underlay == nil || !receiver.wouldSee(underlay.Name)) {
 		return nil
 	}
 	return &claim{key: key{code: tunnelBlocked, detail: l.tunnel.Port}, severity: Error, write: func(d *draft) {

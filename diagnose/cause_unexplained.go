@@ -15,15 +15,19 @@ func unexplainedRefusal(l *leg) *claim {
 	s := l.story
 	c := l.blame(unexplained, s.answer(), func(d *draft) {
 		d.Basis, d.brief = Seen, s.refusal()
+		what := l.what()
+		if l.isOuter() && !l.answered() {
+			what = s.title()
+		}
 		from := s.server().Addr
 		if s.path.Outcome == correlate.Rejected && s.path.ICMP != nil {
 			from = s.path.ICMP.From
 		}
 		isHere := l.answered() && s.refusedAt().Dir != packet.NoDirection
 		if isHere {
-			d.summarize("%s answers %s with %s.", l.Name, l.what(), s.refusal())
+			d.summarize("%s answers %s with %s.", l.Name, what, s.refusal())
 		} else {
-			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(l.what()), s.refusal(), l.Name, s.label(from))
+			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(what), s.refusal(), l.Name, s.label(from))
 		}
 		l.observeEnd(d)
 		d.observe("%s", s.refusalCauses())
@@ -34,6 +38,8 @@ func unexplainedRefusal(l *leg) *claim {
 			s.captureNext(d, "", "Capture with the hosts' state, which decides between them.")
 		case l.handedToPod():
 			d.advise("It came from the pod's own network namespace, whose rules were not saved: look there.")
+		case l.left == nil:
+			s.captureNext(d, "", "Capture on all interfaces, with the hosts' state.")
 		default:
 			l.adviseFindRefuser(d, from)
 		}
@@ -45,7 +51,7 @@ func unexplainedRefusal(l *leg) *claim {
 // adviseFindRefuser says where to look for the sender of a refusal that came from beyond the leg.
 func (l *leg) adviseFindRefuser(d *draft, from capture.Addr) {
 	s := l.story
-	if named := s.resident(from); named != nil && l.left != nil && !crosses(s.path.Hops, named.Host) && s.blindness(named, l.left) == "" && named.seesEverything() {
+	if named := s.resident(from); named != nil && !crosses(s.path.Hops, named.Host) && s.blindness(named, l.left) == "" && named.seesEverything() {
 		d.observe("%s was captured and never saw the request, so something on the way answers in its name.", named.Name)
 		if next := l.nextAddress(); next != from {
 			from = next

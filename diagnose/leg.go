@@ -197,6 +197,13 @@ func (l *leg) handedToPod() bool {
 	return unwrapped || l.isPodLink(l.left.Iface) || isPodBridge(l.left.Iface)
 }
 
+// headsForPod reports whether the host's state sends the packet on to a pod, by a link that was not captured.
+func (l *leg) headsForPod() bool {
+	way := l.wayOut()
+	return l.left == nil && !l.isOuter() && way != nil && (l.isPodLink(way.Iface) || isPodBridge(way.Iface)) && !l.wouldSee(way.Iface) &&
+		l.walk().Fate == firewall.Left
+}
+
 func isPodBridge(iface string) bool {
 	return hasAnyPrefix(iface, "cni", "docker", "podman", "cbr", "kube-bridge") || iface == "weave"
 }

@@ -338,7 +338,8 @@ func (l *leg) answered() bool {
 	if at == nil || at.Host != l.Host || l.left != nil {
 		return false
 	}
-	return !at.Dir.Received() || at.Iface == "lo"
+	aboutOuter := l.story.path.Outcome == correlate.Rejected && l.story.path.ICMP != nil && l.story.path.ICMP.AboutOuter
+	return aboutOuter == l.isOuter() && (!at.Dir.Received() || at.Iface == "lo")
 }
 
 func crosses(hops []correlate.Hop, h *capture.Host) bool {
