@@ -57,8 +57,9 @@ func macValue(mac packet.MAC) (n uint64) {
 	return n
 }
 
-func srcMAC(w *walker, _ *state) reading {
-	if w.Entry == Sent {
+// srcMAC is unknown in a frame that this host has made.
+func srcMAC(w *walker, s *state) reading {
+	if w.Entry == Sent || (!s.bridged && s.out != noIface && (w.atPort || w.hook == Egress)) {
 		return unknown
 	}
 	return nonZero(macValue(w.SrcMAC))
@@ -144,10 +145,10 @@ func connStateWithNAT(w *walker, s *state) reading {
 
 func connStatus(w *walker, s *state) reading {
 	status := flag(statusSNAT, s.snat).or(flag(statusDNAT, s.dnat))
-	switch {
-	case s.conn == Established:
+	switch s.conn {
+	case Established:
 		return status.or(number(uint8(statusConfirmed))).or(flag(statusExpected|statusSeenReply|statusAssured, maybe))
-	case s.conn == Related:
+	case Related:
 		return status.or(flag(statusExpected|statusSeenReply|statusAssured|statusConfirmed, maybe))
 	}
 	return status.or(flag(statusConfirmed, truthOf(w.Entry == Sent && s.in != noIface)))

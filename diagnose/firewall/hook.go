@@ -57,7 +57,8 @@ func newPlan(tables []*table) *plan {
 			filters[l][h] = append(filters[l][h], natUnit(srcNATPriority, nats[l][h]))
 		}
 	}
-	for h, priority := range map[Hook]int{Prerouting: 0, Forward: -1, Postrouting: math.MaxInt32} {
+	// Older kernels have br_netfilter's forward hook at -1, which is one of the orders of a tie at 0.
+	for h, priority := range map[Hook]int{Prerouting: 0, Forward: 0, Postrouting: math.MaxInt32} {
 		filters[bridgeLayer][h] = append(filters[bridgeLayer][h], unit{priority, callIP})
 	}
 	for l := range filters {
@@ -108,7 +109,10 @@ func callIP(w *walker, ways []way) []way {
 	if !w.BridgeNetfilter {
 		return ways
 	}
-	shown, rest := partition(ways, func(y *way) bool { return w.hook == Prerouting || y.bridged })
+	if w.hook == Prerouting {
+		return w.endUnroutable(w.runIP(Prerouting, ways))
+	}
+	shown, rest := partition(ways, func(y *way) bool { return y.bridged })
 	return append(rest, w.runIP(w.hook, shown)...)
 }
 

@@ -91,9 +91,10 @@ func splitOptions(rule string) (opts options, ok bool) {
 		default:
 			// Old versions put the "!" after the option's name.
 			last.args, last.negated, negated = append(last.args, word), last.negated || negated, false
-			if last.name == "-m" {
+			switch last.name {
+			case "-m":
 				module, last.module = word, word
-			} else if last.name == "-j" {
+			case "-j":
 				module = last.name
 			}
 		}

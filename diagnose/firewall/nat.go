@@ -49,7 +49,8 @@ func (r rewrite) run(p *pass, y *way) bool {
 	to := netip.AddrPortFrom(addr, port)
 	p.record(y, Event{Kind: r.kind, To: to})
 	*status = truthOf(to != *end)
-	if (!addr.IsValid() && r.addrs == nil) || (addr == end.Addr() && port == 0 && hasPorts(p.Proto)) {
+	mayKeepAddr := !addr.IsValid() && (r.addrs == nil || r.addrs.contains(addrReading(end.Addr())) != no)
+	if mayKeepAddr || (addr == end.Addr() && port == 0 && hasPorts(p.Proto)) {
 		*status = maybe
 	}
 	*end, *done = to, true
@@ -129,6 +130,9 @@ func (w *walker) translate(chains []unit, ways []way) []way {
 			y.dstDone, y.srcDone = y.dstDone || ofDst, y.srcDone || !ofDst
 		}
 	}
+	if w.hook == Output {
+		ways = w.endUnroutable(ways)
+	}
 	if ofDst && !w.IPVS.IsValid() && len(ways) > 1 && slices.ContainsFunc(ways, func(y way) bool { return w.fitsDst(&y) }) {
 		// Ending the others here keeps the rest of the walk cheap for a Service with many endpoints.
 		var misfits []way
@@ -136,6 +140,18 @@ func (w *walker) translate(chains []unit, ways []way) []way {
 		w.ruledOut = append(w.ruledOut, misfits...)
 	}
 	return merge(ways)
+}
+
+// endUnroutable ends the ways whose new destination has no route. Output and br_netfilter look for one at once, ahead
+// of their hook's later chains.
+func (w *walker) endUnroutable(ways []way) []way {
+	return slices.DeleteFunc(ways, func(y way) bool {
+		lost := y.dst.Addr() != w.Dst.Addr() && w.routeOf(&y, w.hook != Output).Type >= Blackhole
+		if lost {
+			w.end(y, Unrouted)
+		}
+		return lost
+	})
 }
 
 func (w *walker) runNATChain(c *chain, ways []way) []way {

@@ -53,6 +53,9 @@ func newRig(t *testing.T, v6 bool) *rig {
 	wire.Sh("sysctl -qw net.ipv6.conf.default.disable_ipv6=1 net.ipv4.ip_forward=0")
 	r.host.Sh(`sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 net.ipv4.conf.{all,default}.rp_filter=0 \
 		net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0`)
+	if !v6 {
+		r.host.Sh("sysctl -qw net.ipv6.conf.default.disable_ipv6=1") // or its multicast reports would move counters
+	}
 	for _, name := range []string{"e0", "e1", "p0", "p1"} {
 		lab.Cable(r.host, name, wire, name)
 		wire.Do(func() error {

@@ -127,7 +127,7 @@ func (w *walker) staysOnBridge(y *way) truth {
 	if y.dst.Addr() == w.Dst.Addr() {
 		return truthOf(w.Entry == Bridged)
 	}
-	route := w.routeOf(y, y.in)
+	route := w.routeOf(y, true)
 	switch {
 	case route.Type == UnknownType || (route.Type == Unicast && (y.in == "" || len(route.Ifaces) != 1)):
 		return maybe
@@ -138,25 +138,24 @@ func (w *walker) staysOnBridge(y *way) truth {
 }
 
 // routeOf returns a way's route. Where it was seen to leave counts for more than the saved routes.
-func (w *walker) routeOf(y *way, in string) Route {
+func (w *walker) routeOf(y *way, received bool) Route {
 	asSeen := w.Seen.Out != "" && w.fitsDst(y) && !w.IPVS.IsValid()
 	if asSeen && w.Seen.Out != loopback && w.addrType(y.dst.Addr(), "") != Local {
 		return Route{Type: Unicast, Ifaces: []string{w.Seen.Out}}
 	}
-	if y.dst.Addr().IsLoopback() && in == "" {
+	query := RouteQuery{Src: y.src, Dst: y.dst, Mark: y.mark.bits}
+	if received {
+		query.In = y.in
+	} else if y.dst.Addr().IsLoopback() {
 		return Route{Type: Local}
 	}
-	return w.route(RouteQuery{Src: y.src, Dst: y.dst, In: in, Mark: y.mark.bits})
+	return w.route(query)
 }
 
 // routeAll sorts ways by their routes, sets the interface of those that go out, and ends those that have none.
 func (w *walker) routeAll(ways []way, received bool) (local, outward []way) {
 	for _, y := range ways {
-		in := ""
-		if received {
-			in = y.in
-		}
-		route := w.routeOf(&y, in)
+		route := w.routeOf(&y, received)
 		switch route.Type {
 		case UnknownType:
 			local, w.forked = append(local, y), true

@@ -14,7 +14,7 @@ import (
 
 // summary gives a result's fates, then a line for each event. A candidate ends in "?".
 func summary(r Result) string {
-	lines := []string{strings.Trim(fmt.Sprint(r.Fates), "[]")}
+	lines := []string{strings.Trim(fmt.Sprintf("%v", r.Fates), "[]")}
 	if r.Contradicted {
 		lines[0] += ", contradicted"
 	}
