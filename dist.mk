@@ -4,7 +4,7 @@ VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 
 PLATFORMS ?= linux_amd64 linux_arm64 linux_arm darwin_amd64 darwin_arm64
 NFPM ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.0
 
-.PHONY: manual install uninstall dist
+.PHONY: manual install uninstall dist dist-test
 
 manual:
 	rm -rf bin/share
@@ -24,14 +24,14 @@ uninstall:
 
 dist:
 	rm -rf dist
-	$(MAKE) $(PLATFORMS:%=dist-%) VERSION='$(VERSION)'
+	$(MAKE) $(PLATFORMS:%=package-%) VERSION='$(VERSION)'
 	cd dist && $$(command -v sha256sum || echo shasum -a 256) synpath* >SHA256SUMS
 
 # Without cgo the program is static, and any machine can build it for any other. GOARM=6 runs on every Raspberry Pi.
-dist-%: os = $(word 1,$(subst _, ,$*))
-dist-%: arch = $(word 2,$(subst _, ,$*))
-dist-%: name = synpath_$(VERSION)_$*
-dist-%: agents manual
+package-%: os = $(word 1,$(subst _, ,$*))
+package-%: arch = $(word 2,$(subst _, ,$*))
+package-%: name = synpath_$(VERSION)_$*
+package-%: agents manual
 	CGO_ENABLED=0 GOOS=$(os) GOARCH=$(arch) GOAMD64=v1 GOARM=6 $(GO) build -trimpath -tags agents \
 		-ldflags '-s -w -X main.release=$(VERSION)' -o dist/$(name)/synpath ./cmd/synpath
 	cp -R bin/share docs LICENSE README.md dist/$(name)
@@ -42,3 +42,7 @@ dist-%: agents manual
 			$(NFPM) package --config packaging/nfpm.yaml --packager $$format --target dist || exit; \
 	done
 	rm -r dist/$(name)
+
+# Installs each package, the archive and a fresh clone on a lab host, and traces a fault with it. It needs root.
+dist-test: dist
+	$(GO) test -count=1 -tags release -run TestInstalledProgram -v ./internal/lab/scenarios

@@ -1,0 +1,151 @@
+package scenarios
+
+import "synpath/internal/lab"
+
+var routingScenarios = []scenario{
+	{
+		name: "rp-filter",
+		build: func(n *network) {
+			client, server, _ := n.pair()
+			lab.Cable(client, "eth1", server, "eth1")
+			client.Sh("ip addr add 10.20.0.2/24 dev eth1; sysctl -qw net.ipv4.conf.all.arp_announce=2")
+			server.Sh("ip addr add 10.20.0.3/24 dev eth1; sysctl -qw net.ipv4.conf.eth1.rp_filter=1")
+		},
+		probe: curl("client", "--interface 10.1.0.2 http://10.20.0.3"), outcome: "no_reply",
+		causes: []cause{{code: "rp-filter", host: "server"}},
+	},
+	{
+		name: "ipv6-forwarding-off", recorded: true,
+		build: func(n *network) { n.routed().router.Sh("sysctl -qw net.ipv6.conf.all.forwarding=0") },
+		probe: acrossIPv6, outcome: "no_reply",
+		causes: []cause{{code: "forwarding-off", host: "router"}},
+	},
+	{
+		name: "no-route", recorded: true,
+		build: func(n *network) { n.routed().server.Sh("ip addr add 10.3.0.2/32 dev eth0") },
+		probe: curl("client", "http://10.3.0.2"), outcome: "rejected",
+		causes: []cause{{code: "no-route", host: "router"}},
+	},
+	{
+		name: "no-route-back", recorded: true,
+		build: func(n *network) { n.routed().server.Sh("ip route del default") },
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "no-route", host: "server"}},
+	},
+	{
+		name: "routing-loop", recorded: true,
+		build: func(n *network) { n.routed().router.Sh("ip route add 10.3.0.0/24 via 10.2.0.2") },
+		probe: curl("client", "http://10.3.0.2"), outcome: "rejected",
+		causes: []cause{{code: "routing-loop"}},
+		repair: func(n *network) { n.hosts["server"].Sh("ip addr add 10.3.0.2/32 dev eth0") },
+	},
+	{
+		name: "asymmetric-route", recorded: true,
+		build: func(n *network) { // the reply meets a stateful firewall that never saw the request
+			r := n.routed()
+			firewall := n.hostOn(r.lan, "firewall", "10.1.0.9/24")
+			r.wan.Plug(firewall, "eth1", "10.2.0.9/24")
+			firewall.Sh("iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP")
+			r.server.Gateway("10.2.0.9")
+		},
+		probe: acrossRouter, outcome: "reply_lost",
+		causes: []cause{{code: "asymmetric-route"}}, alsoTrue: []string{"firewall-drop"},
+	},
+	{
+		name: "path-mtu", recorded: true,
+		build: func(n *network) { // the router's "fragmentation needed" never leaves it
+			r := n.routed()
+			r.server.Sh("ethtool -K eth0 tso off gso off")
+			r.router.Sh("ip link set eth0 mtu 1400; iptables -A OUTPUT -p icmp -j DROP")
+		},
+		probe: curl("client", "http://10.2.0.2/big"), outcome: "stalled",
+		causes: []cause{{code: "mtu-blackhole", host: "router"}}, alsoTrue: []string{"firewall-drop"},
+	},
+	{
+		name: "arp-unanswered", recorded: true,
+		build:  func(n *network) { n.pair() },
+		probe:  curl("client", "http://10.1.0.50"),
+		causes: []cause{{code: "arp-unanswered", host: "client"}},
+		repair: func(n *network) { n.hosts["server"].Sh("ip addr add 10.1.0.50/32 dev eth0") },
+	},
+	{
+		name:   "ndp-unanswered",
+		build:  func(n *network) { n.routed() },
+		probe:  curl("client", "http://[fd00:2::50]"),
+		causes: []cause{{code: "arp-unanswered", host: "router"}},
+		repair: func(n *network) { n.hosts["server"].Sh("ip addr add fd00:2::50/64 dev eth0") },
+	},
+	{
+		name: "policy-blackhole",
+		build: func(n *network) {
+			n.routed().router.Sh("ip rule add from 10.1.0.0/24 to 10.2.0.0/24 lookup 7; ip route add blackhole default table 7")
+		},
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "no-route", host: "router"}},
+	},
+	{
+		name: "arp-conflict", recorded: true,
+		build: func(n *network) {
+			_, _, lan := n.pair()
+			n.hostOn(lan, "twin", "10.1.0.3/24").ServeWeb(80)
+		},
+		probe: toNeighbour, outcome: "ok",
+		causes: []cause{{code: "arp-conflict", host: "client"}},
+		repair: func(n *network) {
+			n.hosts["twin"].Sh("ip addr del 10.1.0.3/24 dev eth0")
+			n.hosts["client"].Sh("ip neigh flush dev eth0")
+		},
+	},
+	{
+		name:  "port-closed",
+		build: func(n *network) { n.pair() },
+		probe: curl("client", "http://10.1.0.3:81"), outcome: "refused",
+		causes: []cause{{code: "port-closed", host: "server"}},
+		repair: func(n *network) { n.hosts["server"].ServeWeb(81) },
+	},
+	{
+		name: "proxy",
+		build: func(n *network) {
+			lab.RequireTools(n.t, "haproxy")
+			_, _, lan := n.pair()
+			n.hostOn(lan, "balancer", "10.1.0.4/24").Feed(
+				"global\n maxconn 10\nlisten web\n mode tcp\n bind :80\n server only 10.1.0.3:80\n", "haproxy", "-D", "-f", "/dev/stdin")
+		},
+		probe: curl("client", "http://10.1.0.4"), outcome: "ok",
+		causes: []cause{{code: "proxy-handoff", host: "balancer"}},
+	},
+}
+
+// In these the cause is out of synpath's sight, and it must name the place without blaming anything there.
+var hiddenScenarios = []scenario{
+	{
+		name: "lost-in-host", recorded: true,
+		build: func(n *network) {
+			lab.RequireTools(n.t, "tc")
+			n.routed().router.Sh(`ip link add sink type veth peer name sink-peer
+				tc qdisc add dev eth0 ingress
+				tc filter add dev eth0 ingress protocol ip u32 match ip dport 80 0xffff action mirred egress redirect dev sink`)
+		},
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "lost-in-host", host: "router"}},
+		repair: func(n *network) { n.hosts["router"].Sh("tc qdisc del dev eth0 ingress") },
+	},
+	{
+		name: "lost-between-hosts", recorded: true,
+		build: func(n *network) { n.routed().wan.Host.Feed(bridgeFilter("tcp dport 80 drop"), "nft", "-f", "-") },
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "lost-between-hosts"}},
+		repair: func(n *network) { n.hosts["wan"].Sh("nft flush ruleset") },
+	},
+	{
+		name: "unexplained", recorded: true,
+		build: func(n *network) {
+			r := n.routed()
+			r.router.Sh("iptables -A FORWARD -p tcp -j REJECT --reject-with tcp-reset")
+			n.captured = []*lab.Host{r.client, r.server}
+		},
+		probe: acrossRouter, outcome: "refused",
+		causes: []cause{{code: "unexplained"}},
+		repair: func(n *network) { n.hosts["router"].Sh("iptables -F FORWARD") },
+	},
+}

@@ -1,0 +1,61 @@
+package scenarios
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A scenario is a network, a command to run in it, and what follows from the way that the network was built.
+type scenario struct {
+	name  string
+	build func(*network)
+	probe probe
+	flags []string
+	// outcome is that of every flow of the probe, if set.
+	outcome string
+	// causes must all be found. The first one's printed command must repair the network.
+	causes []cause
+	// alsoTrue lists codes that may be reported too. Any other error or warning is a wrong diagnosis.
+	alsoTrue []string
+	// remains lists codes that may still be reported after the repair.
+	remains []string
+	// repair stands in where no command on a captured host can help, such as when a server must be started.
+	repair func(*network)
+	// beyondRepair marks a fault that only building the cluster anew removes.
+	beyondRepair bool
+	// recorded scenarios are kept by `make fixtures` as testdata/pcaps/lab-NAME.
+	recorded bool
+}
+
+// A cause is a finding that synpath must report. Fields left empty are not checked.
+type cause struct {
+	code, host, owner string
+	rule              []string // words of the rule's chain and text
+}
+
+// A probe is a command, and where it runs.
+type probe struct{ host, pod, command string }
+
+func curl(host, arguments string) probe {
+	return probe{host: host, command: "curl -gsSf -o /dev/null -m 2.5 " + arguments}
+}
+
+func (p probe) in(pod string) probe {
+	p.pod = pod
+	return p
+}
+
+func allScenarios() []scenario {
+	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, hiddenScenarios)
+}
+
+func (s scenario) start(t *testing.T) *network {
+	t.Helper()
+	n := newNetwork(t)
+	s.build(n)
+	n.desk.SSH(n.captured...)
+	return n
+}
+
+func (p probe) argv() []string { return strings.Fields(p.command) }
