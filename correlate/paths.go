@@ -73,7 +73,7 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 	for i := range f.Rewrites {
 		r := &f.Rewrites[i]
 		shape = mix(shape, uint64(r.Field)<<16|uint64(r.Hop)<<1|uint64(points(r.From.Addr == r.To.Addr, 1)))
-		shape = mix(mix(shape, network(r.From.Addr)<<32|network(r.To.Addr)), network(f.Hops[len(f.Hops)-1].Dst.Addr))
+		shape = mix(mix(shape, subnetOf(r.From.Addr)<<32|subnetOf(r.To.Addr)), subnetOf(f.Hops[len(f.Hops)-1].Dst.Addr))
 		exact = mix(exact, uint64(r.To.Addr))
 	}
 	if exact = mix(exact, shape); s.large && f.Outcome == OK && f.Attempts == 1 {
@@ -82,8 +82,8 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 	return exact, exact
 }
 
-// network stands for an address's /24, or its /64.
-func network(addr capture.Addr) uint64 {
+// subnetOf stands for an address's /24, or its /64.
+func subnetOf(addr capture.Addr) uint64 {
 	ip := addr.IP()
 	if !ip.Is6() {
 		return uint64(addr >> 8)

@@ -29,10 +29,10 @@ func (b *builder) precedence(x, y visit, isReply bool) int {
 
 var (
 	requestTests = [...]func(*builder, visit, visit) int{
-		(*builder).byTTL, (*builder).byStage, (*builder).byContinuity, (*builder).byOwnership, (*builder).byReply,
-		(*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
+		(*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel, (*builder).byOwnership,
+		(*builder).byReply, (*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
 	}
-	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byStage, (*builder).byRequest}
+	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byEnds, (*builder).byRequest}
 )
 
 func (*builder) byTTL(x, y visit) int {
@@ -42,27 +42,27 @@ func (*builder) byTTL(x, y visit) int {
 	return cmp.Or(int(y.entry().TTL)-int(x.entry().TTL), int(y.exit().TTL)-int(x.exit().TTL))
 }
 
-func (*builder) byStage(x, y visit) int { return x.stage() - y.stage() }
-
-// stage is lowest where the packet starts or enters a tunnel, and highest where it leaves one or ends.
-func (v visit) stage() int {
-	entry, exit := v.entry(), v.exit()
-	switch {
-	case entry.dir == packet.Out && exit.dir == packet.Out:
-		return -2
-	case entry.dir.Received() && exit.dir == packet.In:
-		return 2
-	case !entry.tunnelled && exit.tunnelled:
-		return -1
-	case entry.tunnelled && !exit.tunnelled:
-		return 1
+// byEnds puts first a host that the packet only leaves, and last one that takes it in and does not send it on.
+func (*builder) byEnds(x, y visit) int {
+	stage := func(v visit) int {
+		entry, exit := v.entry().dir, v.exit().dir
+		return preferring(entry == packet.Out && exit == packet.Out, entry.Received() && exit == packet.In)
 	}
-	return 0
+	return stage(x) - stage(y)
 }
 
-// byContinuity prefers the order in which the addresses do not change on the wire.
+// byContinuity prefers the order in which nothing changes on the wire.
 func (*builder) byContinuity(x, y visit) int {
-	return preferring(x.exit().tuple == y.entry().tuple, y.exit().tuple == x.entry().tuple)
+	joins := func(from, to *step) bool { return from.tuple == to.tuple && from.tunnelled == to.tunnelled }
+	return preferring(joins(x.exit(), y.entry()), joins(y.exit(), x.entry()))
+}
+
+// byTunnel puts a tunnel's start before its end.
+func (*builder) byTunnel(x, y visit) int {
+	if !x.entry().tunnelled && !x.exit().tunnelled || !y.entry().tunnelled && !y.exit().tunnelled {
+		return 0
+	}
+	return preferring(x.exit().tunnelled, x.entry().tunnelled) - preferring(y.exit().tunnelled, y.entry().tunnelled)
 }
 
 func preferring(x, y bool) int { return int(points(y, 1) - points(x, 1)) }
