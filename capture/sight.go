@@ -44,13 +44,12 @@ func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role 
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 	switch flags := p.Flags & (packet.SYN | packet.ACK | packet.RST); {
-	case flags&packet.SYN == 0:
-		if flags == packet.RST|packet.ACK {
-			r.addTCPReply(time, p, Reset)
-		}
-		if flags&packet.RST == 0 {
-			r.addSegment(time, p)
-		}
+	case flags&(packet.SYN|packet.RST) == 0:
+		r.addSegment(time, p)
+	case flags == packet.RST|packet.ACK:
+		r.addTCPReply(time, p, Reset)
+	case flags == packet.RST && p.Known.Has(packet.HasSeq):
+		r.sightKeyed(time, p, TCP, Reset, p.Seq-1)
 	case flags == packet.SYN|packet.ACK:
 		r.addTCPReply(time, p, Answer)
 	case flags != packet.SYN:
@@ -156,6 +155,16 @@ func (r *Recorder) addDatagram(time int64, p *packet.Packet) {
 	}
 }
 
+func isRequest(h *packet.Header) bool {
+	switch h.Proto {
+	case packet.ProtoTCP:
+		return h.Flags&(packet.SYN|packet.ACK) == packet.SYN
+	case packet.ProtoUDP:
+		return h.DstPort == packet.DNSPort
+	}
+	return h.Known.Has(packet.HasEcho) && packet.ICMPKind(h.Proto, h.ICMPType) == packet.EchoRequest
+}
+
 func (r *Recorder) addError(time int64, p *packet.Packet) {
 	quote := &p.Quote
 	if !quote.Dst.IsValid() && !p.Dst.IsValid() {
@@ -164,6 +173,7 @@ func (r *Recorder) addError(time int64, p *packet.Packet) {
 	e := ErrorSighting{
 		From: r.addr(p.Src), To: r.addr(p.Dst), OwnID: p.ID, OwnKnown: p.Known, OwnTTL: p.TTL, MTU: p.MTU,
 		Type: p.ICMPType, Code: p.ICMPCode, V6: p.Proto == packet.ProtoICMPv6, AboutOuter: p.QuoteInTunnel,
+		QuotesRequest: isRequest(quote),
 	}
 	r.sight(&e.Sighting, time, p, quote, KindOf(TCP, Error), quote.Seq)
 	if !quote.Src.IsValid() {

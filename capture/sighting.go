@@ -53,6 +53,7 @@ type Role uint8
 const (
 	Request Role = iota
 	Answer
+	// Reset is a server's RST to a SYN if it has an ACK, and a client's to a SYN-ACK if not.
 	Reset
 	// Error is an ICMP error. Its addresses and ports are those of the packet that it quotes.
 	Error
@@ -79,6 +80,8 @@ type ErrorSighting struct {
 	V6         bool
 	// AnyClass means that the quote does not show its protocol. AboutOuter means that the packet was in a tunnel.
 	AnyClass, AboutOuter bool
+	// QuotesRequest means that the quote shows a SYN, a DNS query or a ping.
+	QuotesRequest bool
 }
 
 // Sightings is every packet that matching needs.

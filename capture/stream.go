@@ -13,7 +13,8 @@ const resendGap = 20e6
 // Stream sums up a TCP connection's segments after the handshake, at one tap.
 type Stream struct {
 	StreamKey
-	First int64 // on the host's clock
+	// First and Closed, when both sides had sent a FIN, are on the host's clock. Closed is 0 until then.
+	First, Closed int64
 	// Halves are what was sent by the key's first endpoint, and by its second.
 	Halves [2]Half
 	// Fresh means that a SYN came just before it, so it does not continue an earlier stream of the same key.
@@ -54,7 +55,8 @@ type Half struct {
 	Resends               uint8
 	Overhead              uint8 // bytes of IP and TCP header on a data segment
 	// Seen is whether it sent anything. Absolute is false where text gives only relative numbers.
-	Seen, Absolute, Finished bool
+	Seen, Absolute bool
+	finished       bool
 }
 
 // SeqBefore reports whether sequence number a comes before b.
@@ -77,7 +79,11 @@ func (r *Recorder) addSegment(time int64, p *packet.Packet) {
 	if !SeqBefore(p.Ack, other.End) {
 		other.LargestAcked = other.Largest
 	}
-	half.Finished = half.Finished || p.Flags&packet.FIN != 0
+	if p.Flags&packet.FIN != 0 {
+		if half.finished = true; other.finished && stream.Closed == 0 {
+			stream.Closed = time
+		}
+	}
 	if p.Payload == 0 {
 		return
 	}
@@ -105,7 +111,7 @@ func (h *Half) resend(seq uint32, size uint16, times uint8) {
 // does nothing, if that is another connection on the same ports.
 func (s *Stream) Extend(next *Stream) bool {
 	const window = 1 << 24
-	if next.Fresh || s.Halves[0].Finished && s.Halves[1].Finished {
+	if next.Fresh || s.Halves[0].finished && s.Halves[1].finished {
 		return false
 	}
 	for side := range s.Halves {
@@ -113,6 +119,7 @@ func (s *Stream) Extend(next *Stream) bool {
 			return false
 		}
 	}
+	s.Closed = next.Closed
 	s.Halves[0].extend(&next.Halves[0])
 	s.Halves[1].extend(&next.Halves[1])
 	return true
@@ -134,6 +141,6 @@ func (h *Half) extend(more *Half) {
 	if more.Largest > 0 && (h.Largest == 0 || SeqBefore(h.End, more.End)) {
 		h.End, h.Overhead = more.End, more.Overhead
 	}
-	h.Ack, h.Finished, h.lastData = more.Ack, h.Finished || more.Finished, max(h.lastData, more.lastData)
+	h.Ack, h.finished, h.lastData = more.Ack, h.finished || more.finished, max(h.lastData, more.lastData)
 	h.Largest, h.LargestAcked = max(h.Largest, more.Largest), max(h.LargestAcked, more.LargestAcked)
 }

@@ -49,6 +49,7 @@ type adoption struct {
 	shapes  []tupleShape
 	pairs   bitset // of the orphans' addresses, to pass over most requests quickly
 	parents map[partialTuple][]parent
+	unsent  map[uint32]uint32 // the point of each host's unsent requests
 }
 
 // adoptOrphans returns the errors and keyless packets as sightings with keys. An error's Serial indexes scene.errors.
@@ -58,7 +59,7 @@ func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
 	if len(all.Errors)+len(all.Keyless) == 0 {
 		return adopted
 	}
-	a := adoption{scene: s, pairs: newBitset(1 << 18), parents: map[partialTuple][]parent{}}
+	a := adoption{scene: s, pairs: newBitset(1 << 18), parents: map[partialTuple][]parent{}, unsent: map[uint32]uint32{}}
 	for i := range all.Keyless {
 		a.expect(&all.Keyless[i], false)
 	}
@@ -78,9 +79,17 @@ func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
 		adopted[capture.ShardOf(orphan.Key)].Add(orphan)
 	}
 	for _, e := range all.Errors {
-		if sighting, ok := a.adoptError(e); ok {
-			adopted[capture.ShardOf(sighting.Key)].Add(sighting)
+		sighting, found := a.adoptError(e)
+		into := &adopted[capture.ShardOf(sighting.Key)]
+		switch {
+		case found:
+		case e.QuotesRequest && a.spots[e.Point].point.Iface == "lo":
+			into.Add(a.unsentRequest(e.Sighting))
+		// A quoted sequence number holds even if the addresses were translated where no capture saw the request.
+		case !e.Known.Has(packet.HasSeq):
+			continue
 		}
+		into.Add(sighting)
 	}
 	return adopted
 }
@@ -185,6 +194,21 @@ func names(orphan *capture.Sighting, p parent) bool {
 	return !p.reversed && (orphan.Known & p.Known).Has(packet.HasID) && orphan.ID == p.ID && orphan.ID != 0
 }
 
+// unsentRequest makes a sighting of the request that a host rejected before it left, out of the error's quote.
+func (a *adoption) unsentRequest(quote capture.Sighting) capture.Sighting {
+	loopback := a.spots[quote.Point]
+	id, known := a.unsent[loopback.host]
+	if !known {
+		id = uint32(len(a.spots))
+		a.unsent[loopback.host], a.spots = id, append(a.spots, spot{
+			point: &capture.Point{Host: loopback.point.Host, Dir: packet.Out},
+			host:  loopback.host, tap: loopback.tap, place: id, dir: packet.Out, unsent: true,
+		})
+	}
+	quote.Point, quote.Kind = id, capture.KindOf(quote.Kind.Class(), capture.Request)
+	return quote
+}
+
 // adoptError returns a sighting with the addresses of the flow's packet that the error is about.
 func (a *adoption) adoptError(e capture.ErrorSighting) (capture.Sighting, bool) {
 	e.Serial = uint32(len(a.errors))
@@ -192,8 +216,7 @@ func (a *adoption) adoptError(e capture.ErrorSighting) (capture.Sighting, bool) 
 	s := e.Sighting
 	found, ok := a.parentOf(&s, e.AnyClass)
 	if !ok {
-		// Its addresses were translated where no capture saw the request, but a quoted sequence number still holds.
-		return s, s.Known.Has(packet.HasSeq) || s.Kind.Class() != capture.TCP && !e.AnyClass && len(a.Sightings.Keyless) > 0
+		return s, false
 	}
 	t := tupleOf(found.Sighting)
 	if found.reversed {

@@ -54,7 +54,9 @@ func (b *builder) sortByRole() {
 		case capture.Answer:
 			b.answers = append(b.answers, s)
 		case capture.Reset:
-			b.resets = append(b.resets, s)
+			if !isClientReset(s.Sighting) {
+				b.resets = append(b.resets, s)
+			}
 		case capture.Error:
 			b.failures = append(b.failures, s)
 		}
@@ -78,6 +80,7 @@ func (b *builder) identify() {
 		f.Attempts = max(f.Attempts, b.request[i].seen)
 		f.Loops = f.Loops || b.request[i].passes > 2
 	}
+	f.Unsent = first.unsent
 	if !f.HasID {
 		f.ID = 0
 	}

@@ -36,6 +36,9 @@ type Flow struct {
 	Acked bool
 	// Loops means that one packet passed the same place again with a lower TTL.
 	Loops bool
+	// Unsent means that the request never reached a capture point, and is known only from the ICMP error that its own
+	// host sent itself. Its one hop has no interface.
+	Unsent bool
 	// Guessed means that nothing but the clocks, or the names of the hosts, ordered some of the hops.
 	Guessed bool
 	Stall   *Stall // set if Outcome is Stalled

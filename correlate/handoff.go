@@ -19,10 +19,12 @@ const (
 
 // connectionEnd is a connection that ends on a host, or starts there.
 type connectionEnd struct {
-	ref   runRef
-	path  *Path
-	time  int64
-	local capture.Endpoint
+	ref    runRef
+	path   *Path
+	time   int64
+	local  capture.Endpoint
+	peer   capture.Addr
+	closed int64 // 0 if that was not seen
 	// own means that the socket is the host's own, so that another of its addresses may be the same program's.
 	own   bool
 	taken bool
@@ -43,10 +45,13 @@ func (r *Result) findHandoffs() {
 			}
 			first, last, path := &f.Hops[0], &f.Hops[len(f.Hops)-1], r.pathOf(f)
 			opened[first.host] = append(opened[first.host],
-				&connectionEnd{ref: ref, path: path, time: first.Time, local: f.Origin.Src, own: first.Dir == packet.Out})
+				&connectionEnd{ref: ref, path: path, time: first.Time, local: f.Origin.Src, peer: first.Dst.Addr, own: first.Dir == packet.Out})
 			if f.Reply == Answer && f.ReplyHops[0].host == last.host && last.Dst.Port != sshPort {
-				accepted[last.host] = append(accepted[last.host],
-					&connectionEnd{ref: ref, path: path, time: f.ReplyHops[0].Time, local: last.Dst, own: last.Dir == packet.In})
+				end := &connectionEnd{ref: ref, path: path, time: f.ReplyHops[0].Time, local: last.Dst, peer: last.Src.Addr, own: last.Dir == packet.In}
+				if stream, _ := r.streams.find(&b.request[len(b.request)-1]); stream != nil {
+					end.closed = stream.Closed
+				}
+				accepted[last.host] = append(accepted[last.host], end)
 			}
 		}
 	}
@@ -90,10 +95,11 @@ func (r *Result) linkListener(accepted, opened []*connectionEnd, window int64) {
 	for _, in := range accepted {
 		next, _ := slices.BinarySearchFunc(opened, in.time, func(out *connectionEnd, time int64) int { return cmp.Compare(out.time, time) })
 		for _, out := range opened[next:min(next+maxCompared, len(opened))] {
-			if out.time-in.time > window {
+			if out.time-in.time > window || in.closed != 0 && out.time > in.closed {
 				break
 			}
-			if !out.taken && out.ref != in.ref && (out.local.Addr == in.local.Addr || in.own && out.own) {
+			callsBack := out.peer == in.peer && !in.peer.IP().IsLoopback()
+			if !out.taken && out.ref != in.ref && !callsBack && (out.local.Addr == in.local.Addr || in.own && out.own) {
 				out.taken, pairs = true, append(pairs, [2]*connectionEnd{in, out})
 				break
 			}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/packet"
 )
 
 // A key alone does not make a flow: sequence numbers collide, and DNS ids often. The requests that share a key are
@@ -128,6 +129,10 @@ func (m *matcher) attachReplies() (strays bool) {
 				s.leg = m.findLeg(legID{tuple: t.reversed()})
 			}
 		default:
+			if isClientReset(s.Sighting) {
+				s.leg = m.findLeg(legID{tuple: t})
+				continue
+			}
 			s.leg = m.findLeg(idOf(s.Sighting, t.reversed()))
 			if s.leg != noLeg && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
 				m.legs[s.leg].serverSeq = s.Serial
@@ -136,6 +141,10 @@ func (m *matcher) attachReplies() (strays bool) {
 		strays = strays || s.leg == noLeg
 	}
 	return strays
+}
+
+func isClientReset(s *capture.Sighting) bool {
+	return s.Kind.Role() == capture.Reset && !s.Known.Has(packet.HasAck)
 }
 
 // attachStrays places replies that mirror no request, having been translated by half or not at all. Such a reply goes
@@ -162,7 +171,7 @@ func (m *matcher) attachStrays() {
 	}
 	for i := range m.group {
 		s := &m.group[i]
-		if s.leg != noLeg {
+		if s.leg != noLeg || isClientReset(s.Sighting) {
 			continue
 		}
 		key := client{s.Destination(), idOf(s.Sighting, tuple{}).question}

@@ -22,6 +22,8 @@ type network struct {
 	flows  int
 }
 
+const firstPort = 20001
+
 type simHost struct {
 	name   string
 	offset int64 // of its clock
@@ -65,7 +67,9 @@ func newNetwork(random *rand.Rand, length int) *network {
 	return n
 }
 
-func address(a, b, c, d int) netip.Addr { return netip.AddrFrom4([4]byte{byte(a), byte(b), byte(c), byte(d)}) }
+func address(a, b, c, d int) netip.Addr {
+	return netip.AddrFrom4([4]byte{byte(a), byte(b), byte(c), byte(d)})
+}
 
 func (n *network) see(at int, iface string, dir packet.Direction, kind packet.Kind, h, quote packet.Header) {
 	host := n.hosts[at]
@@ -84,7 +88,7 @@ func (n *network) see(at int, iface string, dir packet.Direction, kind packet.Ki
 func (n *network) legs(f simFlow) []packet.Header {
 	n.flows++
 	h := packet.Header{
-		Src: address(10, 0, 0, 2+n.random.IntN(3)), Dst: address(10, 96, 0, 10), SrcPort: uint16(20000 + n.flows), DstPort: 80,
+		Src: address(10, 0, 0, 2+n.random.IntN(3)), Dst: address(10, 96, 0, 10), SrcPort: uint16(firstPort - 1 + n.flows), DstPort: 80,
 		Known: packet.HasTTL | packet.HasID | packet.HasPorts, TTL: 64, Length: 60,
 	}
 	switch f.kind {

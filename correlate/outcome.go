@@ -41,7 +41,7 @@ func (b *builder) judgeAnswered() Outcome {
 		case !b.isAtClient(st):
 		case st.tuple == first.reversed():
 			arrived = st
-		case st.dst == first.src && (st.dir != packet.NoDirection || !b.mirrorsRequestAt(st)):
+		case st.dst == first.src && (st.dir != packet.NoDirection || !b.mirrorsRequestAt(st) || b.clientReset(st)):
 			f.WrongReply = true
 		}
 	}
@@ -86,6 +86,13 @@ func (b *builder) leftByAnotherWay(st *step) bool {
 
 func (b *builder) mirrorsRequestAt(st *step) bool {
 	return slices.ContainsFunc(b.request, func(o step) bool { return o.tap == st.tap && o.tuple == st.reversed() })
+}
+
+// clientReset reports whether the client turned a SYN-ACK down, which shows that it got that one.
+func (b *builder) clientReset(reply *step) bool {
+	return slices.ContainsFunc(b.run, func(s seen) bool {
+		return isClientReset(s.Sighting) && s.tap == reply.tap && tupleOf(s.Sighting) == reply.reversed()
+	})
 }
 
 // keptAsking reports whether the client went on sending its SYN after the SYN-ACK had passed the first hop, and so

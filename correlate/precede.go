@@ -3,6 +3,7 @@ package correlate
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -78,7 +79,11 @@ func (b *builder) byRequest(x, y visit) int {
 // byOwnership puts the host that holds the destination last. Holding the source says less: it may be a NAT's.
 func (b *builder) byOwnership(x, y visit) int {
 	owners := b.owners()
-	holds := func(v visit, addr capture.Addr) bool { return owners[addr] == b.Hosts[v.entry().host] }
+	holds := func(v visit, addr capture.Addr) bool {
+		host := b.Hosts[v.entry().host]
+		name := addr.Name()
+		return owners[addr] == host || name == host.Name || strings.HasPrefix(name, host.Name+".")
+	}
 	if x.exit().dst == y.exit().dst {
 		if order := preferring(holds(y, y.exit().dst), holds(x, x.exit().dst)); order != 0 {
 			return order
@@ -151,8 +156,8 @@ func (b *builder) byRewrite(x, y visit) int {
 
 func (b *builder) byOwnMAC(x, y visit) int {
 	stage := func(v visit) int {
-		entry, exit := b.Sightings.Point(v.entry().Point), b.Sightings.Point(v.exit().Point)
-		own, guessed := b.ownMACs()[entry.Tap]
+		entry, exit := v.entry().point, v.exit().point
+		own, guessed := b.ownMACs()[b.Sightings.Taps[v.entry().tap]]
 		return preferring(guessed && entry.SrcMAC == own, guessed && exit.DstMAC == own)
 	}
 	return stage(x) - stage(y)

@@ -2,6 +2,7 @@ package correlate
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,14 +29,13 @@ func randomNetwork(random *rand.Rand) *network {
 func randomFlow(n *network, usedKeys []uint32) simFlow {
 	random, last := n.random, len(n.hosts)-1
 	f := simFlow{kind: []packet.Kind{packet.TCP, packet.TCP, packet.DNS, packet.EchoRequest}[random.IntN(4)], key: random.Uint32(), ids: true, stamps: true}
-	renumbered, bare := false, false
+	renumbered := false
 	for _, host := range n.hosts {
 		renumbered = renumbered || host.renumbers
 	}
 	if f.kind == packet.TCP && !renumbered {
-		f.ids, f.stamps = random.IntN(4) > 0, random.IntN(4) > 0
-		bare = !f.ids && !f.stamps
-		f.ids = f.ids || bare
+		f.stamps = random.IntN(4) > 0
+		f.ids = random.IntN(4) > 0 || !f.stamps
 	}
 	if len(usedKeys) > 0 && random.IntN(3) == 0 {
 		f.key = usedKeys[random.IntN(len(usedKeys))]
@@ -70,25 +70,24 @@ func TestRandomNetworksGiveBackTheirTruth(t *testing.T) {
 		if len(flows) != len(wanted) {
 			t.Fatalf("seed %d: %d flows, want %d", seed, len(flows), len(wanted))
 		}
-		byNumber := map[int]*Flow{}
-		for _, f := range flows {
-			for _, hop := range f.Hops {
-				if hop.Host.Name == n.hosts[0].name {
-					byNumber[max(int(hop.Src.Port), int(points(f.Proto == ICMPEcho, 1))*int(f.ID))-20001] = f
-				}
-			}
-		}
 		for i, want := range wanted {
-			f := byNumber[i]
-			if total++; f == nil || f.Guessed {
+			// The client numbers its ports, and its pings, from firstPort.
+			at := slices.IndexFunc(flows, func(f *Flow) bool {
+				return f.Proto == ICMPEcho && int(f.ID) == firstPort+i ||
+					slices.ContainsFunc(f.Hops, func(hop Hop) bool { return int(hop.Src.Port) == firstPort+i })
+			})
+			if total++; at < 0 {
+				t.Fatalf("seed %d: flow %d is missing", seed, i)
+			} else if flows[at].Guessed {
 				guessed++
-			} else if diff := cmp.Diff(want, truthOf(f)); diff != "" {
-				t.Fatalf("seed %d, %v flow %d (-want +got):\n%s", seed, f.Proto, i, diff)
+			} else if diff := cmp.Diff(want, truthOf(flows[at])); diff != "" {
+				t.Fatalf("seed %d, %v flow %d (-want +got):\n%s", seed, flows[at].Proto, i, diff)
 			}
 		}
 	}
+	t.Logf("the order of %d flows in %d was guessed", guessed, total)
 	if guessed > total/25 {
-		t.Errorf("the order of %d flows in %d was guessed", guessed, total)
+		t.Error("that is too many")
 	}
 }
 

@@ -94,7 +94,7 @@ func (r *Result) joinIfRenumbered(keeper, other runRef) bool {
 // renumbered reports whether two runs with the same print are one connection: no place saw both, as it would two
 // connections opened in the same millisecond, and they share an end.
 func (r *Result) renumbered(a, b []seen) bool {
-	shared := false
+	var certain, likely, samePlace bool
 	for i := range a[:min(len(a), maxCompared)] {
 		for j := range b[:min(len(b), maxCompared)] {
 			x, y := &a[i], &b[j]
@@ -102,22 +102,23 @@ func (r *Result) renumbered(a, b []seen) bool {
 				continue
 			}
 			if x.place == y.place && x.TTL == y.TTL {
-				return false
+				if samePlace = true; x.definite {
+					return false
+				}
 			}
-			sameID := x.ID == y.ID && x.ID != 0
-			sameStamp := x.Stamp == y.Stamp && x.Stamp != 0
+			sameID, sameStamp := x.ID == y.ID && x.ID != 0, x.Stamp == y.Stamp && x.Stamp != 0
 			sameDst, samePort := x.Destination() == y.Destination(), x.SrcPort == y.SrcPort
 			switch {
 			case sameID && sameStamp:
-				shared = shared || sameDst || samePort
+				certain, likely = certain || samePort || x.Src != y.Src && x.host == y.host, likely || sameDst || !r.large
 			case sameID || sameStamp:
-				shared = shared || samePort && (sameDst || x.Src == y.Src)
+				likely = likely || samePort && (sameDst || x.Src == y.Src)
 			default: // only its TTL shows that a firewall lies between, and not just the end of one capture
-				shared = shared || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL && !r.large
+				likely = likely || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL && !r.large
 			}
 		}
 	}
-	return shared
+	return certain || likely && !samePlace
 }
 
 // appendRun appends a flow's sightings, by host and time; none for a run that was joined to another.

@@ -28,11 +28,11 @@ type scene struct {
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
 type spot struct {
-	point               *capture.Point
-	host, tap, place    uint32
-	dir                 packet.Direction
-	tunnelled           bool
-	badChecksum, logged bool
+	point                       *capture.Point
+	host, tap, place            uint32
+	dir                         packet.Direction
+	tunnelled                   bool
+	badChecksum, logged, unsent bool
 	// definite means that it is one direction of one interface, which a packet passes once.
 	definite bool
 }
@@ -86,11 +86,11 @@ func viewOf(tap *capture.Tap) tapView {
 	return view
 }
 
-// findOwners maps each address that just one host's state holds, or that pasted text calls by a host's name.
+// findOwners maps each address that just one host's state holds, or that a host is named by.
 func (s *scene) findOwners() map[capture.Addr]*capture.Host {
 	owners := map[capture.Addr]*capture.Host{}
 	for _, host := range s.Hosts {
-		held := []netip.Addr{packet.Named(host.Name)}
+		var held []netip.Addr
 		if ip, err := netip.ParseAddr(host.Name); err == nil {
 			held = append(held, ip)
 		}
@@ -117,7 +117,7 @@ func (s *scene) findOwners() map[capture.Addr]*capture.Host {
 // on a hypervisor's port the guest's, so it may order hops but never gives them a direction.
 func (s *scene) guessOwnMACs() map[*capture.Tap]packet.MAC {
 	common := map[*capture.Tap][]packet.MAC{}
-	for id := range s.spots {
+	for id := range s.Sightings.Points() {
 		p := s.Sightings.Point(uint32(id))
 		if multicast := p.DstMAC[0]&1 != 0; multicast || p.DstMAC == (packet.MAC{}) {
 			continue

@@ -56,9 +56,17 @@ func (x *streamIndex) add(stream *capture.Stream) {
 
 // after returns what the client and the server sent at a step after its SYN, or nil.
 func (x *streamIndex) after(st *step) (client, server *capture.Half) {
+	stream, side := x.find(st)
+	if stream == nil {
+		return nil, nil
+	}
+	return &stream.Halves[side], &stream.Halves[1-side]
+}
+
+func (x *streamIndex) find(st *step) (found *capture.Stream, clientSide int) {
 	const firstFlight = 1 << 17 // how far the first segment that a capture holds may lie past the SYN
 	if len(x.only) == 0 {
-		return nil, nil
+		return nil, 0
 	}
 	key, side := capture.StreamKeyOf(st.tap, st.source(), st.destination())
 	stream, known := x.only[key]
@@ -71,13 +79,13 @@ func (x *streamIndex) after(st *step) (client, server *capture.Half) {
 		}
 	}
 	if stream == nil || stream.First < st.Time && st.seen == 1 {
-		return nil, nil
+		return nil, 0
 	}
-	client, server = &stream.Halves[side], &stream.Halves[1-side]
+	client, server := &stream.Halves[side], &stream.Halves[1-side]
 	if client.Absolute && client.Start-st.Key > firstFlight || server.Absolute && server.FirstAck-st.Key > firstFlight {
-		return nil, nil
+		return nil, 0
 	}
-	return client, server
+	return stream, side
 }
 
 // clientAcked reports whether any place saw the client go on after the handshake.
@@ -104,15 +112,17 @@ func (b *builder) findStallFrom(server bool) bool {
 			st = &b.request[len(b.request)-1-i]
 		}
 		sent, back := b.streams.after(st)
-		if sent == nil {
-			continue
-		} else if server {
+		if server {
 			sent, back = back, sent
 		}
+		if sent == nil && b.taps[st.tap].segments {
+			sent, back = &capture.Half{}, &capture.Half{}
+		}
 		switch {
-		case origin == nil && !sent.Seen:
+		case sent == nil || origin == nil && !sent.Seen:
 		case origin == nil:
-			if !isStuck(sent, back) {
+			bothWays := back.Seen || !server && slices.ContainsFunc(b.reply, func(reply step) bool { return reply.host == st.host })
+			if !bothWays || !isStuck(sent, back) {
 				return false
 			}
 			origin = sent
@@ -120,7 +130,7 @@ func (b *builder) findStallFrom(server bool) bool {
 				FromServer: server, Size: int(sent.ResentSize), Overhead: int(sent.Overhead), Resends: int(sent.Resends),
 				Passed: int(sent.LargestAcked), Reached: st.point,
 			}
-		case st.Key == b.request[0].Key && sent.Absolute == origin.Absolute && capture.SeqBefore(origin.End, back.Ack-1):
+		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute && capture.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
 		case b.stall.Missed != nil:
 		case sent.Resends > 0:

@@ -69,7 +69,7 @@ func (b *builder) gather(steps []step, sightings []seen) []step {
 func (b *builder) stepOf(steps []step, s *seen, id uint32) int {
 	found, alike := -1, 0
 	for i := range steps {
-		if st := &steps[i]; st.place == s.place && st.tuple == tupleOf(s.Sighting) {
+		if st := &steps[i]; st.place == s.place && st.tuple == tupleOf(s.Sighting) && st.Key == s.Key {
 			if st.TTL == s.TTL {
 				return i
 			}
