@@ -2,7 +2,7 @@ GO ?= go
 # libpcap gives --filter, and live capture off Linux. It is used where its headers exist.
 TAGS ?= $(shell $(CC) -E -include pcap.h -x c /dev/null >/dev/null 2>&1 && echo libpcap)
 
-.PHONY: build demo test lint clean agents
+.PHONY: build demo test lint clean
 
 build: agents
 	$(GO) build -trimpath -tags '$(TAGS)' -o bin/synpath ./cmd/synpath
@@ -14,11 +14,14 @@ demo: build
 test: agents
 	$(GO) test -tags '$(TAGS)' $(TESTFLAGS) ./...
 
+# Twice, since a build tag chooses between files.
 lint: agents
-	$(GO) vet -tags '$(TAGS)' ./...
-	golangci-lint run --build-tags '$(TAGS)' ./...
+	$(GO) vet ./...
+	$(GO) vet -tags '$(TAGS) manual release' ./...
+	golangci-lint run ./...
+	golangci-lint run --build-tags '$(TAGS) manual release' ./...
 
-clean:
+clean: clean-agents
 	rm -rf bin dist
 
--include agents.mk bench.mk dist.mk
+include agents.mk bench.mk dist.mk

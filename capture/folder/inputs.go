@@ -157,16 +157,21 @@ func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
 
 // separateNamesakes names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".
 func (in *inputs) separateNamesakes() {
-	dirs, clash := map[string]string{}, map[string]bool{}
-	for _, f := range in.files {
-		if dir := filepath.Dir(absolute(f.path)); !f.hostGiven {
-			clash[f.host] = clash[f.host] || dirs[f.host] != "" && dirs[f.host] != dir
-			dirs[f.host] = dir
+	for _, rename := range []func(dir string) string{
+		func(dir string) string { return filepath.Base(absolute(dir)) },
+		func(dir string) string { return dir },
+	} {
+		dirs, clash := map[string]string{}, map[string]bool{}
+		for _, f := range in.files {
+			if dir := filepath.Dir(absolute(f.path)); !f.hostGiven {
+				clash[f.host] = clash[f.host] || dirs[f.host] != "" && dirs[f.host] != dir
+				dirs[f.host] = dir
+			}
 		}
-	}
-	for _, f := range in.files {
-		if !f.hostGiven && clash[f.host] {
-			f.host = filepath.Base(filepath.Dir(absolute(f.path)))
+		for _, f := range in.files {
+			if !f.hostGiven && clash[f.host] {
+				f.host = rename(filepath.Dir(f.path))
+			}
 		}
 	}
 }

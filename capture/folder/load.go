@@ -76,15 +76,15 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 	if slices.ContainsFunc(in.files, func(f *file) bool { return !f.regular }) {
 		options.partSize = -1
 	}
-	evidence, err := load(ctx, in, options)
+	evidence, err := loadOnce(ctx, in, options)
 	if errors.Is(err, pcapfile.ErrSeam) {
 		options.partSize = -1
-		return load(ctx, in, options)
+		return loadOnce(ctx, in, options)
 	}
 	return evidence, err
 }
 
-func load(ctx context.Context, in *inputs, options Options) (*capture.Evidence, error) {
+func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Evidence, error) {
 	l := &loader{Options: options, collector: capture.NewCollector(), captures: map[*file]*captureFile{}}
 	run, err := l.readRun(in.runFiles)
 	if err != nil {

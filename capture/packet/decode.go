@@ -45,7 +45,9 @@ type Decoder struct {
 	missing int // bytes that the snapshot cut off
 	depth   int
 	quoting bool
-	name    [255]byte
+	// transportAt and transportLen locate the innermost TCP or UDP packet.
+	transportAt, transportLen int
+	name                      [255]byte
 }
 
 // Decode reads a frame that was wireLen bytes long before the snapshot cut it. Whatever is malformed or cut too

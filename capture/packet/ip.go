@@ -89,6 +89,7 @@ func (d *Decoder) transport(h *Header, at, length int) {
 	if at+4 > len(d.frame) || length < 0 {
 		return
 	}
+	d.transportAt, d.transportLen = at, length
 	switch h.Proto {
 	case ProtoTCP:
 		d.tcp(h, at, length)

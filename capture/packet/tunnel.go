@@ -99,26 +99,16 @@ func (d *Decoder) badOuterChecksum(datagram []byte) bool {
 	if stored == 0 || stored == pseudo || fold(uint32(pseudo)+sum(datagram)) == 0xffff {
 		return false
 	}
-	return !d.innerUnfinished(datagram)
+	return !d.innerUnfinished()
 }
 
-func (d *Decoder) innerUnfinished(datagram []byte) bool {
-	ipHeader, checksumAt := 20, 6
-	if d.Src.Is6() {
-		ipHeader = 40
+func (d *Decoder) innerUnfinished() bool {
+	checksumAt := d.transportAt + 6
+	if d.Proto == ProtoTCP {
+		checksumAt = d.transportAt + 16
 	}
-	switch d.Proto {
-	case ProtoTCP:
-		checksumAt = 16
-	case ProtoUDP:
-	default:
-		return false
-	}
-	size := int(d.Length) - ipHeader
-	if size < checksumAt+2 || size > len(datagram) {
-		return false
-	}
-	return be.Uint16(datagram[len(datagram)-size+checksumAt:]) == PseudoChecksum(d.Src, d.Dst, d.Proto, size)
+	return (d.Proto == ProtoTCP || d.Proto == ProtoUDP) && checksumAt+2 <= len(d.frame) &&
+		be.Uint16(d.frame[checksumAt:]) == PseudoChecksum(d.Src, d.Dst, d.Proto, d.transportLen)
 }
 
 // PseudoChecksum is the sum of a TCP or UDP pseudo-header, which offload leaves in the checksum field.
