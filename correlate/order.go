@@ -112,15 +112,24 @@ func keepLegsTogether(steps []step) {
 	}
 }
 
-// withoutBystanders drops a host that merely overheard a frame which a switch flooded to every port.
+// withoutBystanders drops a host that merely overheard a frame which a switch flooded to every port: the frame went no
+// further there, and arrived just the same at the host that it was for.
 func withoutBystanders(steps []step) []step {
+	startsHost := func(i int) bool { return i == 0 || i == len(steps) || steps[i-1].host != steps[i].host }
 	for i := 0; i < len(steps); i++ {
 		st := &steps[i]
-		alone := (i == 0 || steps[i-1].host != st.host) && (i == len(steps)-1 || steps[i+1].host != st.host)
-		if st.dir == packet.Transit && alone && slices.ContainsFunc(steps, func(o step) bool {
-			return o.dir == packet.In && o.TTL == st.TTL && o.tuple == st.tuple
-		}) {
-			steps, i = slices.Delete(steps, i, i+1), i-1
+		if st.dir != packet.Transit || !startsHost(i) || !startsHost(i+1) {
+			continue
+		}
+		same := func(o *step) bool { return o.TTL == st.TTL && o.tuple == st.tuple && o.tunnelled == st.tunnelled }
+		for j := range steps {
+			taken := &steps[j]
+			if taken.dir == packet.In && startsHost(j) && same(taken) && slices.ContainsFunc(steps, func(sent step) bool {
+				return sent.dir == packet.Out && sent.host != taken.host && same(&sent)
+			}) {
+				steps, i = slices.Delete(steps, i, i+1), i-1
+				break
+			}
 		}
 	}
 	return steps
