@@ -86,7 +86,7 @@ var kubernetesScenarios = []scenario{
 		name:  "node-port",
 		build: func(n *network) { healthyCluster(n) },
 		probe: curl("outside", "http://172.31.3.101:30933"), flags: clusterRanges, outcome: "ok",
-		causes: []cause{{code: "source-ip-hidden", owner: "kube-proxy", rule: []string{"KUBE-POSTROUTING", "MASQUERADE"}}},
+		causes: []cause{{code: "source-ip-hidden", host: "cp", owner: "kube-proxy", rule: []string{"KUBE-POSTROUTING", "MASQUERADE"}}},
 	},
 	{
 		name: "tunnel-blocked",
