@@ -33,11 +33,12 @@ func (v *view) Scope() string {
 	s := v.Summary
 	scope := plural(int(s.Packets), "packet") + " from " + plural(s.Hosts, "host") + "; " + plural(s.Flows, "flow") + " on " +
 		plural(s.Paths, "path") + ", " + number(s.Rewritten) + " rewritten."
+	examined := len(slices.DeleteFunc(slices.Clone(v.Hosts), func(h *host) bool { return !h.State }))
 	switch {
-	case v.Doctor && s.Hosts == 0:
+	case v.Doctor && examined == 0:
 		scope = "Checked the address ranges alone: no host was examined."
 	case v.Doctor:
-		scope = "Checked the configuration of " + plural(s.Hosts, "host") + ", with no traffic."
+		scope = "Checked the configuration of " + plural(examined, "host") + ", with no traffic."
 	}
 	if v.Redacted {
 		scope += " Redacted: addresses and names are stand-ins, so the commands will not run as they are."

@@ -191,12 +191,12 @@ func mermaid(p *path) string {
 	l := p.Ladder()
 	lines := []string{"sequenceDiagram"}
 	add := func(format string, args ...any) { lines = append(lines, "    "+fmt.Sprintf(format, args...)) }
-	note := func(lanes string, events []event) {
+	note := func(lanes, kind string, events []event) {
 		for _, e := range events {
 			if e.Fault {
-				add("Note over %s: %s", lanes, label(e.Mark()+e.What, e.Name, e.Why()))
+				add("Note over %s: %s", lanes, label(kind, e.Mark()+e.What, e.Name, e.Why()))
 			} else if e.IsRewrite() {
-				add("Note over %s: %s", lanes, label(e.What, e.Name))
+				add("Note over %s: %s", lanes, label(kind, e.What, e.Name))
 			}
 		}
 	}
@@ -214,11 +214,11 @@ func mermaid(p *path) string {
 		}
 		if a := v.Arrival; a != nil {
 			add("h%d%sh%d: %s", a.From, arrow, a.To, label(kind, a.Src+" → "+a.Dst, around("inside ", a.Tunnel, "")))
-			note(fmt.Sprintf("h%d,h%d", min(a.From, a.To), max(a.From, a.To)), a.Events)
-		} else if kind != "" && len(l.Reply) == 1 {
+			note(fmt.Sprintf("h%d,h%d", min(a.From, a.To), max(a.From, a.To)), kind, a.Events)
+		} else if kind != "" && len(l.Reply) == 1 && len(v.Events) == 0 {
 			add("Note over h%d: %s", v.Lane, label(kind))
 		}
-		note(fmt.Sprintf("h%d", v.Lane), v.Events)
+		note(fmt.Sprintf("h%d", v.Lane), kind, v.Events)
 	}
 	return strings.Join(lines, "\n")
 }

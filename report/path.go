@@ -92,14 +92,14 @@ func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
 		from = name
 	case holds(first.Host, src.Addr):
 		from = first.Host.Name
-	case isPlace(name):
+	case isGeneric(name):
 		from = src.Addr.String()
 	default:
 		from = src.Addr.String() + around(" (", name, ")")
 	}
 	name := a.Diagnosis.Name(dst.Addr)
 	// On a node's own address, it is the port that makes a Service.
-	if frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort()); frontend != nil && name != "" && !isPlace(name) {
+	if frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort()); frontend != nil && name != "" && !isGeneric(name) {
 		name = "service " + frontend.Service.String()
 	}
 	return from, dst.String() + around(" (", name, ")")
@@ -109,8 +109,8 @@ func holds(h *capture.Host, addr capture.Addr) bool {
 	return h.State != nil && h.State.Holder(addr.IP()) != nil
 }
 
-// isPlace reports whether a name only says where an address lies, as "in the pod range" does.
-func isPlace(name string) bool { return strings.HasPrefix(name, "in ") }
+// isGeneric reports whether a name fits many addresses, as "a pod address" does.
+func isGeneric(name string) bool { return strings.HasPrefix(name, "a ") }
 
 // gist tells apart paths that have the same ends and only a line each.
 func gist(flow *correlate.Flow) string {

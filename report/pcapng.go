@@ -77,7 +77,7 @@ func (e *exporter) writeNames() error {
 		addAddresses(all, match.Flow)
 	}
 	for _, addr := range slices.SortedFunc(maps.Keys(all), capture.Addr.Compare) {
-		if name := e.Diagnosis.Name(addr); name != "" {
+		if name := e.Diagnosis.Name(addr); name != "" && !isGeneric(name) {
 			if err := e.out.WriteName(e.scrub.addr(addr.IP()), resolvedName(e.scrub.text(name))); err != nil {
 				return err
 			}

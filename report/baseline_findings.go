@@ -1,0 +1,72 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+
+	"synpath/capture"
+	"synpath/correlate"
+	"synpath/diagnose"
+)
+
+// fault is what makes findings of two captures the same.
+type fault struct{ code, host string }
+
+func (e *era) faults() map[fault][]*correlate.Path {
+	faults := map[fault][]*correlate.Path{}
+	for _, f := range e.Diagnosis.Findings {
+		if key := (fault{f.Code, f.Host}); f.Severity != diagnose.Info {
+			faults[key] = append(faults[key], f.Paths...)
+		}
+	}
+	return faults
+}
+
+func compareFindings(old, now *era) (changes []change) {
+	note := func(f fault, kind keyword, text string) {
+		changes = append(changes, change{Kind: kind, Code: keyword(f.code), Host: f.host, Text: f.code + around(" on ", f.host, "") + text})
+	}
+	before, after := old.faults(), now.faults()
+	for f, paths := range before {
+		if _, remains := after[f]; remains {
+			note(f, changeRemains, " is still there.")
+		} else if retested(f, paths, old, now) {
+			note(f, changeGone, " is gone.")
+		} else {
+			note(f, changeUntested, " does not show, but this capture could not have shown it.")
+		}
+	}
+	for f := range after {
+		if _, known := before[f]; !known {
+			note(f, changeNew, " is not in the baseline.")
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Host, b.Host)) })
+	return changes
+}
+
+// retested reports whether a fault's absence means anything: there is as much evidence of its host as there was, and one
+// of the connections that it hit now works, or at least gets as far as that host.
+func retested(f fault, paths []*correlate.Path, old, now *era) bool {
+	if was := old.host(f.host); was != nil {
+		if is := now.host(f.host); is == nil || is.State == nil && was.State != nil {
+			return false
+		}
+	}
+	if len(paths) == 0 {
+		return old.Evidence.Cluster == nil || now.Evidence.Cluster != nil
+	}
+	return slices.ContainsFunc(paths, func(p *correlate.Path) bool {
+		again := now.connections[old.connection(&p.Flow)]
+		is, fails := again.outcomes()
+		return is != "" && (!fails || again.passes(f.host))
+	})
+}
+
+func (e *era) host(name string) *capture.Host {
+	at, found := slices.BinarySearchFunc(e.Evidence.Hosts, name, func(h *capture.Host, name string) int { return cmp.Compare(h.Name, name) })
+	if !found {
+		return nil
+	}
+	return e.Evidence.Hosts[at]
+}
