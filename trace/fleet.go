@@ -13,7 +13,6 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/cluster"
-	"synpath/capture/pcapfile"
 	"synpath/capture/remote"
 	"synpath/capture/stream"
 )
@@ -61,9 +60,7 @@ func (f *fleet) stopFor(err error) {
 // connect logs in to every target, and has its agent get ready. runner indexes the targets, or is -1.
 func (f *fleet) connect(runner int) error {
 	for i, target := range f.targets {
-		p := &probe{name: target.Name, halt: f.stopFor, store: &store{
-			room: &f.room, dir: filepath.Join(f.Dir, target.Name), filter: f.Filter, links: map[uint32]*pcapfile.Interface{},
-		}}
+		p := &probe{name: target.Name, halt: f.stopFor, store: newStore(filepath.Join(f.Dir, target.Name), &f.room, f.Filter)}
 		if f.probes = append(f.probes, p); i == runner {
 			f.runner = p
 		}

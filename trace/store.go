@@ -54,6 +54,10 @@ type part struct {
 	size int64
 }
 
+func newStore(dir string, room *atomic.Int64, filter string) *store {
+	return &store{dir: dir, room: room, filter: filter, links: map[uint32]*pcapfile.Interface{}}
+}
+
 // addState takes the body of a KindFile frame.
 func (s *store) addState(body []byte) error {
 	s.mu.Lock()

@@ -23,7 +23,7 @@ import (
 // localMachine is the host that the agent runs on.
 type localMachine struct {
 	report      *Reporter
-	ring        atomic.Pointer[live.Ring] // nil if only state is taken
+	socket      atomic.Pointer[live.Socket] // nil if only state is taken
 	clients     Clients
 	connections *snapshot.Connections
 	drops       *drops.Recorder
@@ -51,8 +51,8 @@ func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Repo
 	// Each of these mostly waits: for the kernel, or for a tool.
 	var parts errgroup.Group
 	parts.Go(func() error {
-		ring, err := live.OpenRing(plan)
-		m.ring.Store(ring)
+		socket, err := live.Open(plan)
+		m.socket.Store(socket)
 		return err
 	})
 	if MayCapture() {
@@ -73,20 +73,20 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 	}
 }
 
-func (m *localMachine) Start(context.Context, *stream.Start) error { return m.ring.Load().Start() }
+func (m *localMachine) Start(context.Context, *stream.Start) error { return m.socket.Load().Start() }
 
 func (m *localMachine) Read(visit func(*stream.Packet), idle func()) error {
-	return m.ring.Load().Read(visit, idle)
+	return m.socket.Load().Read(visit, idle)
 }
 
 func (m *localMachine) Kept(p *packet.Packet) { m.clients.AddPacket(p) }
 
-func (m *localMachine) LinkName(index uint32) string { return m.ring.Load().LinkName(index) }
+func (m *localMachine) LinkName(index uint32) string { return m.socket.Load().LinkName(index) }
 
 func (m *localMachine) Status() stream.Status {
 	status := stream.Status{Clock: time.Now().UnixNano()}
-	if ring := m.ring.Load(); ring != nil {
-		status.Dropped = ring.Dropped()
+	if socket := m.socket.Load(); socket != nil {
+		status.Dropped = socket.Dropped()
 	}
 	return status
 }
@@ -98,8 +98,8 @@ func (m *localMachine) Run(ctx context.Context, command *stream.Command, input *
 }
 
 func (m *localMachine) Stop(context.Context) error {
-	if ring := m.ring.Load(); ring != nil {
-		return ring.Stop()
+	if socket := m.socket.Load(); socket != nil {
+		return socket.Stop()
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,16 +26,28 @@ const (
 // Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it.
 func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
 	done := make(chan stream.Exit)
-	go func() {
-		// A tracer is a thread, and so is what enters a namespace. This one is never unlocked, so it ends here.
-		runtime.LockOSThread()
+	go onSpareThread(func() {
 		exit, err := run(ctx, command, input, output)
 		if err != nil {
 			exit.Error = err.Error()
 		}
 		done <- exit
-	}()
+	})
 	return <-done
+}
+
+// onSpareThread gives f a thread that ends with it, since a tracer is a thread, and so is what enters a namespace. The
+// main thread will not do: it never ends, and /proc/net shows its namespace to the whole process.
+func onSpareThread(f func()) {
+	runtime.LockOSThread()
+	if !onMainThread() {
+		f()
+		return
+	}
+	defer runtime.UnlockOSThread()
+	var other sync.WaitGroup
+	other.Go(func() { onSpareThread(f) })
+	other.Wait()
 }
 
 func run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) (exit stream.Exit, err error) {

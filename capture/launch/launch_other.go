@@ -26,6 +26,8 @@ func prepare(command *stream.Command) (*syscall.ProcAttr, error) {
 	return attributes, nil
 }
 
+func onMainThread() bool { return false }
+
 type watcher struct{ pid int }
 
 func watch(pid int) (*watcher, error) {

@@ -41,7 +41,7 @@ func (w *watcher) wait() (result syscall.WaitStatus) {
 	if w.threads == nil {
 		return waitFor(w.pid)
 	}
-	for ended := false; ; {
+	for ended := false; !ended || len(w.threads) > 0; {
 		var status syscall.WaitStatus
 		id, err := syscall.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
 		switch {
@@ -62,7 +62,10 @@ func (w *watcher) wait() (result syscall.WaitStatus) {
 			}
 		}
 	}
+	return result
 }
+
+func onMainThread() bool { return unix.Gettid() == unix.Getpid() }
 
 func (w *watcher) resume(id int, status syscall.WaitStatus) {
 	const syscallStop = syscall.SIGTRAP | 0x80

@@ -67,7 +67,7 @@ func ParseTarget(entry string) (Target, error) {
 		name = strings.TrimPrefix(address[strings.LastIndex(address, "@")+1:], "ssh://")
 		name = strings.NewReplacer("[", "", "]", "", "/", "-").Replace(name)
 	}
-	if address == "" || address[0] == '-' || strings.HasSuffix(address, "@") || strings.ContainsFunc(address, notGraphic) {
+	if address == "" || address[0] == '-' || entry[0] == '-' || strings.HasSuffix(address, "@") || strings.ContainsFunc(address, notGraphic) {
 		return Target{}, fmt.Errorf("%q is not a host: want host, user@host or NAME=user@host", entry)
 	}
 	if address == Localhost {
@@ -89,7 +89,7 @@ func checkName(name string) error {
 }
 
 func expandFiles(entries []string) (expanded []string, err error) {
-	for _, entry := range entries {
+	for entry := range strings.SplitSeq(strings.Join(entries, ","), ",") {
 		path, isFile := strings.CutPrefix(strings.TrimSpace(entry), "@")
 		if !isFile {
 			expanded = append(expanded, splitEntries(entry)...)

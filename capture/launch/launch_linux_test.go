@@ -1,0 +1,73 @@
+package launch
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"synpath/capture/stream"
+	"synpath/internal/lab"
+)
+
+func TestSocketsAreLearnt(t *testing.T) {
+	l := lab.New(t, "curl", "ping", "iptables")
+	client, server, lan := l.Host("client"), l.Host("server"), l.Switch("lan")
+	lan.Plug(client, "eth0", "10.0.0.1/24", "fd00::1/64")
+	lan.Plug(server, "eth0", "10.0.0.2/24", "fd00::2/64")
+	server.ServeWeb(80)
+	server.Sh("iptables -A INPUT -p tcp --dport 82 -j DROP")
+	input, err := os.Open(os.DevNull)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer input.Close()
+
+	for _, test := range []struct {
+		script, want string
+		stopped      bool
+	}{
+		{script: "curl -s http://10.0.0.2", want: "tcp 10.0.0.1 10.0.0.2:80 answered"},
+		{script: "curl -s http://[fd00::2]; true", want: "tcp fd00::1 [fd00::2]:80 answered"},
+		{script: "exec 3<>/dev/tcp/10.0.0.2/80; sleep 0.5", want: "tcp 10.0.0.1 10.0.0.2:80 answered"},
+		{script: "exec 3<>/dev/tcp/10.0.0.2/82", want: "tcp 10.0.0.1 10.0.0.2:82 ", stopped: true},
+		{script: "exec 3<>/dev/udp/10.0.0.2/9; echo >&3; read <&3", want: "udp 10.0.0.1 10.0.0.2:9 ECONNREFUSED"},
+		{script: "ping -nc1 10.0.0.2", want: "icmp 0.0.0.0 10.0.0.2:0 answered"},
+		{script: "sleep 0.5"},
+	} {
+		// The second way is that of kernels before 5.6.
+		for _, borrowsSockets = range []bool{true, false} {
+			var output bytes.Buffer
+			command := &stream.Command{Args: []string{"bash", "-c", test.script}, LoginPID: os.Getpid(), Netns: client.NetNS(), Patience: 300 * time.Millisecond}
+			exit := Run(t.Context(), command, input, &output)
+			var got []string
+			for _, s := range exit.Sockets {
+				got = append(got, fmt.Sprint(s.Proto, " ", s.Local.Addr(), " ", s.Remote, " ", s.Errno+map[bool]string{true: "answered"}[s.Answered]))
+				if s.Local.Port() == 0 {
+					t.Errorf("%s (borrowing: %v): no local port", test.script, borrowsSockets)
+				}
+			}
+			if diff := cmp.Diff(test.want, strings.Join(got, "\n")); diff != "" || exit.StoppedEarly != test.stopped || exit.Error+exit.Blind != "" {
+				t.Errorf("%s (borrowing: %v): %+v\n%s%s", test.script, borrowsSockets, exit, diff, &output)
+			}
+		}
+	}
+}
+
+func TestCallsOfEachArchitecture(t *testing.T) {
+	for _, test := range []struct {
+		name                       string
+		word, count                int
+		numberAt, number, secondAt int
+	}{{"amd64", 8, 27, 15, 42, 13}, {"arm64", 8, 34, 8, 203, 1}, {"arm", 4, 18, 7, 283, 1}} {
+		registers := make([]byte, test.word*test.count)
+		registers[test.word*test.numberAt], registers[test.word*test.numberAt+1], registers[test.word*test.secondAt] = byte(test.number), byte(test.number>>8), 99
+		if c := callOf(1, registers); c.kind != connect || c.args[1] != 99 {
+			t.Errorf("%s: got %+v", test.name, c)
+		}
+	}
+}

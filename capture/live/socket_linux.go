@@ -1,0 +1,122 @@
+package live
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"synpath/capture/stream"
+)
+
+// Socket captures on every interface of the network namespace, present and future, without promiscuous mode.
+type Socket struct {
+	fd       int
+	ring     []byte // nil if the kernel gave none
+	copy     []byte
+	next     int // block of the ring
+	age      time.Duration
+	plan     *stream.Plan
+	stopping atomic.Bool
+	dropped  atomic.Int64
+}
+
+// Open sets a socket up. It receives nothing until Start.
+func Open(plan *stream.Plan) (*Socket, error) {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open a packet socket: %w", err)
+	}
+	s := &Socket{fd: fd, plan: plan, age: blockAge}
+	if plan.Follow {
+		s.age = followBlockAge
+	}
+	if s.mapRing() != nil { // under an emulator or a sandbox, or short of memory
+		s.prepareCopying()
+	}
+	return s, nil
+}
+
+// Start attaches the filter, and only then lets packets in.
+func (s *Socket) Start() error {
+	program := append([]bpf.Instruction{bpf.LoadExtension{Num: bpf.ExtProto}}, kernelFilter(s.plan)...)
+	if s.ring == nil {
+		keepWhole(program)
+	}
+	if err := s.attach(program); err != nil {
+		return fmt.Errorf("attach the packet filter: %w", err)
+	}
+	if err := unix.Bind(s.fd, &unix.SockaddrLinklayer{Protocol: networkOrder(unix.ETH_P_ALL)}); err != nil {
+		return fmt.Errorf("bind the packet socket: %w", err)
+	}
+	return nil
+}
+
+func (s *Socket) attach(program []bpf.Instruction) error {
+	raw, err := bpf.Assemble(program)
+	if err != nil {
+		return err
+	}
+	filter := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
+	return unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter)
+}
+
+// Read calls visit for each packet, and idle whenever it has caught up. It returns once Stop was called and every
+// packet from before that has been visited.
+func (s *Socket) Read(visit func(*stream.Packet), idle func()) error {
+	drain := s.drainRing
+	if s.ring == nil {
+		drain = s.drainCopies
+	}
+	for {
+		stopping := s.stopping.Load()
+		pending := drain(visit)
+		if idle(); stopping && !pending {
+			return nil
+		}
+		waitFor := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}}
+		if _, err := unix.Poll(waitFor, int(s.age.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
+			return fmt.Errorf("wait for packets: %w", err)
+		}
+	}
+}
+
+// isEcho reports whether a packet is one that comes in again at once.
+func (c *cooked) isEcho() bool { return c.hardware == unix.ARPHRD_LOOPBACK && c.packetType == outgoing }
+
+func networkOrder(value uint16) uint16 {
+	if binary.NativeEndian.Uint16([]byte{1, 0}) == 1 {
+		return bits.ReverseBytes16(value)
+	}
+	return value
+}
+
+// Stop lets no more packets in.
+func (s *Socket) Stop() error {
+	defer s.stopping.Store(true)
+	return s.attach([]bpf.Instruction{bpf.RetConstant{}})
+}
+
+// Dropped counts the packets that passed the filter and found the ring full.
+func (s *Socket) Dropped() int64 {
+	if stats, err := unix.GetsockoptTpacketStatsV3(s.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+		return s.dropped.Add(int64(stats.Drops))
+	}
+	return s.dropped.Load()
+}
+
+// LinkName returns "" for an interface that is gone.
+func (s *Socket) LinkName(index uint32) string {
+	request, _ := unix.NewIfreq("") // only a long name fails
+	request.SetUint32(index)
+	if unix.IoctlIfreq(s.fd, unix.SIOCGIFNAME, request) != nil {
+		return ""
+	}
+	return request.Name()
+}
