@@ -24,19 +24,27 @@ type atlas struct {
 	paths    []*correlate.Path
 	messages []capture.Neighbour
 
-	holders    map[netip.Addr]*machine
-	gateways   map[netip.Addr][]string
-	residents  map[capture.Addr]*machine
-	arp        *neighbourhood
-	pools      map[cluster.RangeKind][]cluster.Range
-	proxy      *proxyRules
-	routedPods *bool
+	byNode      map[*cluster.Node]*machine
+	shares      map[netip.Prefix]*cluster.Node // of the pod range
+	shareSizes  []int
+	hypervisors map[lookupKey]hypervisor
+	holders     map[netip.Addr]*machine
+	gateways    map[netip.Addr][]string
+	residents   map[capture.Addr]*machine
+	arp         *neighbourhood
+	pools       map[cluster.RangeKind][]cluster.Range
+	proxy       *proxyRules
+	routedPods  *bool
 }
 
 func newAtlas(evidence *capture.Evidence, result *correlate.Result, flags capture.Ranges) *atlas {
 	a := &atlas{cluster: evidence.Cluster, flags: flags, paths: result.Paths, messages: evidence.Neighbours}
+	a.byNode, a.hypervisors = map[*cluster.Node]*machine{}, map[lookupKey]hypervisor{}
 	for _, h := range evidence.Hosts {
-		a.machines = append(a.machines, &machine{Host: h, node: a.cluster.NodeOf(h.Name, h.State)})
+		m := &machine{Host: h, node: a.cluster.NodeOf(h.Name, h.State)}
+		if a.machines = append(a.machines, m); m.node != nil {
+			a.byNode[m.node] = m
+		}
 		a.hasState = a.hasState || h.State != nil
 	}
 	if a.clusterIsForeign() {
@@ -129,18 +137,9 @@ func (a *atlas) owner(addr capture.Addr) *machine {
 		return m
 	}
 	if node := a.cluster.NodeAt(addr.IP()); node != nil {
-		return a.machineOf(node)
+		return a.byNode[node]
 	}
 	return a.neighbours().askers[addr]
-}
-
-func (a *atlas) machineOf(node *cluster.Node) *machine {
-	for _, m := range a.machines {
-		if node != nil && m.node == node {
-			return m
-		}
-	}
-	return nil
 }
 
 // resident returns the host on which, or behind which, an address lives, or nil.
@@ -149,7 +148,7 @@ func (a *atlas) resident(addr capture.Addr) *machine {
 		return m
 	}
 	if node := a.nodeOfPod(addr.IP()); node != nil {
-		return a.machineOf(node)
+		return a.byNode[node]
 	}
 	if by := a.neighbours().answerers[addr]; len(by) == 1 {
 		return by[0]
@@ -191,9 +190,19 @@ func (a *atlas) nodeOfPod(addr netip.Addr) *cluster.Node {
 	if pod := a.cluster.PodAt(addr); pod != nil {
 		return a.cluster.Node(pod.Node)
 	}
-	for i, node := range a.cluster.Nodes {
-		if slices.ContainsFunc(node.PodCIDRs, func(share netip.Prefix) bool { return share.Contains(addr) }) {
-			return &a.cluster.Nodes[i]
+	if a.shares == nil {
+		a.shares = map[netip.Prefix]*cluster.Node{}
+		for i, node := range a.cluster.Nodes {
+			for _, share := range node.PodCIDRs {
+				if a.shares[share.Masked()] = &a.cluster.Nodes[i]; !slices.Contains(a.shareSizes, share.Bits()) {
+					a.shareSizes = append(a.shareSizes, share.Bits())
+				}
+			}
+		}
+	}
+	for _, bits := range a.shareSizes {
+		if share, err := addr.Prefix(bits); err == nil && a.shares[share] != nil {
+			return a.shares[share]
 		}
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 // blocker returns the rule that is certain to stop the packet on the leg, or nil. There is none where routing drops the
 // packet first, or where the kernel, the counters or the answer that it drew tell another story.
 func (l *leg) blocker() *firewall.Event {
-	if !l.firewallMayStop() {
-		return nil
+	if l.convicted != nil || !l.firewallMayStop() {
+		return l.convicted
 	}
 	stops := l.walk().Stops()
 	i := slices.IndexFunc(stops, func(e firewall.Event) bool {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/packet"
 	"synpath/correlate"
 )
 
@@ -37,7 +38,8 @@ func sentToContestedAddress(s *story) {
 
 func contestedAddresses(q *inquiry) {
 	for _, look := range q.neighbours().order {
-		if len(look.answers) < 2 || look.asked == nil && !slices.ContainsFunc(look.questions, func(n *capture.Neighbour) bool { return look.question(n.Sender) != nil }) {
+		mayBeOwn := func(n *capture.Neighbour) bool { return n.Point.Dir == packet.NoDirection }
+		if len(look.answers) < 2 || look.asked == nil && !slices.ContainsFunc(look.questions, mayBeOwn) {
 			continue
 		}
 		if c := q.conflict(look); c != nil {

@@ -3,9 +3,11 @@ package diagnose
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"synpath/capture"
 	"synpath/capture/cluster"
+	"synpath/capture/packet"
 )
 
 const arpUnanswered = "arp-unanswered"
@@ -28,7 +30,12 @@ func neighbourSilent(l *leg) *claim {
 		target = l.story.server().Addr
 	}
 	look := l.story.neighbours().lookups[lookupKey{l.machine, target}]
-	if look == nil && l.State == nil && !l.isReply && !l.isOuter() && !l.story.turnedAway() && l.story.resident(target) == l.machine {
+	if look == nil && !next.IsValid() && l.story.turnedAway() {
+		if look = l.lookupJustAbandoned(); look != nil {
+			target = look.target
+		}
+	}
+	if l.State == nil && !l.isReply && !l.isOuter() && !l.story.turnedAway() && l.story.resident(target) == l.machine {
 		l = &leg{machine: l.machine, story: l.story, previous: l, isReply: true, proto: l.proto, src: l.dst, dst: l.src}
 		target = l.dst.Addr
 		look = l.story.neighbours().lookups[lookupKey{l.machine, target}]
@@ -46,6 +53,25 @@ func neighbourSilent(l *leg) *claim {
 		l.story.describeSilence(d, l.machine, target, question)
 		d.observe("So %s cannot send %s.", l.Name, l.what())
 	})
+}
+
+// lookupJustAbandoned finds a silent gateway without the host's routes: the kernel reports a host unreachable one second
+// after its last question. It returns nil unless exactly one look-up fits.
+func (l *leg) lookupJustAbandoned() (found *lookup) {
+	const earliest, latest = int64(900 * time.Millisecond), int64(1200 * time.Millisecond)
+	if len(l.story.path.ReplyHops) == 0 {
+		return nil
+	}
+	report := l.story.path.ReplyHops[0].Time
+	for _, look := range l.story.neighbours().silent[l.machine] {
+		if wait := report - look.asked.Last; wait < earliest || wait > latest || look.target.IP().Is6() != l.dst.Addr.IP().Is6() {
+			continue
+		} else if found != nil {
+			return nil
+		}
+		found = look
+	}
+	return found
 }
 
 // unansweredLookups finds the connections that never began, because their first packet had nowhere to go.
@@ -72,7 +98,7 @@ func unansweredLookups(q *inquiry) {
 // soleWitness returns the question of a capture without directions, if the flows show that its sender lives on that host.
 func (q *inquiry) soleWitness(look *lookup) *capture.Neighbour {
 	for _, question := range look.questions {
-		if look.question(question.Sender) != nil && look.unanswered(question) && q.resident(question.Sender) == look.on {
+		if question.Point.Dir == packet.NoDirection && question.Count > 1 && q.resident(question.Sender) == look.on {
 			return question
 		}
 	}

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,7 +21,7 @@ func overlappingRanges(q *inquiry) {
 	if q.cluster == nil && !q.doctor && len(q.flags.Pod)+len(q.flags.Service)+len(q.flags.LB) == 0 {
 		return
 	}
-	pods, services, balancers := q.outermost(cluster.PodRange), q.outermost(cluster.ServiceRange), q.outermost(cluster.LBRange)
+	pods, services, balancers := q.configured(cluster.PodRange), q.configured(cluster.ServiceRange), q.configured(cluster.LBRange)
 	if q.doctor && len(services) == 0 && len(q.machines) == 0 && q.cluster == nil {
 		services = []cluster.Range{cluster.RangeOf(cluster.ServiceRange, netip.MustParsePrefix("10.96.0.0/12"), kubeadmDefault)}
 	}
@@ -40,21 +41,9 @@ func overlappingRanges(q *inquiry) {
 	}
 }
 
-// outermost returns the ranges of a kind that were configured, less those that lie inside another.
-func (a *atlas) outermost(kind cluster.RangeKind) (outer []cluster.Range) {
-	all := slices.Clone(a.ranges(kind))
-	slices.SortStableFunc(all, func(x, y cluster.Range) int {
-		if order := x.First.Compare(y.First); order != 0 {
-			return order
-		}
-		return y.Last.Compare(x.Last)
-	})
-	for _, r := range all {
-		if r.Source != inferredFromRoutes && (len(outer) == 0 || !lastOf(outer).Contains(r.Last)) {
-			outer = append(outer, r)
-		}
-	}
-	return outer
+// configured returns the ranges of a kind, less those that were only guessed from routes.
+func (a *atlas) configured(kind cluster.RangeKind) []cluster.Range {
+	return slices.DeleteFunc(slices.Clone(a.ranges(kind)), func(r cluster.Range) bool { return r.Source == inferredFromRoutes })
 }
 
 // lanSubnets returns a link's subnets, if it joins the host to other machines and is not the pod network's own.
@@ -82,9 +71,7 @@ func (m *machine) isUplink(link *host.Link) bool {
 // hostRanges returns the nodes' own networks: their subnets where those were saved, and else their addresses.
 func (a *atlas) hostRanges() (ranges []cluster.Range) {
 	add := func(prefix netip.Prefix, source string) {
-		if !slices.ContainsFunc(ranges, func(r cluster.Range) bool { return r.Contains(prefix.Addr()) }) {
-			ranges = append(ranges, cluster.RangeOf(hostRange, prefix, source))
-		}
+		ranges = append(ranges, cluster.RangeOf(hostRange, prefix, source))
 	}
 	a.eachLink(func(m *machine, link *host.Link) {
 		if m.node != nil || a.cluster == nil {
@@ -95,12 +82,12 @@ func (a *atlas) hostRanges() (ranges []cluster.Range) {
 	})
 	if a.cluster != nil {
 		for _, node := range a.cluster.Nodes {
-			if len(node.Addrs) > 0 && a.rangeOf(cluster.PodRange, node.Addrs[0]) != nil || len(node.Addrs) > 0 && a.rangeOf(cluster.ServiceRange, node.Addrs[0]) != nil {
+			if len(node.Addrs) > 0 && cmp.Or(a.rangeOf(cluster.PodRange, node.Addrs[0]), a.rangeOf(cluster.ServiceRange, node.Addrs[0])) != nil {
 				add(alone(node.Addrs[0]), "node "+node.Name)
 			}
 		}
 	}
-	return ranges
+	return outermost(ranges)
 }
 
 func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {

@@ -75,7 +75,8 @@ const maxCandidates = 6
 func stoppedBySomeRule(l *leg) *claim {
 	suspects := l.suspects()
 	if len(suspects) == 1 && (suspects[0].Kind == firewall.Drop || suspects[0].Kind == firewall.Reject) && l.borneOut(suspects[0]) {
-		return l.blameRule(suspects[0])
+		l.convicted = &suspects[0]
+		return l.ask(atNamedRule, atRouting)
 	}
 	// With nothing more against them, rules that only may match are no cause: lostInHost lists them.
 	if l.dropReason() != netfilterDrop && (len(suspects) == 0 || !l.story.turnedAway() && !l.stoppedEveryWay()) {

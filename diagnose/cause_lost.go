@@ -51,7 +51,7 @@ func lostInHost(l, reached *leg) *claim {
 func (l *leg) describeDeadEnd(d *draft) {
 	if l.misaddressed() {
 		d.observe("The frame was addressed to a MAC that is not that of %s, so %s ignored it.", l.in, l.Name)
-		if sender := l.previous; sender != nil {
+		if sender := l.framer(); sender != nil {
 			sender.observeStaleMAC(d)
 		}
 		d.advise("The sender has a stale neighbour or forwarding entry. On an overlay, restart the network plug-in on the sending node.")

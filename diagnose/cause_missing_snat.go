@@ -43,6 +43,10 @@ func (s *story) clusterExit() *leg {
 	if first.left == nil || first.isOuter() || first.handedToPod() || isPluginIface(first.out) || !first.isNode() && first.arrived == nil {
 		return nil
 	}
+	// Routes show only some of the pod range.
+	if dst := last.Dst.Addr; s.cluster == nil && s.ranges(cluster.PodRange)[0].Source == inferredFromRoutes && !isPublic(dst.IP()) && s.owner(dst) == nil {
+		return nil
+	}
 	// Without a list of nodes, a neighbour may be one, and needs no SNAT.
 	if near, _ := first.subnetOf(last.Dst.Addr.IP()); s.cluster == nil && near != nil && s.holder(last.Dst.Addr.IP()) == nil && s.gatewayOf(last.Dst.Addr.IP()) == nil {
 		return nil

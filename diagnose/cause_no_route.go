@@ -139,8 +139,8 @@ func saidNoRoute(l *leg) *claim {
 // takesDefaultRouteToPod reports whether a node sends a packet for another node's pod to its default gateway.
 func (l *leg) takesDefaultRouteToPod() bool {
 	route := l.route().Route
-	return !l.isOuter() && l.wayOut() != nil && route != nil && route.Dst.Bits() == 0 && len(l.podRoutes()) > 0 &&
-		l.story.isPod(capture.AddrOf(l.routedTo()[0].Addr()))
+	return !l.isOuter() && l.wayOut() != nil && route != nil && route.Dst.Bits() == 0 &&
+		l.story.isPod(capture.AddrOf(l.routedTo()[0].Addr())) && len(l.podRoutes()) > 0
 }
 
 // routesOtherPods reports whether the node is meant to have a route for each other node's pods. In a cloud, the gateway may

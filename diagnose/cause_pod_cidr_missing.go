@@ -32,7 +32,7 @@ func nodesWithoutPodCIDR(q *inquiry) {
 	first := q.cluster.Node(starved[0])
 	k := key{code: "pod-cidr-missing"}
 	if len(starved) == 1 {
-		k.on = q.machineOf(first)
+		k.on = q.byNode[first]
 	}
 	q.report(k, Warning, func(d *draft) {
 		d.Basis = Seen

@@ -41,6 +41,8 @@ type leg struct {
 
 	walked  *firewall.Result
 	decided *routing.Decision
+	// convicted is the one rule that may match and is left, once all other causes have been ruled out.
+	convicted *firewall.Event
 }
 
 func (s *story) requestLegs() []*leg {
@@ -86,7 +88,7 @@ func sameLeg(a, b *correlate.Hop) bool {
 
 // placeHops works out which sightings are the leg's way in and its way out.
 func (l *leg) placeHops() {
-	if first := &l.hops[0]; first.Iface == "lo" {
+	if first := &l.hops[0]; first.Iface == "lo" || l.unsent() {
 		return
 	} else if first.Dir.Received() || first.Dir == packet.NoDirection && l.seemsReceived() {
 		l.arrived, l.in = first, first.Iface
@@ -101,6 +103,9 @@ func (l *leg) placeHops() {
 		l.left = last
 	}
 }
+
+// unsent reports whether the leg is known only from the error that the host sent itself about it.
+func (l *leg) unsent() bool { return len(l.hops) > 0 && l.first == 0 && !l.isReply && l.story.path.Unsent }
 
 // seemsReceived settles the direction of a leg's first sighting where the capture does not give it.
 func (l *leg) seemsReceived() bool {
@@ -128,7 +133,7 @@ func (l *leg) observedEntry() firewall.Entry {
 		return firewall.Bridged
 	case l.arrived != nil:
 		return firewall.Received
-	case l.hops[0].Iface == "lo", l.isOuter() && l.previous != nil && l.previous.machine == l.machine:
+	case l.hops[0].Iface == "lo", l.unsent(), l.isOuter() && l.previous != nil && l.previous.machine == l.machine:
 		return firewall.Sent
 	case l.previous != nil:
 		return firewall.Received
@@ -242,6 +247,8 @@ func (l *leg) what() string {
 		return fmt.Sprintf("the %s packet from %s to %s", l.tunnelName(), src.Addr, dst.Addr)
 	case l.isReply:
 		return fmt.Sprintf("%s from %s to %s", l.role(), src, dst.Addr)
+	case src.Addr == 0 || src.Addr.IP().IsUnspecified():
+		return fmt.Sprintf("%s to %s", protoName(l.proto), dst)
 	case l.segment > 0:
 		return fmt.Sprintf("the data from %s to %s", src.Addr, dst)
 	}
@@ -276,6 +283,10 @@ func (l *leg) observeEnd(d *draft) {
 	}
 	for len(l.hops) == 0 {
 		l = l.previous
+	}
+	if l.unsent() {
+		d.observe("The request never left %s: it is known from the ICMP error that the host sent itself.", l.Name)
+		return
 	}
 	how := "at"
 	switch {

@@ -19,11 +19,12 @@ type machine struct {
 	node    *cluster.Node // nil if it is no known node
 	notices []capture.Notice
 
-	ruleset *firewall.Ruleset
-	routes  *routing.Router
-	proxy   *proxyRules
-	drops   map[netip.AddrPort][]*host.Drop
-	tracked map[netip.AddrPort][]*host.Connection
+	ruleset  *firewall.Ruleset
+	routes   *routing.Router
+	hasProxy *bool
+	proxy    *proxyRules
+	drops    map[netip.AddrPort][]*host.Drop
+	tracked  map[netip.AddrPort][]*host.Connection
 }
 
 // hasRules reports whether the host's firewall was saved.
@@ -63,14 +64,13 @@ func (m *machine) router() *routing.Router {
 	return m.routes
 }
 
-// mentions reports whether a word occurs in the host's rules, without parsing them.
-func (m *machine) mentions(word string) bool {
-	return m.State != nil &&
-		(bytes.Contains(m.State.Firewall.IPTables, []byte(word)) || bytes.Contains(m.State.Firewall.NFT, []byte(word)))
-}
-
+// runsKubeProxy reads the host's rules without parsing them.
 func (m *machine) runsKubeProxy() bool {
-	return m.mentions("KUBE-SERVICES") || m.mentions(`"kube-proxy"`)
+	if m.hasProxy == nil {
+		m.hasProxy = new(m.State != nil &&
+			(bytes.Contains(m.State.Firewall.IPTables, []byte("KUBE-SERVICES")) || bytes.Contains(m.State.Firewall.NFT, []byte(`"kube-proxy"`))))
+	}
+	return *m.hasProxy
 }
 
 // holds reports whether an address is one of the host's own. Those that IPVS puts on every node are not.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ type neighbourhood struct {
 	heard   map[*machine]bool
 	lookups map[lookupKey]*lookup
 	order   []*lookup
+	// silent are each host's own look-ups that went unanswered, unless they are too many to tell apart.
+	silent map[*machine][]*lookup
 }
 
 type lookupKey struct {
@@ -42,6 +45,7 @@ func (a *atlas) neighbours() *neighbourhood {
 	n := &neighbourhood{
 		askers: map[capture.Addr]*machine{}, answerers: map[capture.Addr][]*machine{},
 		macOwners: map[packet.MAC]*machine{}, heard: map[*machine]bool{}, lookups: map[lookupKey]*lookup{},
+		silent: map[*machine][]*lookup{},
 	}
 	a.arp = n
 	for i := range a.messages {
@@ -49,8 +53,12 @@ func (a *atlas) neighbours() *neighbourhood {
 	}
 	a.eachLink(func(m *machine, link *host.Link) { n.macOwners[link.MAC] = m })
 	for _, l := range n.order {
-		n.attribute(l)
+		if n.attribute(l); l.asked != nil && l.unanswered(l.asked) {
+			n.silent[l.on] = append(n.silent[l.on], l)
+		}
 	}
+	const mostSilent = 64
+	maps.DeleteFunc(n.silent, func(_ *machine, lookups []*lookup) bool { return len(lookups) > mostSilent })
 	return n
 }
 

@@ -131,8 +131,8 @@ func (l *leg) localReply() *leg {
 
 // onWire returns the packet's leg on the neighbour that it is sent to, or on the hypervisor that lies between.
 func (l *leg) onWire(neighbour netip.Addr) *leg {
-	if hypervisor, bridge := l.story.bridgeBetween(l.machine, neighbour); hypervisor != nil && !hypervisor.wouldSee("") {
-		return l.next(hypervisor, firewall.Bridged, bridge.Name)
+	if between := l.story.hypervisorBetween(l.machine, neighbour); between.machine != nil && !between.wouldSee("") {
+		return l.next(between.machine, firewall.Bridged, between.bridge.Name)
 	}
 	return l.toNeighbour(neighbour)
 }
@@ -156,18 +156,29 @@ func (l *leg) acrossBridge() *leg {
 	return l.toNeighbour(l.previous.nextHop())
 }
 
-// bridgeBetween returns the host, and its bridge, on which both a sender and its neighbour are guests.
-func (a *atlas) bridgeBetween(sender *machine, neighbour netip.Addr) (*machine, *host.Link) {
-	own, _ := sender.subnetOf(neighbour)
-	if own == nil || own.Kind == "bridge" {
-		return nil, nil
+// hypervisor is a host, and its bridge. Both are nil if there is none.
+type hypervisor struct {
+	*machine
+	bridge *host.Link
+}
+
+// hypervisorBetween returns the one that has both a sender and its neighbour as guests.
+func (a *atlas) hypervisorBetween(sender *machine, neighbour netip.Addr) hypervisor {
+	k := lookupKey{sender, capture.AddrOf(neighbour)}
+	found, known := a.hypervisors[k]
+	if known {
+		return found
 	}
-	for _, m := range a.machines {
-		if bridge, _ := m.subnetOf(neighbour); m != sender && bridge != nil && bridge.Kind == "bridge" && !m.holds(neighbour) && m.hasGuest(bridge, own) {
-			return m, bridge
+	if own, _ := sender.subnetOf(neighbour); own != nil && own.Kind != "bridge" {
+		for _, m := range a.machines {
+			bridge, _ := m.subnetOf(neighbour)
+			if m != sender && bridge != nil && bridge.Kind == "bridge" && !m.holds(neighbour) && m.hasGuest(bridge, own) {
+				found = hypervisor{m, bridge}
+			}
 		}
 	}
-	return nil, nil
+	a.hypervisors[k] = found
+	return found
 }
 
 // hasGuest reports whether a link on a bridge's subnet must be behind one of its ports: libvirt gives a port its guest's
@@ -190,6 +201,17 @@ func (m *machine) hasGuest(bridge, guest *host.Link) bool {
 func (l *leg) source() netip.Addr {
 	src, _ := l.wire()
 	return src.Addr.IP()
+}
+
+// framer returns the leg that chose the MAC which the packet arrives with, or nil. Those between only passed the frame on,
+// or overheard it.
+func (l *leg) framer() *leg {
+	for earlier := l.previous; earlier != nil; earlier = earlier.previous {
+		if earlier.machine != l.machine && earlier.isOuter() == l.isOuter() && earlier.entry != firewall.Bridged && !earlier.misaddressed() {
+			return earlier
+		}
+	}
+	return nil
 }
 
 // senderAddress returns the address, on the link that the packet came in by, of the host that sent it there. It is

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -23,16 +24,28 @@ func (a *atlas) ranges(kind cluster.RangeKind) []cluster.Range {
 		if a.pools[cluster.PodRange] == nil && a.hasState {
 			a.inferPodRanges()
 		}
+		for kind, all := range a.pools {
+			a.pools[kind] = outermost(all)
+		}
 	}
 	return a.pools[kind]
 }
 
 func (a *atlas) addRanges(kind cluster.RangeKind, prefixes []netip.Prefix, source string) {
 	for _, prefix := range prefixes {
-		if r := cluster.RangeOf(kind, prefix, source); !slices.Contains(a.pools[kind], r) {
-			a.pools[kind] = append(a.pools[kind], r)
+		a.pools[kind] = append(a.pools[kind], cluster.RangeOf(kind, prefix, source))
+	}
+}
+
+// outermost sorts ranges, and leaves out those that lie inside another.
+func outermost(all []cluster.Range) (outer []cluster.Range) {
+	slices.SortStableFunc(all, func(x, y cluster.Range) int { return cmp.Or(x.First.Compare(y.First), y.Last.Compare(x.Last)) })
+	for _, r := range all {
+		if len(outer) == 0 || !lastOf(outer).Contains(r.Last) {
+			outer = append(outer, r)
 		}
 	}
+	return outer
 }
 
 const inferredFromRoutes = "the hosts' routes"
@@ -42,14 +55,8 @@ func (a *atlas) inferPodRanges() {
 	if a.pools[cluster.PodRange] != nil {
 		return
 	}
-	shares := map[netip.Prefix]bool{}
 	for _, m := range a.machines {
-		for _, prefix := range m.podRoutes() {
-			if !shares[prefix] {
-				shares[prefix] = true
-				a.pools[cluster.PodRange] = append(a.pools[cluster.PodRange], cluster.RangeOf(cluster.PodRange, prefix, inferredFromRoutes))
-			}
-		}
+		a.addRanges(cluster.PodRange, m.podRoutes(), inferredFromRoutes)
 	}
 }
 
@@ -74,16 +81,12 @@ func isPluginIface(name string) bool {
 
 // rangeOf returns the widest range of a kind that holds an address, or nil.
 func (a *atlas) rangeOf(kind cluster.RangeKind, addr netip.Addr) *cluster.Range {
-	var widest *cluster.Range
 	all := a.ranges(kind)
-	for i := range all {
-		if r := &all[i]; r.Contains(addr) && (widest == nil || r.Contains(widest.First) && r.Contains(widest.Last)) {
-			if widest = r; r.Node == "" && r.Source != inferredFromRoutes {
-				break
-			}
-		}
+	i, _ := slices.BinarySearchFunc(all, addr, func(r cluster.Range, addr netip.Addr) int { return r.Last.Compare(addr) })
+	if i == len(all) || !all[i].Contains(addr) {
+		return nil
 	}
-	return widest
+	return &all[i]
 }
 
 // isPod reports whether an address is a pod's, and not one that a node keeps for itself in the pod range.

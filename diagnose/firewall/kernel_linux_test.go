@@ -141,7 +141,8 @@ func replyTo(request Trip, o outcome) (Trip, bool) {
 	reply.Entry, reply.SrcMAC = Received, o.dstMAC
 	reply.enterBy(o.cable)
 	if o.srcMAC != hostMAC {
-		if reply.Entry = Bridged; o.Src.Addr() == request.Src.Addr() {
+		// A reply that br_netfilter translates is sent to a neighbour anew, unless a rule keeps it from conntrack.
+		if reply.Entry, reply.OutPort = Bridged, ""; o.Src.Addr() == request.Src.Addr() {
 			reply.OutPort = "p0"
 		}
 	}

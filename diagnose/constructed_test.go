@@ -1,0 +1,340 @@
+package diagnose
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/correlate"
+)
+
+func ip(text string) capture.Addr { return capture.AddrOf(netip.MustParseAddr(text)) }
+
+func endpoint(text string) capture.Endpoint { return capture.EndpointOf(netip.MustParseAddrPort(text)) }
+
+// altered returns a recording's evidence and flows, and its named host, for a test to change.
+func altered(t *testing.T, name, hostName string) (*capture.Evidence, *correlate.Result, *capture.Host) {
+	t.Helper()
+	evidence := load(t, recordingDir(t, name))
+	for _, h := range evidence.Hosts {
+		if h.Name == hostName {
+			return evidence, correlate.Correlate(evidence, correlate.Options{}), h
+		}
+	}
+	t.Fatalf("%s has no host %s", name, hostName)
+	return nil, nil, nil
+}
+
+func rose(h *capture.Host, counters ...string) {
+	h.State.CountersBefore, h.State.Counters = host.Counters{}, host.Counters{}
+	for _, counter := range counters {
+		h.State.CountersBefore[counter], h.State.Counters[counter] = 0, 3
+	}
+}
+
+func dropped(h *capture.Host, path *correlate.Path, reason string) {
+	h.State.Drops = []host.Drop{{Reason: reason, Proto: packet.ProtoTCP, Flags: packet.SYN, Src: path.Origin.Src.AddrPort(), Dst: path.Origin.Dst.AddrPort(), Count: 3}}
+}
+
+func filterRules(h *capture.Host, rules string) {
+	h.State.Firewall = host.FirewallDump{IPTables: []byte("*filter\n:INPUT ACCEPT [0:0]\n:FORWARD ACCEPT [0:0]\n:OUTPUT ACCEPT [0:0]\n" + rules + "\nCOMMIT\n")}
+}
+
+// In tc-drop, the router loses a SYN that neither its rules nor its routes stop.
+func TestWhatTheRouterRecorded(t *testing.T) {
+	const drop = "[3:180] -A FORWARD -p tcp -m tcp --dport 80 -j DROP"
+	for _, c := range []struct {
+		name       string
+		change     func(*capture.Host, *correlate.Path)
+		want, says string
+	}{
+		{"table full", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackEarlyDrop) }, "conntrack-full router", "seen"},
+		{"table at its limit", func(h *capture.Host, _ *correlate.Path) {
+			h.State.Sysctls["net.netfilter.nf_conntrack_count"] = h.State.Sysctls[conntrackMax]
+		}, "conntrack-full router", "inferred"},
+		{"a clash with no NAT", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackInsertFailed) }, "lost-in-host router", ""},
+		{"a clash under masquerade", func(h *capture.Host, _ *correlate.Path) {
+			rose(h, host.ConntrackDrop, host.ConntrackInsertFailed)
+			h.State.Firewall = host.FirewallDump{IPTables: []byte("*nat\n:POSTROUTING ACCEPT [0:0]\n[3:180] -A POSTROUTING -j MASQUERADE\nCOMMIT\n")}
+		}, "snat-port-collision router", "insert_failed"},
+		{"the kernel bears a rule out", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, netfilterDrop) }, "firewall-drop router", "router seen"},
+		{"the kernel acquits a rule", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, "TC_INGRESS") }, "lost-in-host router", "TC_INGRESS"},
+		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, netfilterDrop) }, "firewall-drop router", "No saved rule matches"},
+		{"a counter that stood still acquits a rule", func(h *capture.Host, _ *correlate.Path) {
+			filterRules(h, drop)
+			h.State.FirewallBefore = h.State.Firewall
+		}, "lost-in-host router", ""},
+		{"two rules that may match", func(h *capture.Host, _ *correlate.Path) {
+			filterRules(h, "[1:60] -A FORWARD -m limit --limit 1/sec -j DROP\n[1:60] -A FORWARD -m recent --rcheck -j DROP")
+		}, "lost-in-host router", "2 rules may stop it"},
+		{"forwarding is off ahead of a rule", func(h *capture.Host, _ *correlate.Path) {
+			filterRules(h, drop)
+			h.State.Sysctls["net.ipv4.conf.eth0.forwarding"] = "0"
+		}, "forwarding-off router", ""},
+		{"the capture lost packets", func(h *capture.Host, _ *correlate.Path) { h.Sources[0].Dropped = 12 }, "lost-in-host router", "lost 12 packets"},
+		{"the capture ended too soon", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); p.Outcome = correlate.Unknown }, "firewall-drop router", ""},
+		{"too soon, with no cause", func(_ *capture.Host, p *correlate.Path) { p.Outcome = correlate.Unknown }, "", ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			evidence, result, router := altered(t, "tc-drop", "router")
+			router.State.Conntrack = nil
+			c.change(router, result.Paths[0])
+			expect(t, Diagnose(evidence, result, capture.Ranges{}), c.want, c.says)
+		})
+	}
+}
+
+func TestMissingIsNotDropped(t *testing.T) {
+	for says, change := range map[string]func(*capture.Evidence, *capture.Source){
+		"lost 5 packets": func(_ *capture.Evidence, s *capture.Source) { s.Dropped = 5 },
+		"may not have been running": func(_ *capture.Evidence, s *capture.Source) {
+			s.First, s.Last = s.First+int64(time.Hour), s.Last+int64(time.Hour)
+		},
+		`has the filter "port 80"`: func(_ *capture.Evidence, s *capture.Source) { s.Text, s.Filter = true, "port 80" },
+		"failed (connection refused)": func(e *capture.Evidence, _ *capture.Source) {
+			e.Run = &capture.Run{Hosts: []capture.RunHost{{Name: "n2", Failure: "connection refused"}}}
+		},
+	} {
+		t.Run(says, func(t *testing.T) {
+			evidence, result, receiver := altered(t, "tunnel-switch", "n2")
+			change(evidence, receiver.Sources[0])
+			expect(t, Diagnose(evidence, result, capture.Ranges{}), "lost-between-hosts n1", says, "--hosts n1,n2")
+		})
+	}
+}
+
+func TestOtherTunnels(t *testing.T) {
+	for kind, rule := range map[packet.TunnelKind]string{packet.IPIP: "-p 4", packet.Geneve: "-p udp -m udp --dport 6081"} {
+		evidence, result, receiver := altered(t, "vxlan-blocked", "worker-b")
+		filterRules(receiver, "[3:180] -A INPUT "+rule+" -j DROP")
+		for _, hop := range result.Paths[0].Hops {
+			if hop.Tunnel.Kind != packet.NoTunnel {
+				hop.Tunnel.Kind, hop.Tunnel.Port = kind, map[packet.TunnelKind]uint16{packet.Geneve: packet.GenevePort}[kind]
+			}
+		}
+		expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked worker-b", rule)
+	}
+}
+
+func TestNoRuleIsBlamedForIPVSOrEBPF(t *testing.T) {
+	service := netip.MustParseAddrPort("10.101.222.70:80")
+	for want, table := range map[string][]host.VirtualService{
+		"DNAT by IPVS":          {{Proto: packet.ProtoTCP, Addr: service, Backends: []host.Backend{{Weight: 1}}}},
+		"DNAT by no saved rule": nil,
+	} {
+		evidence, result, node := altered(t, "forwarding-off", "worker-a")
+		filterRules(node, "")
+		node.State.IPVS = table
+		remark := Diagnose(evidence, result, capture.Ranges{}).Explain(result.Paths[0]).Rewrites[0]
+		if !strings.HasPrefix(remark.Text, want) || remark.Rule != nil {
+			t.Errorf("got %+v, want %s", remark, want)
+		}
+	}
+}
+
+func TestNoEndpointsWithoutARule(t *testing.T) {
+	evidence, result, node := altered(t, "no-endpoints", "worker-a")
+	filterRules(node, "")
+	const want = "no-endpoints worker-a, port-closed worker-b"
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), want, "The cluster lists no endpoint")
+
+	evidence.Cluster = nil
+	node.State.IPVS = []host.VirtualService{{Proto: packet.ProtoTCP, Addr: netip.MustParseAddrPort("10.97.207.142:80")}}
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), want, "IPVS on worker-a has no backend")
+}
+
+func TestTracedCommand(t *testing.T) {
+	unseen := func(proto, remote, errno string) capture.Socket {
+		return capture.Socket{Proto: proto, Remote: netip.MustParseAddrPort(remote), Errno: errno, Unseen: true}
+	}
+	worked := capture.Socket{Proto: "tcp", Remote: netip.MustParseAddrPort("10.2.0.2:80"), Answered: true}
+	for _, c := range []struct {
+		name       string
+		command    capture.Command
+		want, says string
+	}{
+		{"dropped in OUTPUT", capture.Command{Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
+			"firewall-drop client", "iptables -I OUTPUT -s 10.1.0.2 -d 10.2.0.2 -p tcp --dport 23 -j ACCEPT"},
+		{"in a pod, whose rules are not the node's", capture.Command{Netns: "app", Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
+			"lost-in-host client", "were not saved"},
+		{"no route", capture.Command{Exits: []int{7}, Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH")}}, "no-route client", "2001:db8::1"},
+		{"IPv6 fell back, and the server said no", capture.Command{Exits: []int{22}, Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH"), worked}},
+			"!unexplained client", "above TCP"},
+		{"the resolver's idle socket", capture.Command{Exits: []int{22}, Sockets: []capture.Socket{unseen("udp", "10.2.0.2:80", ""), worked}}, "!unexplained client", ""},
+		{"it worked in the end", capture.Command{Exits: []int{0}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", ""), worked}}, "", ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			evidence, result, client := altered(t, "asymmetric-healthy", "client")
+			filterRules(client, "[1:60] -A OUTPUT -p tcp -m tcp --dport 23 -j DROP")
+			c.command.Host, c.command.Args = "client", []string{"curl"}
+			evidence.Run = &capture.Run{Command: &c.command}
+			d := Diagnose(evidence, result, capture.Ranges{})
+			expect(t, d, c.want, c.says)
+			checkSound(t, d, result)
+		})
+	}
+}
+
+// wire builds flows between hosts whose captures have no state, interfaces or directions.
+type wire struct {
+	evidence capture.Evidence
+	result   correlate.Result
+	points   []*capture.Point
+}
+
+func newWire(hosts int) *wire {
+	w := &wire{}
+	for i := range hosts {
+		h := &capture.Host{Name: fmt.Sprint("h", i), Index: i}
+		h.Sources = []*capture.Source{{Host: h}}
+		w.evidence.Hosts, w.points = append(w.evidence.Hosts, h), append(w.points, &capture.Point{Host: h})
+	}
+	return w
+}
+
+// send adds a path from one host, which reaches another from a new source with a new TTL, or fails if that is negative.
+func (w *wire) send(from, to int, src, newSrc, dst capture.Endpoint, ttl uint8) *correlate.Path {
+	p := &correlate.Path{Count: 1, Flow: correlate.Flow{Proto: correlate.TCP, Outcome: correlate.NoReply, Attempts: 1}}
+	p.Origin.Src, p.Origin.Dst = src, dst
+	p.Hops = []correlate.Hop{{Point: w.points[from], Src: src, Dst: dst, HasTTL: ttl > 0, TTL: 64, Seen: 1}}
+	if to >= 0 {
+		p.Outcome, p.Hops = correlate.OK, append(p.Hops, correlate.Hop{Point: w.points[to], Src: newSrc, Dst: dst, HasTTL: ttl > 0, TTL: ttl, Seen: 1})
+	}
+	if src != newSrc {
+		p.Rewrites = []correlate.Rewrite{{Field: correlate.Src, From: src, To: newSrc, After: w.points[from].Host, Before: w.points[to].Host, Hop: 1}}
+	}
+	w.result.Paths = append(w.result.Paths, p)
+	return p
+}
+
+func (w *wire) diagnose() *Diagnosis { return Diagnose(&w.evidence, &w.result, capture.Ranges{}) }
+
+func TestBridgeSNATBetweenTwoCaptures(t *testing.T) {
+	for _, c := range []struct {
+		name, newSrc, dst string
+		ttl               uint8 // 0 if the capture has none
+		want              string
+	}{
+		{"bridged", "192.168.122.1:1024", "10.244.2.2:80", 64, "!bridge-snat"},
+		{"routed", "192.168.122.1:1024", "10.244.2.2:80", 63, ""},
+		{"a firewall that keeps the TTL", "203.0.113.9:1024", "198.51.100.1:80", 64, ""},
+		{"the same, between private networks", "10.9.0.1:1024", "10.9.0.2:80", 64, ""},
+		{"only the port", "192.168.122.9:1024", "10.244.2.2:80", 64, ""},
+		{"no TTL, on one subnet", "192.168.122.1:1024", "192.168.122.66:80", 0, "!bridge-snat"},
+		{"no TTL, to another subnet", "192.168.122.1:1024", "10.244.2.2:80", 0, ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := newWire(2)
+			w.send(0, 1, endpoint("192.168.122.9:40000"), endpoint(c.newSrc), endpoint(c.dst), c.ttl)
+			expect(t, w.diagnose(), c.want)
+		})
+	}
+}
+
+func TestBadChecksumCountsOnlyOnTheReceiver(t *testing.T) {
+	for at, want := range []string{"", "!tunnel-checksum h1"} {
+		w := newWire(2)
+		for _, point := range w.points {
+			point.Tunnel = capture.Tunnel{Kind: packet.VXLAN, Port: 4789, Src: ip("172.16.0.1"), Dst: ip("172.16.0.2")}
+		}
+		src := endpoint("10.244.1.5:40000")
+		p := w.send(0, 1, src, src, endpoint("10.244.2.7:80"), 64)
+		p.Attempts, p.Hops[0].Seen, p.Hops[1].Seen, p.Hops[at].BadChecksums = 7, 7, 7, 6
+		expect(t, w.diagnose(), want)
+	}
+}
+
+func TestAnAddressThatMovedIsNoConflict(t *testing.T) {
+	for later, want := range map[time.Duration]string{time.Millisecond: "!arp-conflict h0", time.Minute: ""} {
+		w := newWire(1)
+		out, in := &capture.Point{Host: w.points[0].Host, Dir: packet.Out}, &capture.Point{Host: w.points[0].Host, Dir: packet.In}
+		shared, at := ip("10.0.0.50"), int64(later)
+		w.evidence.Neighbours = []capture.Neighbour{
+			{Point: out, Sender: ip("10.0.0.2"), Target: shared, Count: 1},
+			{Point: in, Answer: true, Sender: shared, Target: shared, MAC: packet.MAC{2, 1}, Count: 1},
+			{Point: in, Answer: true, Sender: shared, Target: shared, MAC: packet.MAC{2, 2}, Count: 1, First: at, Last: at},
+		}
+		expect(t, w.diagnose(), want)
+	}
+}
+
+// busyCluster has 200 hosts. A third of its paths are rewritten by a router, and one in twenty fails.
+func busyCluster(paths int) *wire {
+	w, random := newWire(200), rand.New(rand.NewPCG(1, 2))
+	pod := func(node int) capture.Endpoint {
+		return capture.Endpoint{Addr: ip("10.128.0.2") + capture.Addr(node<<8+random.IntN(30)), Port: 80}
+	}
+	for i := range paths {
+		from := random.IntN(200)
+		to := (from + 1 + random.IntN(199)) % 200
+		switch src, dst := pod(from), pod(to); {
+		case i < paths/20:
+			w.send(from, -1, src, src, dst, 63)
+		case i%3 == 0:
+			w.send(from, to, src, endpoint("192.168.122.1:1024"), dst, 63)
+		default:
+			w.send(from, to, src, src, dst, 63)
+		}
+	}
+	return w
+}
+
+func TestManyFailuresMakeFewFindings(t *testing.T) {
+	d, explained := busyCluster(20_000).diagnose(), 0
+	for _, f := range d.Findings {
+		explained += len(f.Paths)
+		if len(f.Evidence) > 8 {
+			t.Errorf("%d lines of evidence", len(f.Evidence))
+		}
+	}
+	if len(d.Findings) != maxMinorPlaces+1 || explained != 1000 {
+		t.Errorf("%d findings for %d paths:\n%s", len(d.Findings), explained, words(d))
+	}
+	if last := lastOf(d.Findings); last.Host != "" || !strings.Contains(last.Summary, "more of this kind") {
+		t.Errorf("the last finding should stand for the other hosts: %+v", last.Summary)
+	}
+}
+
+func BenchmarkDiagnose(b *testing.B) {
+	w := busyCluster(100_000)
+	for b.Loop() {
+		w.diagnose()
+	}
+}
+
+// BenchmarkDiagnoseWithState walks 10,000 distinct paths that firewalld rejects.
+func BenchmarkDiagnoseWithState(b *testing.B) {
+	evidence := load(b, recordingDir(b, "firewalld-nftables"))
+	result := correlate.Correlate(evidence, correlate.Options{})
+	for port := range uint16(10_000) {
+		path := *result.Paths[0]
+		path.Hops, path.Origin.Dst.Port = slices.Clone(path.Hops), 20_000+port
+		for i := range path.Hops {
+			path.Hops[i].Dst.Port = path.Origin.Dst.Port
+		}
+		result.Paths = append(result.Paths, &path)
+	}
+	for b.Loop() {
+		Diagnose(evidence, result, capture.Ranges{})
+	}
+}
+
+func TestShellKeepsEachValueOneWord(t *testing.T) {
+	for _, value := range []string{"eth0", "", "a b", "it's", "$(echo x)", "`echo x`", "a;b", "*", "~", "#", `a\`, "é"} {
+		out, err := exec.Command("sh", "-c", shell("printf '[%s]'", value)).Output()
+		if err != nil || string(out) != "["+value+"]" {
+			t.Errorf("%q came out as %q, %v", value, out, err)
+		}
+	}
+	if got := shell("ip link set", "a\nb\x1b"); got != "ip link set 'a?b?'" {
+		t.Errorf("control codes: got %q", got)
+	}
+}
