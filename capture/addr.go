@@ -37,6 +37,10 @@ func (a Addr) stored() netip.Addr {
 	if a >= firstInterned {
 		return addresses.at(uint32(a - firstInterned))
 	}
+	return ipv4(uint32(a))
+}
+
+func ipv4(a uint32) netip.Addr {
 	return netip.AddrFrom4([4]byte{byte(a >> 24), byte(a >> 16), byte(a >> 8), byte(a)})
 }
 

@@ -25,7 +25,7 @@ type neighbourKey struct {
 }
 
 func (r *Recorder) addNeighbour(time int64, p *packet.Packet) {
-	key := neighbourKey{r.point(p), r.addr(p.Src), r.addr(p.Neighbour.Target), p.Neighbour.MAC, p.Neighbour.Answer}
+	key := neighbourKey{r.point(p), r.addrs.of(p.Src), r.addrs.of(p.Neighbour.Target), p.Neighbour.MAC, p.Neighbour.Answer}
 	addNeighbour(r.neighbours, key, Neighbour{
 		Answer: key.answer, Sender: key.sender, Target: key.target, MAC: key.mac, Count: 1, First: time, Last: time,
 	})

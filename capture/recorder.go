@@ -2,7 +2,6 @@ package capture
 
 import (
 	"math"
-	"net/netip"
 	"strconv"
 
 	"synpath/capture/packet"
@@ -15,9 +14,13 @@ type Recorder struct {
 	source *Source
 	seen   Source // this recorder's share of source's counts
 	taps   map[linkKey]*Tap
-	link   linkKey
-	tap    *Tap
-	log    uint32
+	// recentTaps spare most packets the map, even where interfaces take turns.
+	recentTaps [64]struct {
+		linkKey
+		tap *Tap
+	}
+	tap *Tap
+	log uint32
 
 	shards     shardWriter
 	streams    streamTable
@@ -35,10 +38,7 @@ type Recorder struct {
 		key pointKey
 		id  uint32
 	}
-	addrs [256]struct {
-		ip   netip.Addr
-		addr Addr
-	}
+	addrs addrCache
 }
 
 const pointCacheBits = 12
@@ -84,6 +84,7 @@ func (r *Recorder) leaveSource() {
 	}
 	r.source, r.tap = nil, nil
 	clear(r.taps)
+	clear(r.recentTaps[:])
 }
 
 // Add records a packet, and counts it in its source.
@@ -94,9 +95,7 @@ func (r *Recorder) Add(time int64, p *packet.Packet) {
 		r.seen.TwoWay = true
 		return
 	}
-	if r.tap == nil || p.IfIndex != r.link.index || string(p.IfName) != r.link.name {
-		r.findTap(p)
-	}
+	r.tap = r.tapOf(p.IfIndex, p.IfName)
 	switch p.Kind {
 	case packet.TCP:
 		r.addTCP(time, p)
@@ -116,8 +115,7 @@ func (r *Recorder) Add(time int64, p *packet.Packet) {
 
 // AddLogged records a packet that a kernel log line describes.
 func (r *Recorder) AddLogged(time int64, p *packet.Packet, log *KernelLog) {
-	r.findTap(p)
-	r.log = r.tap.logID(log)
+	r.log = r.tapOf(p.IfIndex, p.IfName).logID(log)
 	r.Add(time, p)
 	r.log = 0
 }
@@ -147,16 +145,25 @@ func (r *Recorder) Close() {
 	}
 }
 
-func (r *Recorder) findTap(p *packet.Packet) {
-	if r.tap = r.taps[linkKey{p.IfIndex, string(p.IfName)}]; r.tap == nil {
-		r.tap = r.collector.tap(r.source.Host, r.source.IfaceOf(&p.Link))
-		r.tap.addSource(r.source)
-		r.taps[linkKey{p.IfIndex, string(p.IfName)}] = r.tap
+func (r *Recorder) tapOf(index uint32, name []byte) *Tap {
+	hash := index
+	for _, letter := range name {
+		hash = hash*31 + uint32(letter)
 	}
-	r.link = linkKey{p.IfIndex, ""}
-	if len(p.IfName) > 0 {
-		r.link.name = r.tap.Iface
+	recent := &r.recentTaps[hash%uint32(len(r.recentTaps))]
+	if recent.tap == nil || recent.index != index || recent.name != string(name) {
+		recent.linkKey = linkKey{index, string(name)}
+		recent.tap = r.findTap(recent.linkKey)
 	}
+	return recent.tap
+}
+
+func (r *Recorder) findTap(link linkKey) *Tap {
+	if r.taps[link] == nil {
+		r.taps[link] = r.collector.tap(r.source.Host, r.source.IfaceOf(&packet.Link{IfIndex: link.index, IfName: []byte(link.name)}))
+		r.taps[link].addSource(r.source)
+	}
+	return r.taps[link]
 }
 
 // IfaceOf names the interface of one of the source's packets. Without the host's state an index reads "if3".
@@ -188,7 +195,7 @@ func (r *Recorder) point(p *packet.Packet) uint32 {
 		ends, details uint64
 	)
 	if outer := &p.Tunnel; outer.Kind != packet.NoTunnel {
-		tunnel = Tunnel{outer.Kind, outer.BadChecksum, outer.DstPort, r.addr(outer.Src), r.addr(outer.Dst), outer.VNI}
+		tunnel = Tunnel{outer.Kind, outer.BadChecksum, outer.DstPort, r.addrs.of(outer.Src), r.addrs.of(outer.Dst), outer.VNI}
 		ends, details = tunnel.words()
 		if outer.Kind == packet.ERSPAN { // the mirror's own direction and MACs say nothing of the packet
 			link = &unknownLink
@@ -206,19 +213,3 @@ func (r *Recorder) point(p *packet.Packet) uint32 {
 }
 
 var unknownLink packet.Link
-
-func (r *Recorder) addr(ip netip.Addr) Addr {
-	if addr, ok := inline(ip); ok {
-		return addr
-	}
-	return r.internedAddr(ip)
-}
-
-func (r *Recorder) internedAddr(ip netip.Addr) Addr {
-	octets := ip.As16()
-	cached := &r.addrs[octets[15]+octets[14]*31+octets[13]*57+octets[7]*13+octets[5]*7+byte(len(ip.Zone()))]
-	if cached.ip != ip {
-		cached.ip, cached.addr = ip, AddrOf(ip)
-	}
-	return cached.addr
-}

@@ -1,5 +1,7 @@
 package capture
 
+import "synpath/internal/slab"
+
 // ShardCount is the number of Sightings.Shards.
 const ShardCount = 1 << shardBits
 
@@ -37,36 +39,47 @@ func (s *Shard) Add(sighting Sighting) {
 type shardWriter struct {
 	open   [ShardCount][]Sighting
 	filled [ShardCount]Shard
-	slab   []Sighting
-	count  int // sightings that the chunks have room for
+	pool   slab.Pool[Sighting]
+	// staged sightings go to their shards together, so that the waits for all those places in memory overlap.
+	staged [128]Sighting
+	count  int
 }
 
-// next returns room for a sighting with this key.
-func (w *shardWriter) next(key uint32) *Sighting {
-	shard := ShardOf(key)
-	chunk := &w.open[shard]
-	if len(*chunk) == cap(*chunk) {
-		w.replace(shard)
+// next returns an empty sighting, to be filled before the next call.
+func (w *shardWriter) next() *Sighting {
+	if w.count == len(w.staged) {
+		w.scatter()
 	}
-	*chunk = (*chunk)[:len(*chunk)+1]
-	return &(*chunk)[len(*chunk)-1]
+	w.count++
+	return &w.staged[w.count-1]
+}
+
+func (w *shardWriter) scatter() {
+	for i := range w.staged[:w.count] {
+		shard := ShardOf(w.staged[i].Key)
+		chunk := &w.open[shard]
+		if len(*chunk) == cap(*chunk) {
+			w.replace(shard)
+		}
+		*chunk = (*chunk)[:len(*chunk)+1]
+		(*chunk)[len(*chunk)-1] = w.staged[i]
+	}
+	clear(w.staged[:w.count])
+	w.count = 0
 }
 
 // replace starts a shard's next chunk. The first is short, so that a small capture touches little memory.
 func (w *shardWriter) replace(shard int) {
-	const firstLen, maxSlab = 8, 1 << 19
+	const firstLen = 8
 	size := firstLen
 	if full := w.open[shard]; full != nil {
 		w.filled[shard].Chunks, size = append(w.filled[shard].Chunks, full), ChunkLen
 	}
-	if len(w.slab) < size {
-		w.slab = make([]Sighting, min(max(w.count, firstLen*ShardCount), maxSlab))
-		preferHugePages(w.slab)
-	}
-	w.open[shard], w.slab, w.count = w.slab[:0:size], w.slab[size:], w.count+size
+	w.open[shard] = w.pool.Chunk(size)
 }
 
 func (w *shardWriter) flush(into *[ShardCount]Shard) {
+	w.scatter()
 	for i := range into {
 		into[i].Chunks = append(into[i].Chunks, w.filled[i].Chunks...)
 		if len(w.open[i]) > 0 {

@@ -27,7 +27,7 @@ type datagramKey struct {
 func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
 	r.kept++
 	r.seen.TwoWay = r.seen.TwoWay || kind.Role() != Request
-	s.Src, s.Dst, s.Point = r.addr(h.Src), r.addr(h.Dst), r.point(p)
+	s.Src, s.Dst, s.Point = r.addrs.of(h.Src), r.addrs.of(h.Dst), r.point(p)
 	s.Time, s.Key, s.Kind, s.OuterSrcPort = time, key, kind, p.Tunnel.SrcPort
 	s.SrcPort, s.DstPort, s.Known, s.TTL = h.SrcPort, h.DstPort, h.Known, h.TTL
 	s.ID, s.Length = h.ID, uint16(min(h.Length, math.MaxUint16))
@@ -35,7 +35,7 @@ func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.He
 }
 
 func (r *Recorder) sightKeyed(time int64, p *packet.Packet, class Class, role Role, key uint32) *Sighting {
-	return r.sight(r.shards.next(key), time, p, &p.Header, KindOf(class, role), key)
+	return r.sight(r.shards.next(), time, p, &p.Header, KindOf(class, role), key)
 }
 
 func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role Role) {
@@ -44,7 +44,7 @@ func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role 
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 	switch flags := p.Flags & (packet.SYN | packet.ACK | packet.RST); {
-	case flags&(packet.SYN|packet.RST) == 0:
+	case flags == packet.ACK:
 		r.addSegment(time, p)
 	case flags == packet.RST|packet.ACK:
 		r.addTCPReply(time, p, Reset)
@@ -61,7 +61,10 @@ func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 		if p.Payload > 0 {
 			r.fastOpen[p.Seq+p.Payload] = p.Seq
 		}
-		r.streams.reopen(r.tap.ID, s)
+		if r.streams.used > 0 {
+			key, side := r.streamKey(p)
+			r.streams.reopen(key, side, p.Seq, time)
+		}
 	}
 }
 
@@ -148,7 +151,7 @@ func (r *Recorder) addDatagram(time int64, p *packet.Packet) {
 	} else if slices.Contains(named, p.DstPort) {
 		limit = keptNamedDatagrams
 	}
-	key := datagramKey{r.tap.ID, r.addr(p.Src), r.addr(p.Dst), [2]uint16{p.SrcPort, p.DstPort}, p.Dir, p.TTL, p.Tunnel.DstPort}
+	key := datagramKey{r.tap.ID, r.addrs.of(p.Src), r.addrs.of(p.Dst), [2]uint16{p.SrcPort, p.DstPort}, p.Dir, p.TTL, p.Tunnel.DstPort}
 	if kept := r.datagrams[key]; kept < limit {
 		r.datagrams[key] = kept + 1
 		r.sightKeyed(time, p, UDP, Request, 0)
@@ -171,7 +174,7 @@ func (r *Recorder) addError(time int64, p *packet.Packet) {
 		return
 	}
 	e := ErrorSighting{
-		From: r.addr(p.Src), To: r.addr(p.Dst), OwnID: p.ID, OwnKnown: p.Known, OwnTTL: p.TTL, MTU: p.MTU,
+		From: r.addrs.of(p.Src), To: r.addrs.of(p.Dst), OwnID: p.ID, OwnKnown: p.Known, OwnTTL: p.TTL, MTU: p.MTU,
 		Type: p.ICMPType, Code: p.ICMPCode, V6: p.Proto == packet.ProtoICMPv6, AboutOuter: p.QuoteInTunnel,
 		QuotesRequest: isRequest(quote),
 	}

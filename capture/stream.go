@@ -1,10 +1,6 @@
 package capture
 
-import (
-	"math"
-
-	"synpath/capture/packet"
-)
+import "math"
 
 // resendGap tells a resent segment from a second sighting of one, and from a fast retransmit, which is no stall: TCP's
 // timers never fire sooner.
@@ -23,17 +19,20 @@ type Stream struct {
 
 // StreamKey is a connection at a tap, in either direction. It is two words so that it stays in registers.
 type StreamKey struct {
-	high, low uint64
+	low, high uint64
 }
 
 // StreamKeyOf returns the key for packets from src to dst, and the index of their Half.
 func StreamKeyOf(tap uint32, src, dst Endpoint) (key StreamKey, half int) {
-	a, b := uint64(src.Addr)<<16|uint64(src.Port), uint64(dst.Addr)<<16|uint64(dst.Port)
-	if a > b {
-		half = 1
-	}
-	a, b = min(a, b), max(a, b)
-	return StreamKey{a<<16 | b>>32, b<<32 | uint64(tap)}, half
+	return streamKeyOf(tap, src.word(), dst.word())
+}
+
+func (e Endpoint) word() uint64 { return uint64(e.Addr)<<16 | uint64(e.Port) }
+
+func streamKeyOf(tap uint32, a, b uint64) (key StreamKey, half int) {
+	swapped := uint64(int64(b-a) >> 63) // all ones if a > b, without a branch
+	change := (a ^ b) & swapped
+	return StreamKey{a ^ change | uint64(tap)<<48, b ^ change | uint64(tap>>16)<<48}, int(swapped & 1)
 }
 
 func (k StreamKey) hash() uint64 {
@@ -61,44 +60,6 @@ type Half struct {
 
 // SeqBefore reports whether sequence number a comes before b.
 func SeqBefore(a, b uint32) bool { return int32(a-b) < 0 }
-
-func (r *Recorder) addSegment(time int64, p *packet.Packet) {
-	if p.Flags&packet.ACK == 0 {
-		return
-	}
-	key, side := StreamKeyOf(r.tap.ID, Endpoint{r.addr(p.Src), p.SrcPort}, Endpoint{r.addr(p.Dst), p.DstPort})
-	stream := r.streams.find(key, time)
-	half, other := &stream.Halves[side&1], &stream.Halves[(side^1)&1]
-	if !half.Seen {
-		*half = Half{Start: p.Seq, End: p.Seq, FirstAck: p.Ack, Ack: p.Ack, Seen: true, Absolute: p.Known.Has(packet.HasAck)}
-		r.seen.Segments, r.seen.TwoWay = true, r.seen.TwoWay || other.Seen
-	}
-	if SeqBefore(half.Ack, p.Ack) {
-		half.Ack = p.Ack
-	}
-	if !SeqBefore(p.Ack, other.End) {
-		other.LargestAcked = other.Largest
-	}
-	if p.Flags&packet.FIN != 0 {
-		if half.finished = true; other.finished && stream.Closed == 0 {
-			stream.Closed = time
-		}
-	}
-	if p.Payload == 0 {
-		return
-	}
-	size := uint16(min(p.Payload, math.MaxUint16))
-	if half.Largest == 0 { // text gives no sequence number for the bare ACKs before this
-		half.Start, half.End, half.Overhead = p.Seq, p.Seq, uint8(max(p.Length, p.Payload)-p.Payload)
-	}
-	if SeqBefore(p.Seq, half.End) && (time-half.lastData >= resendGap || r.source.Clock == NoClock) {
-		half.resend(p.Seq, size, 1)
-	}
-	if end := p.Seq + p.Payload; SeqBefore(half.End, end) {
-		half.End = end
-	}
-	half.lastData, half.Largest = time, max(half.Largest, size)
-}
 
 func (h *Half) resend(seq uint32, size uint16, times uint8) {
 	if h.ResentSeq != seq {

@@ -1,15 +1,30 @@
 package capture
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"synpath/internal/slab"
+)
 
 // streamTable finds the stream of each segment. It is an open-addressed hash table because this look-up is most of the
 // work for a capture full of data, and Go's map takes three times as long.
 type streamTable struct {
 	chunks [][]Stream
+	pool   slab.Pool[Stream]
 	count  int64
 	slots  []streamSlot
 	used   int
 	shift  uint
+	warmed uint32 // keeps the compiler from dropping warm's loads
+	// latest holds the streams that were last added to, so that a busy connection needs no probing.
+	latest [1 << latestBits]*Stream
+}
+
+const latestBits = 12
+
+// recent takes a key's words in either order.
+func (t *streamTable) recent(a, b uint64) **Stream {
+	return &t.latest[(a+b)*0x9e3779b97f4a7c15>>(64-latestBits)]
 }
 
 // streamSlot refers to a stream. Its tag spares most probes, and all growing, a look at the stream itself.
@@ -18,19 +33,18 @@ type streamSlot struct {
 	number uint32 // 1 + the stream's position in chunks; 0 if the slot is free
 }
 
-const streamChunkLen = 256
+const streamChunkLen = 128
 
 func (t *streamTable) at(number uint32) *Stream {
 	return &t.chunks[(number-1)/streamChunkLen][(number-1)%streamChunkLen]
 }
 
-// probe returns the slot of a key, or the free slot where it belongs.
-func (t *streamTable) probe(key StreamKey) (*streamSlot, *Stream) {
+// locate returns the slot of a key, or the free slot where it belongs.
+func (t *streamTable) locate(key StreamKey) (*streamSlot, *Stream) {
 	tag := uint32(key.hash() >> 32)
 	for i := int(tag >> t.shift); ; i = (i + 1) & (len(t.slots) - 1) {
 		slot := &t.slots[i]
 		if slot.number == 0 {
-			slot.tag = tag
 			return slot, nil
 		}
 		if slot.tag == tag {
@@ -41,44 +55,58 @@ func (t *streamTable) probe(key StreamKey) (*streamSlot, *Stream) {
 	}
 }
 
+// warm fetches the streams' slots from memory all at once, rather than one after each branch that probing takes.
+func (t *streamTable) warm(streams []Stream) {
+	for i := range streams {
+		t.warmed += t.slots[uint32(streams[i].hash()>>32)>>t.shift].number
+	}
+}
+
+// probe is locate for a key that is about to be added.
+func (t *streamTable) probe(key StreamKey) (*streamSlot, *Stream) {
+	slot, stream := t.locate(key)
+	slot.tag = uint32(key.hash() >> 32)
+	return slot, stream
+}
+
 func (t *streamTable) find(key StreamKey, time int64) *Stream {
 	if 2*t.used >= len(t.slots) {
-		t.grow()
+		t.resize(max(2*len(t.slots), 1024))
 	}
 	slot, stream := t.probe(key)
 	if stream == nil {
 		t.used++
-		return t.add(slot, Stream{StreamKey: key, First: time})
+		stream = t.add(slot, key, time)
 	}
+	*t.recent(key.low, key.high) = stream
 	return stream
 }
 
 // reopen starts a new stream if a SYN reuses the ports of an earlier connection.
-func (t *streamTable) reopen(tap uint32, syn *Sighting) {
-	if t.used == 0 {
-		return
-	}
-	key, side := StreamKeyOf(tap, syn.Source(), syn.Destination())
-	slot, stream := t.probe(key)
-	if stream != nil && (stream.Halves[0].Seen || stream.Halves[1].Seen) && stream.Halves[side].Start != syn.Key+1 {
-		t.add(slot, Stream{StreamKey: key, First: syn.Time, Fresh: true})
+func (t *streamTable) reopen(key StreamKey, side int, seq uint32, time int64) {
+	slot, stream := t.locate(key)
+	if stream != nil && (stream.Halves[0].Seen || stream.Halves[1].Seen) && stream.Halves[side].Start != seq+1 {
+		stream = t.add(slot, key, time)
+		stream.Fresh, *t.recent(key.low, key.high) = true, stream
 	}
 }
 
-func (t *streamTable) add(slot *streamSlot, stream Stream) *Stream {
+func (t *streamTable) add(slot *streamSlot, key StreamKey, first int64) *Stream {
 	if t.count%streamChunkLen == 0 {
-		t.chunks = append(t.chunks, make([]Stream, 0, streamChunkLen))
+		t.chunks = append(t.chunks, t.pool.Chunk(streamChunkLen))
 	}
 	last := &t.chunks[len(t.chunks)-1]
-	*last = append(*last, stream)
+	*last = (*last)[:len(*last)+1]
 	t.count++
 	slot.number = uint32(t.count)
-	return t.at(slot.number)
+	stream := t.at(slot.number)
+	stream.StreamKey, stream.First = key, first
+	return stream
 }
 
-func (t *streamTable) grow() {
+func (t *streamTable) resize(size int) {
 	old := t.slots
-	t.slots = make([]streamSlot, max(2*len(old), 1024))
+	t.slots = slab.Make[streamSlot](size)
 	t.shift = uint(32 - bits.TrailingZeros(uint(len(t.slots))))
 	for _, slot := range old {
 		if slot.number == 0 {
@@ -93,4 +121,10 @@ func (t *streamTable) grow() {
 }
 
 // forget keeps the streams, and lets no later segment join them.
-func (t *streamTable) forget() { t.slots, t.used = nil, 0 }
+func (t *streamTable) forget() {
+	if t.used > 0 {
+		clear(t.slots)
+		clear(t.latest[:])
+		t.used = 0
+	}
+}

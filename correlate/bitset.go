@@ -1,11 +1,15 @@
 package correlate
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"synpath/internal/slab"
+)
 
 // bitset remembers hashes approximately: has may be true of one that was never added.
 type bitset []uint64
 
-func newBitset(size int) bitset { return make(bitset, 1<<bits.Len(uint(size/64))) }
+func newBitset(size int) bitset { return slab.Make[uint64](1 << bits.Len(uint(size/64))) }
 
 func (b bitset) word(hash uint64) (word *uint64, mask uint64) {
 	return &b[hash>>18&uint64(len(b)-1)], 1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63)

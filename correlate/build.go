@@ -5,6 +5,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // builder turns runs into flows, reusing its memory. Each goroutine has its own.
@@ -22,6 +23,9 @@ type builder struct {
 	request, reply, aside               []step
 	unordered                           []step
 	remaining                           [][]step
+	keptHops                            slab.Pool[Hop]
+	keptRewrites                        slab.Pool[Rewrite]
+	warmed                              uint32 // keeps the compiler from dropping warm's loads
 	namesDiffer                         bool
 }
 
@@ -43,6 +47,43 @@ func (b *builder) build(ref runRef) *Flow {
 	f.Hops, f.ReplyHops = b.hops(f.Hops, b.request), b.hops(f.ReplyHops, b.reply)
 	b.findRewrites()
 	return f
+}
+
+// warmLen is how many runs are worth warming at once.
+const warmLen = 64
+
+// warm fetches what building some runs will read. Each step goes over all of them, so that the waits for memory overlap.
+func (b *builder) warm(refs []runRef) {
+	var positions [warmLen][]uint32
+	for i, ref := range refs {
+		positions[i] = b.shards[ref.shard].positions(ref.run)
+	}
+	for _, run := range positions[:len(refs)] {
+		b.warmed += run[0]
+	}
+	var room [8 * warmLen]*capture.Sighting
+	sightings := room[:0]
+	for i, ref := range refs {
+		for _, position := range positions[i][:min(len(positions[i]), 8)] {
+			sightings = append(sightings, b.shards[ref.shard].at(position))
+		}
+	}
+	for _, s := range sightings {
+		b.warmed += uint32(s.Time) + uint32(s.TTL)
+	}
+	for _, s := range sightings {
+		b.warmed += b.spots[s.Point].host
+	}
+}
+
+// buildEach visits the flow of each run, or nil, wherever in memory the runs lie.
+func (b *builder) buildEach(refs []runRef, visit func(i int, f *Flow)) {
+	for i, ref := range refs {
+		if i%warmLen == 0 {
+			b.warm(refs[i:min(i+warmLen, len(refs))])
+		}
+		visit(i, b.build(ref))
+	}
 }
 
 func (b *builder) sortByRole() {
@@ -167,11 +208,22 @@ func (f *Flow) cloneInto(to *Flow) *Flow {
 	hops, replyHops, rewrites := append(to.Hops[:0], f.Hops...), append(to.ReplyHops[:0], f.ReplyHops...), append(to.Rewrites[:0], f.Rewrites...)
 	*to = *f
 	to.Hops, to.ReplyHops, to.Rewrites = hops, replyHops, rewrites
+	return to.ownDetails()
+}
+
+// keep copies the flow for good.
+func (b *builder) keep(f, to *Flow) *Flow {
+	*to = *f
+	to.Hops, to.ReplyHops, to.Rewrites = b.keptHops.Clone(f.Hops), b.keptHops.Clone(f.ReplyHops), b.keptRewrites.Clone(f.Rewrites)
+	return to.ownDetails()
+}
+
+func (f *Flow) ownDetails() *Flow {
 	if f.ICMP != nil {
-		to.ICMP = new(*f.ICMP)
+		f.ICMP = new(*f.ICMP)
 	}
 	if f.Stall != nil {
-		to.Stall = new(*f.Stall)
+		f.Stall = new(*f.Stall)
 	}
-	return to
+	return f
 }

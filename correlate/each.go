@@ -64,14 +64,13 @@ func (r *Result) EachFlow(visit func(*Flow, *Path) error) error {
 			default:
 				batch = make([]built, 0, len(refs))
 			}
-			for _, ref := range refs {
-				f := b.build(ref)
+			b.buildEach(refs, func(_ int, f *Flow) {
 				if path := r.pathOf(f); path != nil {
 					batch = batch[:len(batch)+1]
 					f.cloneInto(&batch[len(batch)-1].flow)
 					batch[len(batch)-1].path = path
 				}
-			}
+			})
 			select {
 			case full <- batch:
 			case <-stop:

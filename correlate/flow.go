@@ -32,8 +32,6 @@ type Flow struct {
 	// WrongReply means that the reply came back to where the request started, with addresses that the client does not
 	// expect: those of the last of ReplyHops.
 	WrongReply bool
-	// Acked means that the client was seen to go on after the handshake.
-	Acked bool
 	// Loops means that one packet passed the same place again with a lower TTL.
 	Loops bool
 	// Unsent means that the request never reached a capture point, and is known only from the ICMP error that its own

@@ -48,7 +48,7 @@ func (r *Result) findHandoffs() {
 				&connectionEnd{ref: ref, path: path, time: first.Time, local: f.Origin.Src, peer: first.Dst.Addr, own: first.Dir == packet.Out})
 			if f.Reply == Answer && f.ReplyHops[0].host == last.host && last.Dst.Port != sshPort {
 				end := &connectionEnd{ref: ref, path: path, time: f.ReplyHops[0].Time, local: last.Dst, peer: last.Src.Addr, own: last.Dir == packet.In}
-				if stream, _ := r.streams.find(&b.request[len(b.request)-1]); stream != nil {
+				if stream, _ := r.streamAfter(&b.request[len(b.request)-1]); stream != nil {
 					end.closed = stream.Closed
 				}
 				accepted[last.host] = append(accepted[last.host], end)

@@ -59,20 +59,20 @@ func conversationOf(host uint32, t tuple, class capture.Class, key uint32) (c co
 func (r *Result) Index() *Index {
 	x := &Index{conversations: make(map[conversation][]tenancy, r.Flows), errors: map[errorKey]*Match{}}
 	b, byRef := r.newBuilder(), map[runRef]*Match{}
-	for _, ref := range r.inOrder() {
+	refs := r.inOrder()
+	b.buildEach(refs, func(i int, f *Flow) {
 		var match *Match
-		f := b.build(ref)
 		if path := r.pathOf(f); path != nil {
-			match = &Match{Number: len(x.Matches) + 1, Flow: f.cloneInto(&Flow{}), Path: path}
+			match = &Match{Number: len(x.Matches) + 1, Flow: b.keep(f, &Flow{}), Path: path}
 			x.Matches = append(x.Matches, match)
 			if len(r.handoffs) > 0 {
-				byRef[ref] = match
+				byRef[refs[i]] = match
 			}
 		}
 		if f != nil {
 			x.add(b, match)
 		}
-	}
+	})
 	for from, to := range r.handoffs {
 		if match := byRef[from]; match != nil {
 			match.Next = byRef[to]

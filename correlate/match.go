@@ -5,6 +5,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // A key alone does not make a flow: sequence numbers collide, and DNS ids often. The requests that share a key are
@@ -15,7 +16,9 @@ import (
 type matcher struct {
 	*scene
 	withUDP bool
+	warmed  uint32 // keeps the compiler from dropping warm's loads
 
+	numbers  slab.Pool[uint32]
 	chains   keyChains
 	group    []seen // the sightings of one class and key, by host and time
 	legs     []leg

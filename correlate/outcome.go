@@ -9,25 +9,30 @@ import (
 // ranOnFor is how long a capture must outlast a lone request for silence to mean something.
 const ranOnFor = 900e6
 
+// judge lets the segments that followed overrule the handshake. They are looked up only where they could.
 func (b *builder) judge() {
 	f := &b.flow
-	f.Acked = f.Proto == TCP && f.Reply != ICMPError && b.clientAcked()
-	switch {
-	case f.Acked && b.findStall():
-		f.Outcome = Stalled
-	case f.Acked:
-		f.Outcome = OK
-	case f.Reply == Answer:
-		f.Outcome = b.judgeAnswered()
-	case f.Reply == Reset:
-		f.Outcome = Refused
-	case f.Reply == ICMPError && b.isTraceroute():
-		f.Outcome = Unknown
-	case f.Reply == ICMPError:
-		f.Outcome = Rejected
-	default:
-		f.Outcome = b.judgeUnanswered()
+	switch f.Outcome = b.judgeHandshake(); {
+	case f.Proto != TCP || f.Reply == ICMPError:
+	case b.findStall():
+		f.Outcome, f.WrongReply = Stalled, false
+	case f.Outcome != OK && b.clientAcked():
+		f.Outcome, f.WrongReply = OK, false
 	}
+}
+
+func (b *builder) judgeHandshake() Outcome {
+	switch reply := b.flow.Reply; {
+	case reply == Answer:
+		return b.judgeAnswered()
+	case reply == Reset:
+		return Refused
+	case reply == ICMPError && b.isTraceroute():
+		return Unknown
+	case reply == ICMPError:
+		return Rejected
+	}
+	return b.judgeUnanswered()
 }
 
 func (b *builder) judgeAnswered() Outcome {

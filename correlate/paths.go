@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/internal/slab"
 )
 
 // tally counts the flows of one shape.
@@ -16,6 +17,8 @@ type tally struct {
 	id      uint64 // orders flows of the same time
 	count   int
 	mixed   bool
+	outcome Outcome
+	path    uint32 // its index in Result.paths
 }
 
 // add keeps the earliest flow as the example.
@@ -29,19 +32,43 @@ func (t *tally) add(more *tally) {
 
 // tallies is a set of shapes. It holds no pointers, since there may be a million.
 type tallies struct {
-	index map[uint64]uint32
-	list  []tally
+	index  map[uint64]uint32 // 1 + a position in list
+	warmed int
+	list   []tally
 }
 
-func (ts *tallies) add(t *tally) {
-	if i, known := ts.index[t.shape]; known {
-		ts.list[i].add(t)
+// addAll looks every shape up before it touches any, so that the waits for memory overlap.
+func (ts *tallies) addAll(more []tally) {
+	const batch = 64
+	for some := range slices.Chunk(more, batch) {
+		var numbers [batch]uint32
+		for i := range some {
+			numbers[i] = ts.index[some[i].shape]
+		}
+		for _, number := range numbers[:len(some)] {
+			if number > 0 {
+				ts.warmed += ts.list[number-1].count
+			}
+		}
+		for i := range some {
+			ts.add(&some[i], numbers[i])
+		}
+	}
+}
+
+func (ts *tallies) add(t *tally, number uint32) {
+	if number == 0 {
+		number = ts.index[t.shape]
+	}
+	if number > 0 {
+		ts.list[number-1].add(t)
 		return
 	}
 	if ts.index == nil {
 		ts.index = map[uint64]uint32{}
 	}
-	ts.index[t.shape], ts.list = uint32(len(ts.list)), append(ts.list, *t)
+	ts.list = append(slab.Grow(ts.list), *t)
+	ts.index[t.shape] = uint32(len(ts.list))
 }
 
 func tieBreak(f *Flow) uint64 {
@@ -95,37 +122,61 @@ func subnetOf(addr capture.Addr) uint64 {
 	return mix(0, hash) >> 32
 }
 
-// sortPaths puts failures first, then the most flows, then the earliest. It sorts keys, as paths are many and scattered.
-func sortPaths(paths []Path, tallies []tally) []*Path {
-	type key struct {
-		rank  uint64
-		time  int64
-		index int
+// rank is a tally's place among the paths: failures first, then the most flows, then the earliest.
+type rank struct {
+	weight uint64
+	time   int64
+	tally  int
+}
+
+func (a rank) compare(b rank) int {
+	if a.weight != b.weight {
+		return cmp.Compare(a.weight, b.weight)
 	}
-	keys := make([]key, len(paths))
-	for i := range paths {
-		group := uint64(2)
-		if outcome := paths[i].Outcome; outcome.Failed() {
+	return cmp.Compare(a.time, b.time)
+}
+
+func (ts *tallies) ranked() []rank {
+	ranks := slab.Make[rank](len(ts.list))
+	for i := range ts.list {
+		t, group := &ts.list[i], uint64(2)
+		if t.outcome.Failed() {
 			group = 0
-		} else if outcome == Unknown {
+		} else if t.outcome == Unknown {
 			group = 1
 		}
-		keys[i] = key{group<<40 | (1<<40 - 1 - uint64(paths[i].Count)), tallies[i].time, i}
+		ranks[i] = rank{group<<40 | (1<<40 - 1 - uint64(t.count)), t.time, i}
 	}
-	slices.SortFunc(keys, func(a, b key) int {
-		switch {
-		case a.rank != b.rank:
-			return cmp.Compare(a.rank, b.rank)
-		case a.time != b.time:
-			return cmp.Compare(a.time, b.time)
+	slices.SortFunc(ranks, rank.compare)
+	return ranks
+}
+
+// buildPaths builds each path's example again, which is cheaper than copying every flow that might have become one. They
+// lie in memory in the order in which they will be read.
+func (r *Result) buildPaths() {
+	const batch = 256
+	ranks, builders := r.tallies.ranked(), make([]*builder, r.workers())
+	for i := range builders {
+		builders[i] = r.newBuilder()
+	}
+	r.paths, r.Paths = slab.Make[Path](len(ranks)), make([]*Path, len(ranks))
+	r.inParallel((len(ranks)+batch-1)/batch, func(worker, number int) {
+		first := number * batch
+		var examples [batch]runRef
+		some := ranks[first:min(first+batch, len(ranks))]
+		for i := range some {
+			t, path := &r.tallies.list[some[i].tally], &r.paths[first+i]
+			examples[i], t.path, r.Paths[first+i] = t.example, uint32(first+i), path
+			path.Count, path.Mixed = t.count, t.mixed
 		}
-		return compareFlows(&paths[a.index].Flow, &paths[b.index].Flow)
+		builders[worker].buildEach(examples[:len(some)], func(i int, f *Flow) { builders[worker].keep(f, &r.paths[first+i].Flow) })
 	})
-	sorted := make([]*Path, len(paths))
-	for i, k := range keys {
-		sorted[i] = &paths[k.index]
+	for start, end := 0, 1; start < len(ranks); end++ {
+		if end == len(ranks) || ranks[start].compare(ranks[end]) != 0 {
+			slices.SortFunc(r.Paths[start:end], func(a, b *Path) int { return compareFlows(&a.Flow, &b.Flow) })
+			start = end
+		}
 	}
-	return sorted
 }
 
 func compareFlows(a, b *Flow) int {

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"synpath/capture"
+	"synpath/internal/slab"
 )
 
 // Result is what the sightings add up to.
@@ -25,7 +26,7 @@ type Result struct {
 	transits transits
 	timed    []bool // by Host.Index
 	tallies  tallies
-	paths    []Path // by index in tallies
+	paths    []Path
 	handoffs map[runRef]runRef
 }
 
@@ -33,8 +34,10 @@ type Result struct {
 type survey struct {
 	builder
 	tallies            tallies
+	uncounted          []tally
 	transits           transits
-	prints             []synPrint
+	prints             [][]synPrint // a list for each shard
+	printPool          slab.Pool[synPrint]
 	guessed            []runRef
 	outcomes           [outcomeCount]int
 	rewritten, leftOut int
@@ -64,7 +67,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	})
 	var prints [][]synPrint
 	for _, s := range surveys {
-		prints = append(prints, s.prints)
+		prints = append(prints, s.prints...)
 	}
 	if r.joinRandomised(prints) {
 		surveys = r.surveyAll(func(int, *shard) {})
@@ -105,8 +108,10 @@ func (r *Result) surveyAll(prepare func(worker int, sh *shard)) []*survey {
 	}
 	r.inParallel(len(r.shards), func(worker, i int) {
 		prepare(worker, &r.shards[i])
+		s := surveys[worker]
+		s.prints = append(s.prints, s.printPool.Chunk(len(r.shards[i].ends)*17/16))
 		for run := range r.shards[i].ends {
-			surveys[worker].add(runRef{uint32(i), uint32(run)})
+			s.add(runRef{uint32(i), uint32(run)})
 		}
 	})
 	return surveys
@@ -117,7 +122,8 @@ func (s *survey) add(ref runRef) {
 	if f == nil {
 		return
 	}
-	s.prints = appendPrints(s.prints, s.run, ref)
+	prints := &s.prints[len(s.prints)-1]
+	*prints = appendPrints(*prints, s.run, ref)
 	if f.Guessed { // the other flows may yet give the clocks' offsets
 		s.guessed = append(s.guessed, ref)
 		return
@@ -137,7 +143,15 @@ func (s *survey) count(f *Flow, ref runRef) {
 		s.rewritten++
 	}
 	shape, exact := s.shapes(f)
-	s.tallies.add(&tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1})
+	s.uncounted = append(s.uncounted, tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1, outcome: f.Outcome})
+	if len(s.uncounted) == 256 {
+		s.flush()
+	}
+}
+
+func (s *survey) flush() {
+	s.tallies.addAll(s.uncounted)
+	s.uncounted = s.uncounted[:0]
 }
 
 func (r *Result) sum(surveys []*survey) {
@@ -148,15 +162,14 @@ func (r *Result) sum(surveys []*survey) {
 	r.inParallel(len(surveys), func(_, i int) {
 		s := surveys[i]
 		s.clocks = r.Clocks
-		for _, ref := range s.guessed {
-			s.count(s.build(ref), ref)
-		}
+		s.buildEach(s.guessed, func(i int, f *Flow) { s.count(f, s.guessed[i]) })
+		s.flush()
 	})
 	r.tallies = surveys[0].tallies
 	namesDiffer := false
 	for i, s := range surveys {
-		for j := 0; i > 0 && j < len(s.tallies.list); j++ {
-			r.tallies.add(&s.tallies.list[j])
+		if i > 0 {
+			r.tallies.addAll(s.tallies.list)
 		}
 		for outcome, count := range s.outcomes {
 			r.Outcomes[outcome] += count
@@ -172,29 +185,14 @@ func (r *Result) sum(surveys []*survey) {
 
 func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Clocks} }
 
-// buildPaths builds each path's example again, which is cheaper than copying every flow that might have become one.
-func (r *Result) buildPaths() {
-	const batch = 256
-	list := r.tallies.list
-	r.paths = make([]Path, len(list))
-	r.inParallel((len(list)+batch-1)/batch, func(_, number int) {
-		b := r.newBuilder()
-		for i := number * batch; i < min((number+1)*batch, len(list)); i++ {
-			b.build(list[i].example).cloneInto(&r.paths[i].Flow)
-			r.paths[i].Count, r.paths[i].Mixed = list[i].count, list[i].mixed
-		}
-	})
-	r.Paths = sortPaths(r.paths, list)
-}
-
 // pathOf returns the path of a flow, or nil if it is not selected.
 func (r *Result) pathOf(f *Flow) *Path {
 	if f == nil || !r.options.selects(f) {
 		return nil
 	}
 	shape, _ := r.shapes(f)
-	if i, counted := r.tallies.index[shape]; counted {
-		return &r.paths[i]
+	if number := r.tallies.index[shape]; number > 0 {
+		return &r.paths[r.tallies.list[number-1].path]
 	}
 	return nil
 }

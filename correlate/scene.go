@@ -7,6 +7,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // largeCapture is the number of sightings from which chance collisions matter, and healthy flows are grouped coarsely.
@@ -20,7 +21,7 @@ type scene struct {
 	taps   []tapView // by Tap.ID
 	errors []capture.ErrorSighting
 
-	streams      streamIndex
+	streams      *capture.StreamIndex
 	translations []func() *translations // by Host.Index
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
@@ -47,7 +48,7 @@ type tapView struct {
 
 func newScene(evidence *capture.Evidence) *scene {
 	all := evidence.Sightings
-	s := &scene{Evidence: evidence, spots: make([]spot, all.Points()), streams: indexStreams(all.Streams)}
+	s := &scene{Evidence: evidence, spots: slab.Make[spot](all.Points()), streams: capture.IndexStreams(all.Streams)}
 	for id := range s.spots {
 		p := all.Point(uint32(id))
 		s.spots[id] = spot{

@@ -32,12 +32,16 @@ func (sh *shard) at(position uint32) *capture.Sighting {
 	return &sh.chunks[position/capture.ChunkLen][position%capture.ChunkLen]
 }
 
-func (sh *shard) appendRun(into []seen, spots []spot, run uint32) []seen {
+func (sh *shard) positions(run uint32) []uint32 {
 	start := uint32(0)
 	if run > 0 {
 		start = sh.ends[run-1]
 	}
-	for _, position := range sh.order[start:sh.ends[run]] {
+	return sh.order[start:sh.ends[run]]
+}
+
+func (sh *shard) appendRun(into []seen, spots []spot, run uint32) []seen {
+	for _, position := range sh.positions(run) {
 		s := sh.at(position)
 		into = append(into, seen{Sighting: s, spot: &spots[s.Point], position: position})
 	}
@@ -63,13 +67,8 @@ func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 	c.next = append(c.next[:0], make([]uint32, len(sh.chunks)*capture.ChunkLen)...)
 	c.heads = c.heads[:0]
 	for number, chunk := range sh.chunks {
-		// Copied first, the keys come from memory all at once, and not one after each unpredictable branch below.
-		var keys [capture.ChunkLen]uint64
 		for offset := range chunk {
-			keys[offset] = uint64(chunk[offset].Kind.Class())<<32 | uint64(chunk[offset].Key)
-		}
-		for offset, classAndKey := range keys[:len(chunk)] {
-			key, class := uint32(classAndKey), uint32(classAndKey>>32)
+			key, class := chunk[offset].Key, uint32(chunk[offset].Kind.Class())
 			if class == uint32(capture.UDP) && !withUDP {
 				continue
 			}
@@ -88,14 +87,24 @@ func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 	}
 }
 
+// warm fetches a shard and its spots from memory all at once, and not one after each unpredictable branch that follows.
+func (m *matcher) warm(sh *shard) {
+	for _, chunk := range sh.chunks {
+		for i := range chunk {
+			m.warmed += m.spots[chunk[i].Point].host
+		}
+	}
+}
+
 // divide finds the runs of a shard.
 func (m *matcher) divide(sh *shard) {
 	count := (&capture.Shard{Chunks: sh.chunks}).Len()
 	if count == 0 {
 		return
 	}
+	m.warm(sh)
 	m.chains.build(sh, count, m.withUDP)
-	sh.order, sh.ends = make([]uint32, 0, count), make([]uint32, 0, len(m.chains.heads)+len(m.chains.heads)/64+1)
+	sh.order, sh.ends = m.numbers.Chunk(count), m.numbers.Chunk(len(m.chains.heads)+len(m.chains.heads)/64+1)
 	for _, position := range m.chains.heads {
 		m.group = m.group[:0]
 		for {

@@ -28,6 +28,7 @@ type captureFile struct {
 
 // link is where the frames of one of a file's interfaces belong.
 type link struct {
+	iface  *pcapfile.Interface
 	source *capture.Source
 	name   []byte
 }
@@ -67,7 +68,7 @@ func (c *captureFile) linkOf(collector *capture.Collector, iface *pcapfile.Inter
 		}
 		c.sources[host] = collector.AddSource(source)
 	}
-	return link{c.sources[host], []byte(name)}
+	return link{iface, c.sources[host], []byte(name)}
 }
 
 // decode reads a frame, and fills in what only its file knows.
@@ -83,40 +84,52 @@ func (l *link) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Pa
 }
 
 func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *atomic.Int64) error {
-	const checkEvery = 1 << 13
+	const checkEvery = 1 << 8
 	var (
-		iface     *pcapfile.Interface
-		at        link
-		links     = map[*pcapfile.Interface]link{}
+		links     []link // by the interface's index
 		undecoded = map[packet.LinkType]int64{}
-		supported bool
 		reported  = reader.Offset()
 	)
 	for count := 1; ; count++ {
-		frame, err := reader.Next()
+		batch, err := reader.NextBatch()
 		if err != nil {
 			progress.Add(reader.Offset() - reported)
 			c.partEnded(reader.Interfaces, undecoded, err)
 			return reader.CheckSeam()
 		}
-		if frame.Interface != iface {
-			if iface, at = frame.Interface, links[frame.Interface]; at.source == nil {
-				at = c.linkOf(w.collector, iface)
-				links[iface] = at
-			}
-			supported = iface.Link.Supported()
-			w.recorder.Use(at.source)
+		iface := batch.Interface
+		if iface.Index >= len(links) {
+			links = append(links, make([]link, iface.Index+1-len(links))...)
 		}
-		if !supported {
-			undecoded[iface.Link]++
+		at := &links[iface.Index]
+		if at.iface != iface {
+			*at = c.linkOf(w.collector, iface)
 		}
-		w.recorder.Add(frame.Time, at.decode(&w.decoder, frame))
+		if !iface.Link.Supported() {
+			undecoded[iface.Link] += int64(len(batch.Frames))
+		}
+		w.record(at, batch)
 		if count%checkEvery == 0 {
 			if err := w.interrupted(); err != nil {
 				return err
 			}
 			progress.Add(reader.Offset() - reported)
 			reported = reader.Offset()
+		}
+	}
+}
+
+func (w *worker) record(at *link, batch *pcapfile.Batch) {
+	w.recorder.Use(at.source)
+	var frame pcapfile.Frame
+	for i := 0; i < len(batch.Frames); i++ {
+		if skimmed := w.decoder.Skim(at.iface.Link, batch.Buffer, batch.Frames[i:], w.segments[:]); skimmed > 0 {
+			w.recorder.AddSegments(at.name, batch.Buffer, w.segments[:skimmed])
+			i += skimmed
+		}
+		if i < len(batch.Frames) {
+			batch.Frame(i, &frame)
+			w.recorder.Add(frame.Time, at.decode(&w.decoder, &frame))
 		}
 	}
 }

@@ -85,8 +85,8 @@ func linkAmong(sources []*capture.Source, iface *pcapfile.Interface) *link {
 	}
 	for _, source := range sources {
 		if source.Host.Name == host {
-			return &link{source, []byte(name)}
+			return &link{iface, source, []byte(name)}
 		}
 	}
-	return &link{sources[0], []byte(name)}
+	return &link{iface, sources[0], []byte(name)}
 }

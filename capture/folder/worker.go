@@ -19,7 +19,7 @@ import (
 )
 
 // bufferSize keeps what a read has just copied in the processor's cache.
-const bufferSize = 128 << 10
+const bufferSize = 256 << 10
 
 // errNotCapture means that a file is neither a capture nor a capture's text.
 var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
@@ -30,6 +30,7 @@ type worker struct {
 	ctx      context.Context
 	recorder *capture.Recorder
 	decoder  packet.Decoder
+	segments [pcapfile.BatchLen]packet.Segment
 	buffer   []byte
 }
 

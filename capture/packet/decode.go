@@ -24,6 +24,7 @@ const (
 
 	hardwareLoopback = 772
 	maxTunnelDepth   = 8
+	vniValid         = 8 // in VXLAN's flags
 )
 
 // VXLANPorts are the UDP ports always read as VXLAN: IANA's, flannel's and Weave's.
@@ -72,15 +73,13 @@ func (d *Decoder) link(link LinkType, at int) {
 		}
 	case LinkCooked2:
 		if len(b) >= 20 {
-			d.IfIndex = be.Uint32(b[4:])
+			d.IfIndex = cookedIndex(link, b)
 			d.cooked(uint16(b[10]), uint16(b[11]), b[12:18])
 			d.network(be.Uint16(b), at+20)
 		}
 	case LinkCooked:
 		if len(b) >= 16 {
-			if be.Uint16(b[2:]) == hardwareLoopback {
-				d.IfIndex = LoopbackIndex
-			}
+			d.IfIndex = cookedIndex(link, b)
 			d.cooked(be.Uint16(b), be.Uint16(b[4:]), b[6:12])
 			d.network(be.Uint16(b[14:]), at+16)
 		}
@@ -93,6 +92,17 @@ func (d *Decoder) link(link LinkType, at int) {
 	case LinkPktap, LinkPktapApple:
 		d.pktap(at)
 	}
+}
+
+// cookedIndex returns the interface's index. The first version of the header tells only the loopback's.
+func cookedIndex(link LinkType, header []byte) uint32 {
+	switch {
+	case link == LinkCooked2:
+		return be.Uint32(header[4:])
+	case be.Uint16(header[2:]) == hardwareLoopback:
+		return LoopbackIndex
+	}
+	return 0
 }
 
 func (d *Decoder) cooked(packetType, addressLen uint16, address []byte) {

@@ -301,6 +301,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(uint16(link), inVXLAN(f, tcpSYN(f, false)))
 	}
 	f.Fuzz(func(t *testing.T, link uint16, frame []byte) {
+		checkSkim(t, LinkType(link), frame)
 		if p := new(Decoder).Decode(LinkType(link), frame, len(frame)+100); p.HeaderLen > len(frame) || p.Kind != Other && !p.Src.IsValid() {
 			t.Errorf("a frame of %d bytes gives %+v", len(frame), p)
 		}

@@ -20,7 +20,7 @@ func (d *Decoder) enterTunnel(outer *Header, kind TunnelKind, vni uint32) bool {
 
 // udpTunnel decodes the datagram whose UDP header is at at, if it is VXLAN or Geneve.
 func (d *Decoder) udpTunnel(h *Header, at int) bool {
-	const vniValid, vxlanGPEPort, nextIPv4, nextIPv6 = 8, 4790, 1, 2
+	const vxlanGPEPort, nextIPv4, nextIPv6 = 4790, 1, 2
 	b := d.frame[at+8:]
 	if len(b) < 8 {
 		return false

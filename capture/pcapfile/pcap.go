@@ -2,6 +2,8 @@ package pcapfile
 
 import (
 	"io"
+	"math"
+	"math/bits"
 
 	"synpath/capture/packet"
 )
@@ -19,30 +21,48 @@ func (r *Reader) pcapHeader() error {
 	case magicModified:
 		r.recordHeader = 24
 	}
-	r.frame.Interface = &Interface{Link: packet.LinkType(r.uint32(r.unread[20:]))}
-	r.Interfaces = []*Interface{r.frame.Interface}
+	r.Interfaces = []*Interface{{Link: packet.LinkType(r.uint32(r.unread[20:]))}}
+	r.batch.Interface = r.Interfaces[0]
 	r.unread = r.unread[headerLen:]
 	return nil
 }
 
-func (r *Reader) nextRecord() (*Frame, error) {
+// nextRecords reads one record, and those after it that are in the buffer already.
+func (r *Reader) nextRecords() (int, error) {
 	if r.Offset() >= r.stop {
-		return nil, io.EOF
+		return 0, io.EOF
 	}
 	if err := r.fill(r.recordHeader); err != nil {
-		return nil, err
+		return 0, err
 	}
 	captured := r.uint32(r.unread[8:])
 	if captured > maxRecord {
-		return nil, r.damaged("a packet of %d bytes", captured)
+		return 0, r.damaged("a packet of %d bytes", captured)
 	}
-	size := r.recordHeader + int(captured)
-	if err := r.fill(size); err != nil {
-		return nil, err
+	if err := r.fill(r.recordHeader + int(captured)); err != nil {
+		return 0, err
 	}
-	b, frame := r.unread, &r.frame
-	frame.Time = int64(r.uint32(b))*1e9 + int64(r.uint32(b[4:]))*r.nanosPerTick
-	frame.WireLen = int(r.uint32(b[12:]))
-	frame.Data, r.unread = b[r.recordHeader:size], b[size:]
-	return frame, nil
+	count, size := r.walkRecords(r.unread[:r.whole(r.recordHeader+int(captured))])
+	r.batch.Buffer, r.unread = r.unread, r.unread[size:]
+	return count, nil
+}
+
+// walkRecords returns the number of whole records that it put in frames, and their size.
+func (r *Reader) walkRecords(b []byte) (count, at int) {
+	for ; count < BatchLen && at+16 <= len(b); count++ {
+		header := (*[16]byte)(b[at : at+16])
+		time, lengths := le.Uint64(header[:]), le.Uint64(header[8:])
+		if r.swapped {
+			time, lengths = bits.RotateLeft64(be.Uint64(header[:]), 32), bits.RotateLeft64(be.Uint64(header[8:]), 32)
+		}
+		start := at + r.recordHeader
+		if uint64(start)+lengths&math.MaxUint32 > uint64(len(b)) {
+			break
+		}
+		at = start + int(uint32(lengths))
+		frame := &r.frames[count&(BatchLen-1)]
+		frame.Start, frame.End, frame.WireLen = uint32(start), uint32(at), uint32(lengths>>32)
+		frame.Time = int64(uint32(time))*1e9 + int64(time>>32)*r.nanosPerTick
+	}
+	return count, at
 }

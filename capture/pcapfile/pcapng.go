@@ -17,9 +17,9 @@ const (
 	blockStatistics = 5
 	blockPacket     = 6
 
-	byteOrderMagic = 0x1a2b3c4d
-	blockFraming   = 12 // type, length, and the length again
-	packetFixedLen = 20
+	byteOrderMagic  = 0x1a2b3c4d
+	blockFraming    = 12 // type, length, and the length again
+	packetHeaderLen = 28
 
 	optionComment    = 1
 	optionName       = 2 // of an interface
@@ -36,32 +36,36 @@ const (
 	flagPromiscuous = 4 << 2
 )
 
-func (r *Reader) nextBlock() (*Frame, error) {
+// nextBlocks reads one packet, and those of the same interface after it that are in the buffer already.
+func (r *Reader) nextBlocks() (int, error) {
 	for r.Offset() < r.stop {
-		kind, body, err := r.block()
+		kind, block, err := r.block()
 		if err != nil {
-			return nil, err
+			return 0, err
 		}
+		body := block[8 : len(block)-4]
 		switch kind {
 		case blockPacket, blockOldPacket:
-			return r.packetBlock(kind, body)
+			return r.packetBlocks(kind, block)
 		case blockSimple:
-			return r.simpleBlock(body)
+			return r.simpleBlock(block)
 		case blockSection:
 			r.section = nil
 		case blockInterface:
 			if len(body) < 8 {
-				return nil, r.damaged("an interface block of %d bytes", len(body))
+				return 0, r.damaged("an interface block of %d bytes", len(body))
 			}
 			r.interfaceBlock(body)
 		case blockStatistics:
 			r.statisticsBlock(body)
 		}
+		r.unread = r.unread[len(block):]
 	}
-	return nil, io.EOF
+	return 0, io.EOF
 }
 
-func (r *Reader) block() (kind uint32, body []byte, err error) {
+// block returns the next block, which it leaves unread.
+func (r *Reader) block() (kind uint32, block []byte, err error) {
 	if err := r.fill(blockFraming); err != nil {
 		return 0, nil, err
 	}
@@ -77,32 +81,46 @@ func (r *Reader) block() (kind uint32, body []byte, err error) {
 	if err := r.fill(int(size)); err != nil {
 		return 0, nil, err
 	}
-	body, r.unread = r.unread[8:size-4], r.unread[size:]
-	return kind, body, nil
+	return kind, r.unread[:size], nil
 }
 
-func (r *Reader) packetBlock(kind uint32, body []byte) (*Frame, error) {
-	if len(body) < packetFixedLen {
-		return nil, r.damaged("a packet block of %d bytes", len(body))
+func (r *Reader) packetBlocks(kind uint32, block []byte) (int, error) {
+	if len(block) < packetHeaderLen+4 {
+		return 0, r.damaged("a packet block of %d bytes", len(block))
 	}
-	index, captured := r.uint32(body), uint64(r.uint32(body[12:]))
+	index := r.uint32(block[8:])
 	if kind == blockOldPacket {
-		index = uint32(r.uint16(body))
+		index = uint32(r.uint16(block[8:]))
 	}
 	if uint64(index) >= uint64(len(r.section)) {
-		return nil, r.damaged("a packet on interface %d, which the file does not describe", index)
+		return 0, r.damaged("a packet on interface %d, which the file does not describe", index)
 	}
-	if captured > uint64(len(body)-packetFixedLen) {
-		return nil, r.damaged("a packet longer than its block")
+	r.batch.Interface = r.section[index]
+	count, size := r.walkBlocks(r.unread[:r.whole(len(block))])
+	if count == 0 {
+		return 0, r.damaged("a packet longer than its block")
 	}
-	frame := &r.frame
-	frame.Interface, frame.Dir = r.section[index], packet.NoDirection
-	frame.Time, frame.WireLen = r.time(frame.Interface, body[4:]), int(r.uint32(body[16:]))
-	frame.Data = body[packetFixedLen : packetFixedLen+captured]
-	if options := packetFixedLen + padded(int(captured)); options < len(body) {
-		frame.Dir = r.direction(body[options:])
+	r.batch.Buffer, r.unread = r.unread, r.unread[size:]
+	return count, nil
+}
+
+// walkBlocks puts in frames the packet blocks that have the first one's type and interface, and returns their number and size.
+func (r *Reader) walkBlocks(b []byte) (count, at int) {
+	kind, index := le.Uint32(b), le.Uint32(b[8:])
+	for ; count < BatchLen && at+packetHeaderLen <= len(b); count++ {
+		header := (*[packetHeaderLen]byte)(b[at : at+packetHeaderLen])
+		size, captured := uint64(r.uint32(header[4:])), uint64(r.uint32(header[20:]))
+		if le.Uint32(header[:]) != kind || le.Uint32(header[8:]) != index || size > uint64(len(b)-at) || packetHeaderLen+captured+4 > size {
+			break
+		}
+		frame, start := &r.frames[count&(BatchLen-1)], at+packetHeaderLen
+		frame.Start, frame.End, frame.WireLen, frame.Dir = uint32(start), uint32(start)+uint32(captured), r.uint32(header[24:]), packet.NoDirection
+		frame.Time = r.batch.Interface.time(r.uint32(header[12:]), r.uint32(header[16:]))
+		if at += int(size); start+padded(int(captured)) < at-4 {
+			frame.Dir = r.direction(b[start+padded(int(captured)) : at-4])
+		}
 	}
-	return frame, nil
+	return count, at
 }
 
 func (r *Reader) direction(options []byte) packet.Direction {
@@ -124,23 +142,24 @@ func (r *Reader) direction(options []byte) packet.Direction {
 }
 
 // simpleBlock reads a packet that has no time. It gets the last packet's.
-func (r *Reader) simpleBlock(body []byte) (*Frame, error) {
-	if len(body) < 4 || len(r.section) == 0 {
-		return nil, r.damaged("a simple packet block without a length or an interface")
+func (r *Reader) simpleBlock(block []byte) (int, error) {
+	const headerLen = 12
+	if len(block) < headerLen+4 || len(r.section) == 0 {
+		return 0, r.damaged("a simple packet block without a length or an interface")
 	}
-	frame, wire := &r.frame, r.uint32(body)
-	frame.Interface, frame.Dir, frame.WireLen = r.section[0], packet.NoDirection, int(wire)
-	captured := min(wire, uint32(len(body)-4))
-	if snap := frame.Interface.snapLen; snap != 0 {
+	wire, time := r.uint32(block[8:]), r.frames[max(len(r.batch.Frames)-1, 0)].Time
+	captured := min(wire, uint32(len(block)-headerLen-4))
+	if snap := r.section[0].snapLen; snap != 0 {
 		captured = min(captured, snap)
 	}
-	frame.Data = body[4 : 4+captured]
-	return frame, nil
+	r.frames[0] = packet.Frame{Time: time, Start: headerLen, End: headerLen + captured, WireLen: wire}
+	r.batch.Interface, r.batch.Buffer, r.unread = r.section[0], block, r.unread[len(block):]
+	return 1, nil
 }
 
 func (r *Reader) interfaceBlock(body []byte) {
 	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), snapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
-	r.lateInterface = r.frame.Interface != nil
+	r.lateInterface = r.batch.Interface != nil
 	for code, value := range r.options(body[8:]) {
 		switch {
 		case code == optionName:
@@ -154,8 +173,11 @@ func (r *Reader) interfaceBlock(body []byte) {
 			if r.swapped {
 				high, low = low, high
 			}
-			iface.offsetSeconds = int64(high)<<32 | int64(low)
+			iface.offset = (int64(high)<<32 | int64(low)) * 1e9
 		}
+	}
+	if 1e9%iface.ticksPerSecond == 0 {
+		iface.nanosPerTick = 1e9 / iface.ticksPerSecond
 	}
 	r.section, r.Interfaces = append(r.section, iface), append(r.Interfaces, iface)
 }
@@ -181,9 +203,9 @@ func (r *Reader) statisticsBlock(body []byte) {
 		switch {
 		case len(value) != 8:
 		case code == optionStart:
-			iface.Start = r.time(iface, value)
+			iface.Start = iface.time(r.uint32(value), r.uint32(value[4:]))
 		case code == optionStop:
-			iface.Stop = r.time(iface, value)
+			iface.Stop = iface.time(r.uint32(value), r.uint32(value[4:]))
 		case code == optionDropped && r.swapped:
 			iface.Dropped = int64(r.uint32(value[4:]))
 		case code == optionDropped:
@@ -192,17 +214,19 @@ func (r *Reader) statisticsBlock(body []byte) {
 	}
 }
 
-func (r *Reader) time(iface *Interface, b []byte) int64 {
-	ticks, offset := uint64(r.uint32(b))<<32|uint64(r.uint32(b[4:])), iface.offsetSeconds*1e9
-	switch iface.ticksPerSecond {
-	case 1e9:
-		return int64(ticks) + offset
-	case 1e6:
-		return int64(ticks)*1e3 + offset
+func (iface *Interface) time(high, low uint32) int64 {
+	ticks := uint64(high)<<32 | uint64(low)
+	if iface.nanosPerTick == 0 {
+		return iface.oddTime(ticks)
 	}
+	return int64(ticks*iface.nanosPerTick) + iface.offset
+}
+
+// oddTime is for ticks that are no whole number of nanoseconds.
+func (iface *Interface) oddTime(ticks uint64) int64 {
 	high, low := bits.Mul64(ticks%iface.ticksPerSecond, 1e9)
 	nanos, _ := bits.Div64(high, low, iface.ticksPerSecond)
-	return int64(ticks/iface.ticksPerSecond*1e9+nanos) + offset
+	return int64(ticks/iface.ticksPerSecond*1e9+nanos) + iface.offset
 }
 
 func (r *Reader) options(b []byte) iter.Seq2[uint16, []byte] {

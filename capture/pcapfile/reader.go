@@ -22,6 +22,8 @@ const (
 	maxRecord = 16 << 20
 )
 
+var be, le = binary.BigEndian, binary.LittleEndian
+
 // ErrCut means that the file ends in the middle of a record.
 var ErrCut = errors.New("cut off in the middle of a packet")
 
@@ -35,13 +37,29 @@ func (e *DamageError) Error() string {
 	return fmt.Sprintf("damaged near byte %d (%s)", e.Offset, e.Found)
 }
 
-// Frame is one captured packet. It is valid until the next call to Next.
+// Frame is one captured packet. It is valid until the Reader is called again.
 type Frame struct {
 	Time      int64 // Unix nanoseconds
 	Data      []byte
 	WireLen   int
 	Interface *Interface
 	Dir       packet.Direction // from pcapng's flags
+}
+
+// BatchLen is the most frames in a Batch. So few keep their headers in the processor's first cache until they are decoded.
+const BatchLen = 64
+
+// Batch is one or more frames of one interface. It is valid until the Reader is called again.
+type Batch struct {
+	Interface *Interface
+	Buffer    []byte
+	Frames    []packet.Frame
+}
+
+// Frame fills in the batch's frame of that index.
+func (b *Batch) Frame(index int, into *Frame) {
+	f := &b.Frames[index]
+	into.Time, into.Data, into.WireLen, into.Interface, into.Dir = f.Time, b.Buffer[f.Start:f.End], int(f.WireLen), b.Interface, f.Dir
 }
 
 // Interface is where frames were captured. A pcap file has one, without a name.
@@ -55,7 +73,8 @@ type Interface struct {
 
 	snapLen        uint32
 	ticksPerSecond uint64
-	offsetSeconds  int64
+	nanosPerTick   uint64 // 0 unless it is a whole number
+	offset         int64  // nanoseconds
 }
 
 // Reader reads frames in file order.
@@ -64,7 +83,10 @@ type Reader struct {
 	Interfaces []*Interface
 
 	window
-	frame   Frame
+	batch   Batch
+	frames  [BatchLen]packet.Frame
+	frame   Frame // the last from Next
+	taken   int   // of the batch's frames, by Next
 	ng      bool
 	swapped bool // big-endian
 
@@ -81,7 +103,7 @@ func IsCapture(start []byte) bool {
 	if len(start) < 4 {
 		return false
 	}
-	little := binary.LittleEndian.Uint32(start)
+	little := le.Uint32(start)
 	return little == blockSection || isPcapMagic(little) || isPcapMagic(bits.ReverseBytes32(little))
 }
 
@@ -104,12 +126,32 @@ func NewReader(in io.Reader, buffer []byte) (*Reader, error) {
 	return r, r.pcapHeader()
 }
 
-// Next returns the next frame, or io.EOF. After any other error, the frames before it stand.
-func (r *Reader) Next() (*Frame, error) {
+// NextBatch returns the next frames, or io.EOF. After any other error, the frames before it stand.
+func (r *Reader) NextBatch() (*Batch, error) {
+	read := r.nextRecords
 	if r.ng {
-		return r.nextBlock()
+		read = r.nextBlocks
 	}
-	return r.nextRecord()
+	count, err := read()
+	r.batch.Frames, r.taken = r.frames[:count], 0
+	return &r.batch, err
+}
+
+// Next is NextBatch for callers that take one frame at a time. Use one or the other.
+func (r *Reader) Next() (*Frame, error) {
+	if r.taken == len(r.batch.Frames) {
+		if _, err := r.NextBatch(); err != nil {
+			return nil, err
+		}
+	}
+	r.batch.Frame(r.taken, &r.frame)
+	r.taken++
+	return &r.frame, nil
+}
+
+// whole returns how much of the buffer a batch may take: what lies before the end of the part, and least in any case.
+func (r *Reader) whole(least int) int {
+	return max(int(min(int64(len(r.unread)), r.stop-r.Offset(), maxRecord)), least)
 }
 
 func (r *Reader) damaged(format string, args ...any) error {
@@ -118,14 +160,14 @@ func (r *Reader) damaged(format string, args ...any) error {
 
 func (r *Reader) uint32(b []byte) uint32 {
 	if r.swapped {
-		return binary.BigEndian.Uint32(b)
+		return be.Uint32(b)
 	}
-	return binary.LittleEndian.Uint32(b)
+	return le.Uint32(b)
 }
 
 func (r *Reader) uint16(b []byte) uint16 {
 	if r.swapped {
-		return binary.BigEndian.Uint16(b)
+		return be.Uint16(b)
 	}
-	return binary.LittleEndian.Uint16(b)
+	return le.Uint16(b)
 }

@@ -79,7 +79,7 @@ func (p Part) Open(buffer []byte) (*Reader, error) {
 		return r, err
 	}
 	r := *p.head
-	r.window, r.stop = window{in: in, buffer: buffer, end: p.start}, p.stop
+	r.window, r.stop, r.taken = window{in: in, buffer: buffer, end: p.start}, p.stop, len(r.batch.Frames)
 	r.section = slices.Clone(r.section)
 	for i, shared := range r.section {
 		own := *shared

@@ -1,15 +1,12 @@
 package pcapfile
 
 import (
-	"encoding/binary"
 	"io"
 	"math"
 	"net/netip"
 
 	"synpath/capture/packet"
 )
-
-var le = binary.LittleEndian
 
 // Writer writes pcapng with nanosecond times. Each block is one Write, so an unbuffered file is whole after a crash.
 type Writer struct {

@@ -1,0 +1,84 @@
+package capture
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+)
+
+// StuckResends is how often one segment must be resent before its connection may count as stalled.
+const StuckResends = 2
+
+// StreamIndex finds the streams of a connection. Streams that continue one another, across files, are joined in it.
+type StreamIndex struct {
+	table streamTable
+	// several has, in order of time, the streams of keys whose ports were used again.
+	several map[StreamKey][]*Stream
+	resent  map[StreamKey]bool
+}
+
+// IndexStreams leaves the streams as they are.
+func IndexStreams(chunks [][]Stream) *StreamIndex {
+	x := &StreamIndex{table: streamTable{chunks: chunks}, several: map[StreamKey][]*Stream{}, resent: map[StreamKey]bool{}}
+	if len(chunks) == 0 {
+		return x
+	}
+	x.table.resize(1 << bits.Len(uint(len(chunks)*streamChunkLen*3/2)))
+	for number, chunk := range chunks {
+		x.table.warm(chunk)
+		for i := range chunk {
+			x.add(&chunk[i], uint32(number*streamChunkLen+i+1))
+		}
+	}
+	for key, streams := range x.several {
+		x.several[key] = x.join(streams)
+	}
+	return x
+}
+
+func (x *StreamIndex) add(stream *Stream, number uint32) {
+	x.noteResends(stream)
+	switch slot, first := x.table.probe(stream.StreamKey); {
+	case first == nil:
+		slot.number = number
+	case x.several[stream.StreamKey] == nil:
+		x.several[stream.StreamKey] = []*Stream{first, stream}
+	default:
+		x.several[stream.StreamKey] = append(x.several[stream.StreamKey], stream)
+	}
+}
+
+func (x *StreamIndex) join(streams []*Stream) []*Stream {
+	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.First, b.First) })
+	whole := streams[:1]
+	for _, next := range streams[1:] {
+		if joined := *whole[len(whole)-1]; joined.Extend(next) {
+			whole[len(whole)-1] = new(joined)
+			x.noteResends(&joined)
+		} else {
+			whole = append(whole, next)
+		}
+	}
+	return whole
+}
+
+func (x *StreamIndex) noteResends(s *Stream) {
+	if s.Halves[0].Resends >= StuckResends || s.Halves[1].Resends >= StuckResends {
+		x.resent[s.StreamKey] = true
+	}
+}
+
+// Resent reports whether any of a key's streams sent a segment again StuckResends times. It is far quicker than Find.
+func (x *StreamIndex) Resent(key StreamKey) bool { return len(x.resent) > 0 && x.resent[key] }
+
+// Find returns the only stream of a key, or else all of them in order of time, or neither.
+func (x *StreamIndex) Find(key StreamKey) (only *Stream, several []*Stream) {
+	if len(x.table.slots) == 0 {
+		return nil, nil
+	}
+	if several = x.several[key]; several != nil {
+		return nil, several
+	}
+	_, only = x.table.locate(key)
+	return only, nil
+}
