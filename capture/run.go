@@ -13,6 +13,7 @@ type Run struct {
 	Format int `json:"format"`
 	// Hosts are those asked for, whether or not they delivered.
 	Hosts []RunHost `json:"hosts"`
+	Reach Reach     `json:"reach,omitzero"`
 	// Ranges are those given as flags.
 	Ranges Ranges `json:"ranges"`
 	// HandshakeOnly means that later segments were not captured, so that a stall cannot show.
@@ -22,6 +23,15 @@ type Run struct {
 	VXLANPorts []uint16 `json:"vxlan_ports,omitempty"`
 	Command    *Command `json:"command,omitempty"` // of a trace
 	Notices    []Notice `json:"notices,omitempty"`
+}
+
+// Reach is how the hosts and the cluster were reached, so that advice can repeat it.
+type Reach struct {
+	// Entries gives a host's entry in --hosts, where that is more than its name.
+	Entries map[string]string `json:"entries,omitempty"`
+	Flags   []string          `json:"flags,omitempty"`
+	// Local names the host on which synpath itself ran, if that was captured or ran the command.
+	Local string `json:"local,omitempty"`
 }
 
 // RunHost is how the capture went on one host.

@@ -107,7 +107,7 @@ func (s *story) describeBlackhole(d *draft) {
 		if overhead := s.tunnelOverhead(); overhead > 0 {
 			d.advise("Set the pod network's MTU to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
 		} else {
-			d.advise("Give every link on the path the same MTU, and let ICMP \"too big\" errors through.")
+			d.advise("Give every link on the path the same MTU, and let the ICMP errors through that say a packet is too big.")
 		}
 	}
 	s.adviseClamp(d, fits)

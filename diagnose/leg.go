@@ -105,7 +105,9 @@ func (l *leg) placeHops() {
 }
 
 // unsent reports whether the leg is known only from the error that the host sent itself about it.
-func (l *leg) unsent() bool { return len(l.hops) > 0 && l.first == 0 && !l.isReply && l.story.path.Unsent }
+func (l *leg) unsent() bool {
+	return len(l.hops) > 0 && l.first == 0 && !l.isReply && l.story.path.Unsent
+}
 
 // seemsReceived settles the direction of a leg's first sighting where the capture does not give it.
 func (l *leg) seemsReceived() bool {

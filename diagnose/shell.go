@@ -1,35 +1,22 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"strings"
-	"unicode"
+
+	"synpath/capture"
+	"synpath/internal/shellword"
 )
 
 // shell returns a command line. The program's words stand as they are; each argument is quoted, and stays one word.
 func shell(program string, args ...any) string {
 	words := []string{program}
 	for _, arg := range args {
-		words = append(words, quote(fmt.Sprint(arg)))
+		words = append(words, shellword.Quote(fmt.Sprint(arg)))
 	}
 	return strings.Join(words, " ")
-}
-
-func quote(word string) string {
-	special := func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-.,:/=@%+", r)
-	}
-	if word != "" && !strings.ContainsFunc(word, special) {
-		return word
-	}
-	oneLine := strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return '?'
-		}
-		return r
-	}, word)
-	return "'" + strings.ReplaceAll(oneLine, "'", `'\''`) + "'"
 }
 
 // allOf joins the commands that are not empty, so that each runs if the one before it worked.
@@ -56,21 +43,23 @@ func iptables(family netip.Addr) string {
 
 // rerun returns the synpath command that repeats the run on these hosts.
 func (q *inquiry) rerun(hosts []string) string {
-	if q.Run == nil || q.Run.Command == nil {
-		return shell("synpath capture --hosts", strings.Join(hosts, ","), "-w", "capture")
+	run := cmp.Or(q.Run, &capture.Run{})
+	entry := func(host string) string { return cmp.Or(run.Reach.Entries[host], host) }
+	entries := make([]string, len(hosts))
+	for i, host := range hosts {
+		entries[i] = entry(host)
 	}
-	traced := q.Run.Command
-	args := []any{strings.Join(hosts, ",")}
+	args, traced := append([]string{"--hosts", strings.Join(entries, ",")}, run.Reach.Flags...), run.Command
 	switch {
+	case traced == nil:
+		return "synpath capture " + shellword.Join(args...) + " -w capture"
 	case traced.Pod != "":
 		args = append(args, "--pod", traced.Pod)
-	case traced.Netns != "":
-		args = append(args, "--from", traced.Host, "--netns", traced.Netns)
-	default:
-		args = append(args, "--from", traced.Host)
+	case traced.Host != run.Reach.Local:
+		args = append(args, "--from", entry(traced.Host))
 	}
-	for _, arg := range traced.Args {
-		args = append(args, arg)
+	if traced.Netns != "" {
+		args = append(args, "--netns", traced.Netns)
 	}
-	return shell("synpath trace --hosts", args...)
+	return "synpath trace " + shellword.Join(append(args, traced.Args...)...)
 }

@@ -3,20 +3,15 @@ package report
 import (
 	"slices"
 	"strings"
+
+	"synpath/internal/shellword"
 )
 
 // These are the phrases that text, Markdown and HTML share.
 
 // Line returns the command as it could be typed, where it ran.
 func (c *command) Line() string {
-	words := make([]string, len(c.Args))
-	for i, arg := range c.Args {
-		words[i] = arg
-		if arg == "" || strings.ContainsAny(arg, " '\"\\$`&|;<>()*?[]{}#~!") {
-			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
+	return strings.ReplaceAll(shellword.Join(c.Args...), shellword.Quote(ellipsis), ellipsis)
 }
 
 // Result says where the command ran and how it ended.

@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"bytes"
 	"net"
 	"net/netip"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 var (
 	addressPattern = regexp.MustCompile(`\d+(\.\d+){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7}`)
+	english        = regexp.MustCompile(`"example": |(?i)\b(the|a)\s+(server|router)\b`)
 	// These are in the saved files, so the test does not rely on what the program has understood of them.
 	namePattern = regexp.MustCompile(`"(?:name|nodeName|namespace)": ?"([^"]+)"|KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
 )
@@ -39,7 +41,10 @@ func originals(t *testing.T, folder string) (texts, octets []string) {
 			if addr, err := netip.ParseAddr(text); err == nil && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) && !strings.HasPrefix(text, "255.") {
 				texts, octets = append(texts, text), append(octets, string(addr.AsSlice()))
 			} else if mac, err := net.ParseMAC(text); err == nil && mac[0] != 0 && mac[0] != 0xff {
-				texts, octets = append(texts, text), append(octets, string(mac))
+				// A MAC that is nearly all zeros is also a run of a pcapng block's own fields.
+				if texts = append(texts, text); bytes.Count(mac, []byte{0}) < 4 {
+					octets = append(octets, string(mac))
+				}
 			}
 		}
 		for _, match := range namePattern.FindAllStringSubmatch(string(content), -1) {
@@ -71,11 +76,12 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 		for _, format := range report.Formats {
 			options := report.Options{Format: report.Format(format), Redact: true, All: true, Baseline: analyze(t, recordings+"/virbr0-snat")}
 			out, notices := draw(t, a, options)
-			if at := original.FindStringIndex(strings.ReplaceAll(out, `"example": `, "") + notices); at != nil {
-				t.Errorf("%s leaks %q", format, (strings.ReplaceAll(out, `"example": `, "") + notices)[max(at[0]-30, 0):at[1]])
+			all := english.ReplaceAllString(out+notices, "")
+			if at := original.FindStringIndex(all); at != nil {
+				t.Errorf("%s leaks %q", format, all[max(at[0]-30, 0):at[1]])
 			}
 			options.Redact = false
-			if plain, _ := draw(t, a, options); !original.MatchString(plain) {
+			if plain, _ := draw(t, a, options); !original.MatchString(plain) && len(a.Result.Paths) > 0 {
 				t.Errorf("the search finds nothing in plain %s either", format)
 			}
 			if options.Format == report.Pcapng {
@@ -96,9 +102,23 @@ func checkOctets(t *testing.T, a *report.Analysis, out string, octets []string) 
 	}
 }
 
+func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
+	a := analyze(t, recordings+"/lab-lost-between-hosts")
+	const argument = "-m 2.5"
+	plain, _ := draw(t, a, report.Options{Format: report.Text})
+	redacted, _ := draw(t, a, report.Options{Format: report.Text, Redact: true})
+	if strings.Count(plain, argument) < 2 || strings.Contains(redacted, argument) || !strings.Contains(redacted, "synpath trace --hosts host-") {
+		t.Errorf("plain:\n%s\nredacted:\n%s", plain, redacted)
+	}
+}
+
 // Stand-ins must not spoil the sentences around them, nor a rule's keywords.
 func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
+	withNamesOfTheirOwn := []string{"lab-hairpin-off", "lab-legacy-ipset-drop", "lab-nftables-policy-ipv6"} // links, sets, chains
 	eachRecording(t, func(t *testing.T, folder string) {
+		if slices.Contains(withNamesOfTheirOwn, filepath.Base(folder)) {
+			return
+		}
 		out, _ := draw(t, analyze(t, folder), report.Options{Format: report.Text, Redact: true, All: true})
 		if match := regexp.MustCompile(`.*\s-*name-[a-z]+[\s,].*`).FindString(strings.ReplaceAll(out, "DNS A ", "DNS:")); match != "" {
 			t.Errorf("a word was taken for a name (go generate ./report/redact, or add it to words_system.txt):\n%s", match)

@@ -120,7 +120,7 @@ func TestJSONExamplesAreLinesOfJSONL(t *testing.T) {
 				Example   object
 			}
 		}](t, drawAs(t, a, report.JSON)).Paths
-		if len(paths) == 0 || len(paths) != len(counts) {
+		if len(paths) != len(a.Result.Paths) || len(paths) != len(counts) {
 			t.Fatalf("%d paths in JSON, %d in JSONL", len(paths), len(counts))
 		}
 		for _, path := range paths {

@@ -110,12 +110,28 @@ func (s *scrubber) addr(addr netip.Addr) netip.Addr {
 
 // view scrubs every string in the view, so that a field added later cannot be forgotten.
 func (s *scrubber) view(v *view) {
-	// Arguments may hold a password, which can look like any word or number.
-	if v.Redacted = s.redactor != nil; v.Redacted && v.Command != nil && len(v.Command.Args) > 1 {
-		v.Command.Args = []string{v.Command.Args[0], "…"}
+	if v.Redacted = s.redactor != nil; v.Redacted {
+		withholdArguments(v)
 	}
 	s.walk(reflect.ValueOf(v), map[any]bool{})
 }
+
+// withholdArguments drops what the user typed. It may hold a password, which can look like any word or number.
+func withholdArguments(v *view) {
+	if v.Command != nil && len(v.Command.Args) > 1 {
+		v.Command.Args = []string{v.Command.Args[0], ellipsis}
+	}
+	const throughHosts = 4 // synpath trace --hosts a,b
+	for _, f := range v.Findings {
+		for i := range f.Fixes {
+			if words := strings.Fields(f.Fixes[i].Command); len(words) > throughHosts && words[0] == "synpath" {
+				f.Fixes[i].Command = strings.Join(append(words[:throughHosts], ellipsis), " ")
+			}
+		}
+	}
+}
+
+const ellipsis = "…"
 
 func (s *scrubber) walk(value reflect.Value, done map[any]bool) {
 	switch value.Kind() {

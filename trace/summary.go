@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"synpath/capture"
+	"synpath/capture/remote"
 )
 
 func (f *fleet) noticef(host, format string, args ...any) {
@@ -20,7 +21,7 @@ func (f *fleet) noticef(host, format string, args ...any) {
 // summary returns the run as it stands, with what the hosts have had to say.
 func (f *fleet) summary() *capture.Run {
 	run := f.run
-	run.Notices = slices.Clone(run.Notices)
+	run.Notices, run.Reach = slices.Clone(run.Notices), remote.Reach(f.targets, &f.Hosts.Dialer, f.Hosts.Kubectl)
 	var texts []string
 	hosts := map[string][]string{}
 	for _, p := range f.probes {
