@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 )
 
-// DefaultLimit is the default of Collector.Limit. That many take about 3 GB.
+// DefaultLimit is the default of Collector.Limit. That many take about 4 GB.
 const DefaultLimit = 60_000_000
 
 // LimitError means that the captures hold more than an analysis may keep in memory.

@@ -91,9 +91,9 @@ func (b *builder) sortByRole() {
 	for _, s := range b.run {
 		switch s.Kind.Role() {
 		case capture.Request:
-			b.requests = append(b.requests, s)
+			b.requests = append(slab.Grow(b.requests), s)
 		case capture.Answer:
-			b.answers = append(b.answers, s)
+			b.answers = append(slab.Grow(b.answers), s)
 		case capture.Reset:
 			if !isClientReset(s.Sighting) {
 				b.resets = append(b.resets, s)

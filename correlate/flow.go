@@ -160,8 +160,9 @@ func (o Outcome) Failed() bool { return o > OK }
 
 // Path is the flows of one shape: the same places, addresses, destination ports, rewrites and outcome.
 type Path struct {
-	Flow      // the earliest of them
-	Count int // of flows
+	Flow       // the earliest of them
+	Number int // from 1, in the order of Result.Paths
+	Count  int // of flows
 	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked are grouped so,
 	// and only in a large capture.
 	Mixed bool

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // maxCompared is the most requests that are compared each with each. It is the width of the masks in linkAmong.
@@ -62,7 +63,7 @@ func eachAlike(requests []*seen, value func(*seen) uint64, visit func([]*seen)) 
 	})
 	var alike []*seen
 	for i, each := range sorted {
-		alike = append(alike, requests[each.index])
+		alike = append(slab.Grow(alike), requests[each.index])
 		if i+1 < len(sorted) && sorted[i+1].value == each.value {
 			continue
 		}
@@ -74,7 +75,7 @@ func eachAlike(requests []*seen, value func(*seen) uint64, visit func([]*seen)) 
 }
 
 func oncePerLegAndPlace(requests []*seen) (kept []*seen) {
-	had := make(map[uint64]bool, len(requests))
+	had := map[uint64]bool{}
 	for _, s := range requests {
 		if key := uint64(s.leg)<<32 | uint64(s.place); !had[key] {
 			had[key], kept = true, append(kept, s)

@@ -77,7 +77,7 @@ func (m *matcher) findLegs() {
 		if s.leg = noLeg; s.Kind.Role() != capture.Request {
 			continue
 		}
-		m.requests = append(m.requests, s)
+		m.requests = append(slab.Grow(m.requests), s)
 		id := idOf(s.Sighting, tupleOf(s.Sighting))
 		if s.leg = m.findLeg(id); s.leg == noLeg {
 			s.leg = m.addLeg(id)
@@ -90,6 +90,9 @@ func (m *matcher) findLeg(id legID) int32 {
 	if m.legsByID != nil {
 		if index, ok := m.legsByID[id]; ok {
 			return index
+		}
+		if id.question == 0 {
+			return noLeg
 		}
 		if index, ok := m.legsByID[legID{tuple: id.tuple}]; ok && m.legs[index].question == 0 {
 			return index
@@ -106,7 +109,7 @@ func (m *matcher) findLeg(id legID) int32 {
 
 func (m *matcher) addLeg(id legID) int32 {
 	index := int32(len(m.legs))
-	m.legs = append(m.legs, leg{legID: id, flow: index})
+	m.legs = append(slab.Grow(m.legs), leg{legID: id, flow: index})
 	if len(m.legs) > manyLegs {
 		unlisted := m.legs[index:]
 		if m.legsByID == nil {
@@ -114,7 +117,9 @@ func (m *matcher) addLeg(id legID) int32 {
 		}
 		for i := range unlisted {
 			l := &unlisted[i]
-			m.legsByID[l.legID], m.legsByID[legID{tuple: l.tuple}] = l.flow, l.flow
+			if m.legsByID[l.legID] = l.flow; l.question != 0 {
+				m.legsByID[legID{tuple: l.tuple}] = l.flow
+			}
 		}
 	}
 	return index

@@ -13,6 +13,8 @@ type Options struct {
 	Addrs      []netip.Prefix // some hop is from or to one of them
 	Ports      []uint16       // some hop is from or to one of them
 	FailedOnly bool
+	// MaxPaths, unless it is 0, is the most paths that are built: see Result.ExcessPaths.
+	MaxPaths int
 	// Keep is a further test. It may be called from several goroutines, and must not retain the flow.
 	Keep func(*Flow) bool
 }

@@ -174,7 +174,9 @@ func (r *Result) buildPaths() {
 	for start, end := 0, 1; start < len(ranks); end++ {
 		if end == len(ranks) || ranks[start].compare(ranks[end]) != 0 {
 			slices.SortFunc(r.Paths[start:end], func(a, b *Path) int { return compareFlows(&a.Flow, &b.Flow) })
-			start = end
+			for ; start < end; start++ {
+				r.Paths[start].Number = start + 1
+			}
 		}
 	}
 }

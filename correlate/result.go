@@ -16,9 +16,11 @@ type Result struct {
 	Flows     int
 	Rewritten int // flows with an address or port rewritten
 	Outcomes  [outcomeCount]int
-	LeftOut   int     // flows that Options did not select
-	Clocks    []Clock // by Host.Index
-	Notices   []capture.Notice
+	LeftOut   int // flows that Options did not select
+	// ExcessPaths counts the paths if they are more than Options.MaxPaths. The Result then has none, and is of no use.
+	ExcessPaths int
+	Clocks      []Clock // by Host.Index
+	Notices     []capture.Notice
 
 	*scene
 	options  Options
@@ -73,6 +75,10 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		surveys = r.surveyAll(func(int, *shard) {})
 	}
 	r.sum(surveys)
+	if count := len(r.tallies.list); options.MaxPaths > 0 && count > options.MaxPaths {
+		r.ExcessPaths = count
+		return r
+	}
 	r.buildPaths()
 	r.findHandoffs()
 	return r
@@ -187,12 +193,19 @@ func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Cl
 
 // pathOf returns the path of a flow, or nil if it is not selected.
 func (r *Result) pathOf(f *Flow) *Path {
+	if index, selected := r.pathIndex(f); selected {
+		return &r.paths[index]
+	}
+	return nil
+}
+
+func (r *Result) pathIndex(f *Flow) (index uint32, selected bool) {
 	if f == nil || !r.options.selects(f) {
-		return nil
+		return 0, false
 	}
 	shape, _ := r.shapes(f)
 	if number := r.tallies.index[shape]; number > 0 {
-		return &r.paths[r.tallies.list[number-1].path]
+		return r.tallies.list[number-1].path, true
 	}
-	return nil
+	return 0, false
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/internal/slab"
 )
 
 // shard is one of the evidence's shards, divided into runs: the sightings of one flow each.
@@ -41,6 +42,7 @@ func (sh *shard) positions(run uint32) []uint32 {
 }
 
 func (sh *shard) appendRun(into []seen, spots []spot, run uint32) []seen {
+	into = slices.Grow(into, len(sh.positions(run)))
 	for _, position := range sh.positions(run) {
 		s := sh.at(position)
 		into = append(into, seen{Sighting: s, spot: &spots[s.Point], position: position})
@@ -109,7 +111,7 @@ func (m *matcher) divide(sh *shard) {
 		m.group = m.group[:0]
 		for {
 			s := sh.at(position)
-			m.group = append(m.group, seen{Sighting: s, spot: &m.spots[s.Point], position: position})
+			m.group = append(slab.Grow(m.group), seen{Sighting: s, spot: &m.spots[s.Point], position: position})
 			if position = m.chains.next[position]; position == 0 {
 				break
 			}

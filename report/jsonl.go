@@ -14,22 +14,13 @@ func writeJSONL(w *bufio.Writer, analysis *Analysis, scrub *scrubber) error {
 	if analysis.Doctor {
 		return nil
 	}
-	ids := pathIDs(analysis.Result)
 	encoder := newFlowEncoder(analysis, scrub)
 	var line []byte
 	return analysis.Result.EachFlow(func(flow *correlate.Flow, p *correlate.Path) error {
-		line = append(encoder.appendFlow(line[:0], flow, ids[p]), '\n')
+		line = append(encoder.appendFlow(line[:0], flow, p.Number), '\n')
 		_, err := w.Write(line)
 		return err
 	})
-}
-
-func pathIDs(result *correlate.Result) map[*correlate.Path]int {
-	ids := make(map[*correlate.Path]int, len(result.Paths))
-	for i, p := range result.Paths {
-		ids[p] = i + 1
-	}
-	return ids
 }
 
 // flowEncoder writes flows as JSON without reflection or allocation, since there may be millions.

@@ -18,8 +18,9 @@ type flowFrame struct {
 	source *capture.Source
 	frame  *pcapfile.Frame
 	packet *packet.Packet
-	time   int64 // corrected for its host's clock
-	match  *correlate.Match
+	time   int64            // corrected for its host's clock
+	number int              // of its flow
+	match  *correlate.Match // set only while it is visited
 	back   bool
 }
 
@@ -43,7 +44,7 @@ func (a *Analysis) offset(h *capture.Host) int64 {
 
 // mergeFrames visits the selected frames of all files by corrected time. It holds one frame of each, and opens a file
 // only when its time has come, so that a long run of rotated files costs no more than one.
-func mergeFrames(a *Analysis, index *correlate.Index, visit func(*flowFrame) error) error {
+func mergeFrames(a *Analysis, index *correlate.Locator, visit func(*flowFrame) error) error {
 	files := captureFiles(a)
 	defer func() {
 		for _, file := range files {
@@ -56,8 +57,11 @@ func mergeFrames(a *Analysis, index *correlate.Index, visit func(*flowFrame) err
 		file := files[0]
 		if file.next == nil {
 			file.next, file.stop = iter.Pull(file.frames(a, index))
-		} else if err := visit(&file.head); err != nil {
-			return err
+		} else {
+			file.head.match = index.Match(file.head.number)
+			if err := visit(&file.head); err != nil {
+				return err
+			}
 		}
 		if _, more := file.next(); !more {
 			if file.err != nil {
@@ -94,12 +98,12 @@ func captureFiles(a *Analysis) (files []*captureFile) {
 var errStopped = errors.New("stopped")
 
 // frames yields each time that it has set head.
-func (c *captureFile) frames(a *Analysis, index *correlate.Index) iter.Seq[struct{}] {
+func (c *captureFile) frames(a *Analysis, index *correlate.Locator) iter.Seq[struct{}] {
 	alone := &capture.Evidence{Hosts: []*capture.Host{{Sources: c.sources}}, VXLANPorts: a.Evidence.VXLANPorts}
 	return func(yield func(struct{}) bool) {
 		c.err = folder.EachFrame(alone, func(source *capture.Source, frame *pcapfile.Frame, p *packet.Packet) error {
-			if match, back := index.Find(source.Host, frame.Time, p); match != nil {
-				c.head = flowFrame{source, frame, p, frame.Time - a.offset(source.Host), match, back}
+			if number, back := index.Find(source.Host, frame.Time, p); number != 0 {
+				c.head = flowFrame{source, frame, p, frame.Time - a.offset(source.Host), number, nil, back}
 				if !yield(struct{}{}) {
 					return errStopped
 				}

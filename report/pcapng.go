@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"synpath/capture"
@@ -35,8 +36,7 @@ func checkFrames(a *Analysis) error {
 type exporter struct {
 	*builder
 	out          *pcapfile.Writer
-	index        *correlate.Index
-	pathIDs      map[*correlate.Path]int
+	note         []byte // the comment being written
 	explanations map[*correlate.Path]diagnose.Explanation
 	interfaces   map[exportedLink]*pcapfile.Interface
 	// firsts holds one interface of each source, to carry the times that it started and stopped.
@@ -58,24 +58,22 @@ func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
 		return err
 	}
 	e := &exporter{
-		builder: &builder{Analysis: analysis, scrub: scrub}, out: out, index: analysis.Result.Index(), pathIDs: pathIDs(analysis.Result),
+		builder: &builder{Analysis: analysis, scrub: scrub}, out: out,
 		explanations: map[*correlate.Path]diagnose.Explanation{}, interfaces: map[exportedLink]*pcapfile.Interface{},
 		firsts: map[*capture.Source]*pcapfile.Interface{},
 	}
-	if err := e.writeNames(); err != nil {
+	addresses := map[capture.Addr]bool{}
+	index := analysis.Result.Locator(func(flow *correlate.Flow, _ *correlate.Path) { addAddresses(addresses, flow) })
+	if err := e.writeNames(addresses); err != nil {
 		return err
 	}
-	if err := mergeFrames(analysis, e.index, e.writeFrame); err != nil {
+	if err := mergeFrames(analysis, index, e.writeFrame); err != nil {
 		return err
 	}
 	return e.writeSpans()
 }
 
-func (e *exporter) writeNames() error {
-	all := map[capture.Addr]bool{}
-	for _, match := range e.index.Matches {
-		addAddresses(all, match.Flow)
-	}
+func (e *exporter) writeNames(all map[capture.Addr]bool) error {
 	for _, addr := range slices.SortedFunc(maps.Keys(all), capture.Addr.Compare) {
 		if name := e.Diagnosis.Name(addr); name != "" && !isGeneric(name) {
 			if err := e.out.WriteName(e.scrub.addr(addr.IP()), resolvedName(e.scrub.text(name))); err != nil {
@@ -96,7 +94,7 @@ func resolvedName(name string) string {
 
 func (e *exporter) writeFrame(f *flowFrame) error {
 	frame, iface := *f.frame, f.source.IfaceOf(&f.packet.Link)
-	comment, hop := e.comment(f, iface)
+	hop := e.comment(f, iface)
 	// The file has no host state, so it must carry what the state told: the interface's name, and the direction.
 	if frame.Dir = f.packet.Dir; frame.Dir == packet.NoDirection && hop != nil {
 		frame.Dir = hop.Dir
@@ -106,7 +104,7 @@ func (e *exporter) writeFrame(f *flowFrame) error {
 		link, frame.Data, frame.WireLen = e.scrub.redactor.Frame(f.packet, link)
 	}
 	frame.Time, frame.Interface = f.time, e.interfaceOf(exportedLink{f.source, iface, link})
-	return e.out.Write(&frame, comment)
+	return e.out.Write(&frame, string(e.note))
 }
 
 func (e *exporter) interfaceOf(key exportedLink) *pcapfile.Interface {
@@ -147,28 +145,38 @@ func (e *exporter) writeSpans() error {
 	return nil
 }
 
-// comment says which flow a packet is of, which of its hops this is, and what changed on the way here.
-func (e *exporter) comment(f *flowFrame, iface string) (string, *correlate.Hop) {
+// comment notes which flow a packet is of, which of its hops this is, and what changed on the way here.
+func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 	flow, p := f.match.Flow, f.packet
 	hops, part := flow.Hops, "request"
 	if f.back {
 		hops, part = flow.ReplyHops, "reply"
 	}
-	comment := fmt.Sprintf("flow %d (path %d, %s)", f.match.Number, e.pathIDs[f.match.Path], outcomeWords(flow.Outcome.String()))
+	e.note = e.note[:0]
+	e.write("flow ", strconv.Itoa(f.match.Number), " (path ", strconv.Itoa(f.match.Path.Number), ", ", outcomeWords(flow.Outcome.String()), "): ")
 	at := findHop(hops, f, iface)
 	if at < 0 {
-		return comment + ": " + part + " direction", nil
+		e.write(part, " direction")
+		return nil
 	}
-	place := fmt.Sprintf("hop %d of %d", at+1, len(hops))
-	if p.Kind == packet.TCP && p.Flags&packet.SYN == 0 && (!f.back || flow.Reply != correlate.Reset) {
-		return comment + ": later segment, " + part + " " + place, &hops[at]
+	later := p.Kind == packet.TCP && p.Flags&packet.SYN == 0 && (!f.back || flow.Reply != correlate.Reset)
+	if later {
+		e.write("later segment, ")
 	}
-	comment += ": " + part + " " + place
+	if e.write(part, " hop ", strconv.Itoa(at+1), " of ", strconv.Itoa(len(hops))); later {
+		return &hops[at]
+	}
 	for _, change := range e.changes(f, at) {
 		change.Name = join(", ", change.Name, around("was ", change.Was, ""))
-		comment += "; " + e.scrub.text(change.Text())
+		e.write("; ", e.scrub.text(change.Text()))
 	}
-	return comment, &hops[at]
+	return &hops[at]
+}
+
+func (e *exporter) write(texts ...string) {
+	for _, text := range texts {
+		e.note = append(e.note, text...)
+	}
 }
 
 // findHop returns the index of the hop at the packet's place, or -1.

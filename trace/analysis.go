@@ -2,7 +2,9 @@
 package trace
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	"synpath/capture"
 	"synpath/capture/folder"
@@ -17,13 +19,21 @@ type AnalysisOptions struct {
 	Select correlate.Options
 }
 
+// sightingsPerPath is how many sightings take as much memory as a path does.
+const sightingsPerPath = 15
+
 // Analyze reads each [HOST=]PATH, matches the flows and explains them.
 func Analyze(ctx context.Context, inputs []string, options AnalysisOptions) (*report.Analysis, error) {
 	evidence, err := folder.Load(ctx, inputs, options.Read)
 	if err != nil {
 		return nil, err
 	}
+	options.Select.MaxPaths = max(int(cmp.Or(options.Read.Limit, capture.DefaultLimit)/sightingsPerPath), 1)
 	result := correlate.Correlate(evidence, options.Select)
+	if result.ExcessPaths > 0 {
+		return nil, fmt.Errorf("the flows take %d distinct paths, and the limit is %d. Narrow the run with --address, --port or a range. "+
+			"With memory to spare, raise --max-sightings", result.ExcessPaths, options.Select.MaxPaths)
+	}
 	evidence.Notices = append(evidence.Notices, result.Notices...)
 	diagnosis := diagnose.Diagnose(evidence, result, knownRanges(evidence, options.Select.Ranges))
 	return &report.Analysis{Evidence: evidence, Result: result, Diagnosis: diagnosis}, nil

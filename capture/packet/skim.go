@@ -35,20 +35,21 @@ func (d *Decoder) Skim(link LinkType, buffer []byte, frames []Frame, into []Segm
 		return 0
 	}
 	count := 0
-	for ; count < len(frames); count++ {
-		if count += skimPlain(buffer, linkLen, typeAt, frames[count:], into[count:]); count == len(frames) {
-			break
-		}
-		f := &frames[count]
+	for count < len(frames) {
+		f, s := &frames[count], &into[count]
 		at := int(f.Start) + linkLen
 		if at+40 > int(f.End) {
 			break
 		}
-		etherType := be.Uint16(buffer[int(f.Start)+typeAt:])
-		if etherType == etherIPv4 && buffer[at+9] == ProtoTCP || !d.skimLayers(etherType, buffer[:f.End], at, &into[count]) {
+		taken, etherType := 0, be.Uint16(buffer[at-linkLen+typeAt:at])
+		if etherType == etherIPv4 && buffer[at+9] == ProtoTCP {
+			taken = skimPlain(buffer, linkLen, typeAt, frames[count:], into[count:])
+		} else if d.skimLayers(etherType, buffer[:f.End], at, s) {
+			s.Time, s.IfIndex, taken = f.Time, 0, 1
+		}
+		if count += taken; taken == 0 {
 			break
 		}
-		into[count].Time, into[count].IfIndex = f.Time, 0
 	}
 	for i := 0; i < count && link != LinkEthernet; i++ {
 		into[i].IfIndex = cookedIndex(link, buffer[frames[i].Start:])
