@@ -2,14 +2,14 @@ package launch
 
 import (
 	"bufio"
-	"encoding/binary"
-	"encoding/hex"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"synpath/capture/snapshot"
 )
 
 // socket is an Internet socket of the command.
@@ -96,20 +96,9 @@ func (s *socket) lookUp() (local netip.AddrPort, connected bool) {
 	inode := strconv.FormatUint(s.inode, 10)
 	for lines := bufio.NewScanner(table); lines.Scan(); {
 		if row := strings.Fields(lines.Text()); len(row) > inodeColumn && row[inodeColumn] == inode {
-			return parseProcAddress(row[localColumn]), row[stateColumn] != synSent && row[stateColumn] != closed
+			local = snapshot.ParseProcAddress(row[localColumn])
+			return netip.AddrPortFrom(local.Addr().Unmap(), local.Port()), row[stateColumn] != synSent && row[stateColumn] != closed
 		}
 	}
 	return local, false
-}
-
-// parseProcAddress reads 0100007F:0050, whose address is in words of the machine's byte order.
-func parseProcAddress(text string) netip.AddrPort {
-	addrText, portText, _ := strings.Cut(text, ":")
-	b, _ := hex.DecodeString(addrText)
-	for word := b; len(word) >= 4; word = word[4:] {
-		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
-	}
-	addr, _ := netip.AddrFromSlice(b)
-	port, _ := strconv.ParseUint(portText, 16, 16)
-	return netip.AddrPortFrom(addr.Unmap(), uint16(port))
 }

@@ -3,6 +3,7 @@ package live
 import (
 	"net/netip"
 
+	"synpath/capture"
 	"synpath/capture/packet"
 )
 
@@ -112,7 +113,7 @@ func (f *followed) keepSegment(p *packet.Packet) bool {
 	if !c.spend() {
 		return settles || p.Flags&packet.FIN != 0
 	}
-	if p.Payload > 0 && (!own.unacked || before(own.owed, end)) {
+	if p.Payload > 0 && (!own.unacked || capture.SeqBefore(own.owed, end)) {
 		own.owed, own.unacked = end, true
 	}
 	return true
@@ -131,7 +132,7 @@ func (c *conversation) spend() bool {
 func (s *side) resends(p *packet.Packet, end uint32) bool {
 	for i := range s.furthest {
 		if at := &s.furthest[i]; at.ifIndex == p.IfIndex && at.dir == p.Dir {
-			if !before(at.end, end) {
+			if !capture.SeqBefore(at.end, end) {
 				return true
 			}
 			at.end = end
@@ -146,7 +147,7 @@ func (s *side) resends(p *packet.Packet, end uint32) bool {
 
 // settles reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
 func (s *side) settles(other *side, ack uint32) bool {
-	if other.unacked && !before(ack, other.owed) {
+	if other.unacked && !capture.SeqBefore(ack, other.owed) {
 		other.unacked, s.ack, s.ackCopies = false, ack, maxPoints
 	}
 	if ack != s.ack || s.ackCopies == 0 {
@@ -155,5 +156,3 @@ func (s *side) settles(other *side, ack uint32) bool {
 	s.ackCopies--
 	return true
 }
-
-func before(a, b uint32) bool { return int32(a-b) < 0 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"sync"
 	"syscall"
 
 	"synpath/capture/host"
@@ -17,7 +16,6 @@ type Connections struct {
 	access      conntrackAccess
 	stopPolling func()
 
-	mu       sync.Mutex
 	events   socket
 	watching bool
 	watchErr error
@@ -27,7 +25,7 @@ type Connections struct {
 
 // WatchConnections starts to note the conntrack entries that rewrite an address, since some are gone before a capture
 // ends: a refused connection's at once. Keep tells those of captured flows from the rest. It is called by Stop, and from
-// another goroutine when entries have piled up. It must not hold on to its argument, or wait for a caller of Find.
+// another goroutine when entries have piled up. It must not hold on to its argument.
 func WatchConnections(keep func(*host.Connection) bool) *Connections {
 	c := &Connections{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
 		Keep: keep,
@@ -45,8 +43,6 @@ func WatchConnections(keep func(*host.Connection) bool) *Connections {
 	case notTracking:
 	}
 	c.stopPolling = sieve.Poll(func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
 		c.drain()
 		return c.watching
 	})
@@ -97,30 +93,10 @@ func (c *Connections) drain() {
 	}
 }
 
-// Find returns the entry that has this tuple in either direction: a live one, or one with a rewrite that is gone.
-func (c *Connections) Find(proto uint8, tuple host.Tuple) (host.Connection, bool) {
-	if entry, found := c.access.find(proto, tuple); found {
-		return entry, true
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.drain()
-	for _, entries := range [][]host.Connection{c.entries.Waiting, c.entries.Kept} {
-		for i := len(entries) - 1; i >= 0; i-- {
-			if has(&entries[i], proto, tuple) {
-				return entries[i], true
-			}
-		}
-	}
-	return host.Connection{}, false
-}
-
 // Stop ends the watch, and returns the files of the entries to keep. It is called once.
 func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
 	c.stopPolling()
 	return collect(ctx, func(ctx context.Context, into *collection) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
 		c.saveConntrack(ctx, into)
 		c.saveIPVS(ctx, into)
 	})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 
 	"synpath/capture/host"
 	"synpath/capture/packet"
@@ -81,39 +80,6 @@ func (a conntrackAccess) each(ctx context.Context, visit func(*host.Connection))
 	default:
 		return nil
 	}
-}
-
-// find returns a live entry.
-func (a conntrackAccess) find(proto uint8, tuple host.Tuple) (entry host.Connection, found bool) {
-	take := func(candidate *host.Connection) {
-		if has(candidate, proto, tuple) {
-			entry, found = *candidate, true
-		}
-	}
-	// An error leaves it not found, and comes up again when the table is saved.
-	if a != byNetlink || proto != packet.ProtoTCP && proto != packet.ProtoUDP {
-		_ = a.each(context.Background(), take)
-		return entry, found
-	}
-	_ = request{netlinkNetfilter, getConnection, flagAck, encodeTuple(proto, tuple)}.do(context.Background(), func(body []byte) {
-		take(new(decodeConnection(body)))
-	})
-	return entry, found
-}
-
-func has(entry *host.Connection, proto uint8, tuple host.Tuple) bool {
-	return entry.Proto == proto && (entry.Original == tuple || entry.Reply == tuple)
-}
-
-func encodeTuple(proto uint8, tuple host.Tuple) []byte {
-	family, src := byte(familyIPv4), uint16(ctaIPv4Src)
-	if tuple.Src.Addr().Is6() {
-		family, src = familyIPv6, ctaIPv6Src
-	}
-	return slices.Concat([]byte{family, 0, 0, 0}, attribute(ctaTupleOriginal|attrNested,
-		attribute(ctaTupleIP|attrNested, attribute(src, tuple.Src.Addr().AsSlice()), attribute(src+1, tuple.Dst.Addr().AsSlice())),
-		attribute(ctaTupleProto|attrNested, attribute(ctaProtoNumber, []byte{proto}),
-			attribute(ctaSrcPort, be.AppendUint16(nil, tuple.Src.Port())), attribute(ctaDstPort, be.AppendUint16(nil, tuple.Dst.Port())))))
 }
 
 func decodeConnection(body []byte) (entry host.Connection) {

@@ -29,12 +29,10 @@ const (
 	messageDone  = 3
 
 	flagRequest     = 0x1
-	flagAck         = 0x4
 	flagInterrupted = 0x10
 	flagDump        = 0x300
 
-	attrNested = 0x8000
-	attrFlags  = 0xc000
+	attrFlags = 0xc000
 
 	receiveBufferLen = 64 << 10
 )
@@ -137,14 +135,4 @@ func (v value) string() string   { return strings.TrimRight(string(v), "\x00") }
 func (v value) addr() netip.Addr {
 	addr, _ := netip.AddrFromSlice(v)
 	return addr
-}
-
-func attribute(kind uint16, contents ...[]byte) []byte {
-	b := make([]byte, 4)
-	for _, content := range contents {
-		b = append(b, content...)
-	}
-	native.PutUint16(b, uint16(len(b)))
-	native.PutUint16(b[2:], kind)
-	return append(b, make([]byte, -len(b)&3)...)
 }

@@ -113,18 +113,25 @@ func saveListeners(ctx context.Context, c *collection) {
 	c.save(host.ListenersFile, text, err)
 }
 
-// socketAddress turns the kernel's 0100007F:0050, whose words are in the machine's byte order, into 127.0.0.1:80.
-func socketAddress(text string) string {
+// ParseProcAddress reads a socket's end in /proc/net, such as 0100007F:0050, whose words are in the machine's byte order.
+func ParseProcAddress(text string) netip.AddrPort {
 	addrText, portText, _ := strings.Cut(text, ":")
 	octets, _ := hex.DecodeString(addrText)
 	for word := octets; len(word) >= 4; word = word[4:] {
 		native.PutUint32(word, be.Uint32(word))
 	}
-	port := "*"
-	if number, _ := strconv.ParseUint(portText, 16, 16); number != 0 {
-		port = strconv.FormatUint(number, 10)
+	addr, _ := netip.AddrFromSlice(octets)
+	port, _ := strconv.ParseUint(portText, 16, 16)
+	return netip.AddrPortFrom(addr, uint16(port))
+}
+
+// socketAddress writes a socket's end in /proc/net as ss does.
+func socketAddress(text string) string {
+	end, port := ParseProcAddress(text), "*"
+	if end.Port() != 0 {
+		port = strconv.Itoa(int(end.Port()))
 	}
-	switch addr, _ := netip.AddrFromSlice(octets); {
+	switch addr := end.Addr(); {
 	case addr == netip.IPv6Unspecified():
 		return "*:" + port
 	case addr.Is6():

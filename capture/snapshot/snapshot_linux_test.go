@@ -17,7 +17,6 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/internal/hosttest"
-	"synpath/capture/packet"
 )
 
 var byValue = cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
@@ -187,12 +186,9 @@ func TestConnections(t *testing.T) {
 		add chain inet t in { type filter hook input priority 0; }
 		add rule inet t out tcp dport 7 redirect to 8; add rule inet t out tcp dport 9 ct mark set 5 redirect to 10; add rule inet t in tcp dport 10 drop'`)
 	watch := WatchConnections(func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") })
+	var asked []host.Tuple
 	for _, address := range []string{"127.0.0.1:7", "[::1]:7", "127.0.0.1:9", "[::1]:9"} { // refused, then unanswered
-		asked := host.Tuple{Src: dial("tcp", address), Dst: netip.MustParseAddrPort(address)}
-		entry, found := watch.Find(packet.ProtoTCP, asked)
-		if again, _ := watch.Find(packet.ProtoTCP, entry.Reply); !found || entry.Reply.Src.Port() != asked.Dst.Port()+1 || again != entry {
-			t.Errorf("%v: found %+v, and by its reply %+v", asked, entry, again)
-		}
+		asked = append(asked, host.Tuple{Src: dial("tcp", address), Dst: netip.MustParseAddrPort(address)})
 	}
 	dial("tcp", "127.0.0.2:7")
 	hosttest.Sh(t, "ping -c1 127.0.0.1; ping -c1 ::1; echo > /dev/udp/127.0.0.1/53")
@@ -201,6 +197,11 @@ func TestConnections(t *testing.T) {
 	live := read(map[string][]byte{host.ConntrackFile: hosttest.Sh(t, "conntrack -L -f ipv4; conntrack -L -f ipv6 -o extended")}, nil).Conntrack
 	if len(live) != 5 || len(saved) != len(live)+2 {
 		t.Errorf("only the two refused connections should be gone:\nlive  %v\nsaved %v", live, saved)
+	}
+	for _, tuple := range asked {
+		if !slices.ContainsFunc(saved, func(c host.Connection) bool { return c.Original == tuple && c.Reply.Src.Port() == tuple.Dst.Port()+1 }) {
+			t.Errorf("the rewrite of %v is not among %v", tuple, saved)
+		}
 	}
 	for _, entry := range live {
 		if !slices.Contains(saved, entry) {
