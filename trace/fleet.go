@@ -179,7 +179,7 @@ func (f *fleet) start(file string) error {
 // maxRanges keeps the request to start within one frame.
 const maxRanges = 50_000
 
-// checkAlive fails if no host is left.
+// checkAlive fails if there were hosts, and none is left.
 func (f *fleet) checkAlive() error {
 	var failures []error
 	for _, p := range f.probes {
@@ -187,7 +187,7 @@ func (f *fleet) checkAlive() error {
 			failures = append(failures, fmt.Errorf("%s: %w", p.name, err))
 		}
 	}
-	if len(failures) == len(f.probes) {
+	if len(failures) > 0 && len(failures) == len(f.probes) {
 		return errors.Join(append(failures, errors.New("no host could be reached and read"))...)
 	}
 	return nil

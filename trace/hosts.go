@@ -118,11 +118,23 @@ func (f *fleet) saveCluster(reading *clusterReading) error {
 	return replaceContent(filepath.Join(f.Dir, cluster.File), reading.saved)
 }
 
-// open reaches the hosts, or this machine if none was named, and gets them ready.
+func (f *fleet) saveClusterAlone(reading *clusterReading) error {
+	if <-reading.done; reading.saved == nil {
+		return errors.New(strings.Join(reading.notices, "\n"))
+	}
+	f.noticef("", "only the cluster was read, so faults in the nodes' rules and routes cannot show: add --nodes")
+	return f.saveCluster(reading)
+}
+
+// open reaches the hosts and gets them ready. If none was named it takes this machine, unless the cluster's state is
+// all that was asked for.
 func (f *fleet) open() error {
 	reading, err := f.readCluster()
 	if err != nil {
 		return err
+	}
+	if len(f.targets) == 0 && f.plan.StateOnly && f.Hosts.Kubectl != nil {
+		return f.saveClusterAlone(reading)
 	}
 	if len(f.targets) == 0 {
 		f.targets = []remote.Target{remote.Local()}

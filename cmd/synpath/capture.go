@@ -47,9 +47,9 @@ them, and nothing stays. With no --hosts, this machine is captured.`,
 	flags := cmd.Flags()
 	hosts.register(flags)
 	registerCapture(cmd, &options.Options, false)
-	flags.DurationVar(&options.Duration, "duration", 30*time.Second, "how `long` to capture; 0 is until Ctrl-C")
+	flags.DurationVar(&options.Duration, "duration", 30*time.Second, "capture for this `duration`; 0 is until Ctrl-C")
 	flags.BoolVar(&options.UntilFailure, "until-failure", false, "keep only the last --window, and stop soon after a flow fails")
-	flags.DurationVar(&options.Window, "window", 30*time.Second, "how `long` a past --until-failure keeps")
+	flags.DurationVar(&options.Window, "window", 30*time.Second, "the `duration` that --until-failure keeps")
 	flags.StringVar(&options.Filter, "filter", "", "keep only packets that this tcpdump `expression` matches too")
 	return cmd
 }

@@ -22,8 +22,8 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Check the address ranges, and walk made-up packets through each node's rules and routes:
 pod to pod, pod to API server, DNS, the overlay and the kubelet.
 
-It reads live hosts (--hosts, --nodes), a saved folder, or only the ranges that you give.
-With none of these, it reads this machine.`,
+It reads live hosts (--hosts, --nodes), the cluster alone (--kube), a saved folder, or only
+the ranges that you give. With none of these, it reads this machine.`,
 		Example: `  synpath doctor --nodes --hosts kvm-host
   synpath doctor saved/
   synpath doctor --pod-cidr 10.100.0.0/16 --service-cidr 10.96.0.0/12`,
@@ -34,7 +34,7 @@ With none of these, it reads this machine.`,
 			if format := report.Format(output.format); format == report.Pcapng || format == report.JSONL {
 				return errors.New("doctor has no flows to write: use -o text, json, markdown or html")
 			}
-			live := hosts.given() || hosts.kube || hosts.kubeconfig+hosts.kubeContext+hosts.kubeHost != ""
+			live := len(hosts.entries) > 0 || hosts.wantsCluster()
 			if live && len(inputs) > 0 {
 				return errors.New("doctor reads either a saved folder or live hosts and their cluster, not both")
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,14 +16,10 @@ import (
 	"synpath/trace"
 )
 
-// allNodes is the value of a bare --nodes. No label selector looks like it.
-const allNodes = "*"
-
 // hostFlags are the flags of every command that reaches live hosts.
 type hostFlags struct {
 	hosts   trace.Hosts
 	entries []string
-	nodes   string
 
 	kube                              bool
 	kubeconfig, kubeContext, kubeHost string
@@ -31,10 +28,9 @@ type hostFlags struct {
 func (h *hostFlags) register(flags *pflag.FlagSet) {
 	dialer := &h.hosts.Dialer
 	flags.StringArrayVar(&h.entries, "hosts", nil, "the `hosts`, with commas: host, user@host, NAME=user@host, @file or localhost")
-	flags.StringVar(&h.nodes, "nodes", "", "add the cluster's nodes, or with --nodes=`SELECTOR` those that have these labels")
-	flags.Lookup("nodes").NoOptDefVal = allNodes
+	flags.VarPF(nodesFlag{&h.hosts}, "nodes", "", "add the cluster's nodes, or with --nodes=SELECTOR those that have these labels").NoOptDefVal = "true"
 	flags.StringVar(&dialer.Via, "via", "", "reach hosts with this `command` and not ssh, as in 'docker exec -i {host}'")
-	flags.DurationVar(&dialer.Timeout, "login-timeout", remote.DefaultTimeout, "give a host up if its login takes this `long`")
+	flags.DurationVar(&dialer.Timeout, "login-timeout", remote.DefaultTimeout, "give a host up if a step of its login takes this `duration`")
 	flags.IntVar(&dialer.MaxLogins, "max-logins", 0, "`number` of logins at a time (default 64, and 8 through a jump host or --via)")
 	flags.BoolVar(&dialer.KeepAgent, "keep-agent", false, "leave the agent in each host's /var/cache/synpath, to spare the next upload")
 	flags.BoolVar(&h.kube, "kube", false, "read the cluster too, with kubectl")
@@ -43,8 +39,23 @@ func (h *hostFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&h.kubeHost, "kube-host", "", "run kubectl on this `host` (implies --kube)")
 }
 
-// given reports whether any host was named.
-func (h *hostFlags) given() bool { return len(h.entries) > 0 || h.nodes != "" }
+func (h *hostFlags) wantsCluster() bool {
+	return h.kube || h.hosts.Nodes || h.kubeconfig+h.kubeContext+h.kubeHost != ""
+}
+
+// nodesFlag is a switch that may carry a selector. As a "bool", its help does not suggest that a word can follow it.
+type nodesFlag struct{ hosts *trace.Hosts }
+
+func (f nodesFlag) Set(text string) error {
+	if f.hosts.Nodes, f.hosts.Selector = text != "false", ""; text != "true" && text != "false" {
+		f.hosts.Selector = text
+	}
+	return nil
+}
+
+func (f nodesFlag) String() string { return strconv.FormatBool(f.hosts.Nodes) }
+func (nodesFlag) Type() string     { return "bool" }
+func (nodesFlag) IsBoolFlag() bool { return true }
 
 // fill completes the options, and returns the context that the second Ctrl-C ends.
 func (h *hostFlags) fill(cmd *cobra.Command, options *trace.Options) (ctx context.Context, err error) {
@@ -55,10 +66,7 @@ func (h *hostFlags) fill(cmd *cobra.Command, options *trace.Options) (ctx contex
 	if len(h.entries) > 0 && len(hosts.Targets) == 0 {
 		return nil, errors.New("--hosts names no host")
 	}
-	if hosts.Nodes = h.nodes != ""; h.nodes != allNodes {
-		hosts.Selector = h.nodes
-	}
-	if h.kube || hosts.Nodes || h.kubeconfig+h.kubeContext+h.kubeHost != "" {
+	if h.wantsCluster() {
 		if hosts.Kubectl, err = remote.NewKubectl(h.kubeconfig, h.kubeContext, h.kubeHost, hosts.Targets); err != nil {
 			return nil, fmt.Errorf("--kube-host: %w", err)
 		}

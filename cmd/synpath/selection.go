@@ -13,11 +13,19 @@ import (
 	"synpath/correlate"
 )
 
+// rangeEffects says what each command does with a range.
+var rangeEffects = map[string]string{
+	"analyze": "only flows aimed at a given range are reported",
+	"capture": "only packets from or to a given range or a host are kept",
+	"trace":   "it labels addresses, and selects nothing",
+	"doctor":  "it is checked for overlaps",
+}
+
 func registerRanges(cmd *cobra.Command, ranges *capture.Ranges) {
-	flags := cmd.Flags()
-	flags.Var(prefixList(&ranges.Pod), "pod-cidr", "the cluster's pod `range` (repeatable)")
-	flags.Var(prefixList(&ranges.Service), "service-cidr", "the cluster's Service `range` (repeatable)")
-	flags.Var(prefixList(&ranges.LB), "lb-cidr", "the load balancers' `range` (repeatable)")
+	flags, effect := cmd.Flags(), " (repeatable); "+rangeEffects[cmd.Name()]
+	flags.Var(prefixList(&ranges.Pod), "pod-cidr", "the pods' `range`"+effect)
+	flags.Var(prefixList(&ranges.Service), "service-cidr", "the Services' `range`"+effect)
+	flags.Var(prefixList(&ranges.LB), "lb-cidr", "the load balancers' `range`"+effect)
 }
 
 func registerSelection(cmd *cobra.Command, selection *correlate.Options) {
