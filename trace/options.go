@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"synpath/capture"
 	"synpath/capture/libpcap"
@@ -48,25 +45,6 @@ func (o *Options) check(plan *stream.Plan) (err error) {
 		plan.Filter, err = libpcap.Compile(packet.LinkCooked2, o.Filter)
 	}
 	return errors.Join(err, o.Hosts.Dialer.Check())
-}
-
-var errInterrupted = errors.New("interrupted")
-
-// Interrupts returns a context that the first Ctrl-C ends, and one that the second does. A third kills the program.
-func Interrupts(ctx context.Context, console *Console) (first, second context.Context) {
-	second, endSecond := context.WithCancelCause(ctx)
-	first, endFirst := context.WithCancelCause(second)
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		defer signal.Stop(signals)
-		<-signals
-		console.Printf("stopping; press Ctrl-C again not to wait for the hosts")
-		endFirst(errInterrupted)
-		<-signals
-		endSecond(errors.New("interrupted twice"))
-	}()
-	return first, second
 }
 
 // Size is a number of bytes that reads and prints as 500M or 2G. It serves as a flag.

@@ -55,7 +55,7 @@ type event struct {
 // startShell runs argv, which must lead to sh. A detached one has no terminal, so Ctrl-C does not reach it.
 func startShell(argv []string, detached bool) (*shell, error) {
 	if !detached {
-		argv = append([]string{"/bin/sh", "-c", `trap '' INT; exec "$@"`, "sh"}, argv...)
+		argv = append([]string{"/bin/sh", "-c", `trap '' INT HUP; exec "$@"`, "sh"}, argv...)
 	}
 	var ours, theirs [3]*os.File
 	for i := range ours {
