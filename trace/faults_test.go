@@ -3,6 +3,7 @@ package trace_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,14 +96,75 @@ func TestCtrlCTwice(t *testing.T) {
 	s.router.Sh(`printf '#!/bin/sh\nexec sleep 600\n' >/home/slow; chmod +x /home/slow; mount --bind /home/slow "$(command -v nft)"`)
 	pressCtrlC(t, capture)
 	s.admin.Await("test -e " + s.saved + "/client/ip-addr.json")
+	time.Sleep(200 * time.Millisecond) // any sooner, it is taken for a copy of the first
 	pressCtrlC(t, capture)
 	s.ended(capture.Wait(), 0, "interrupted twice")
 	s.wantFlows(healthyFlow)
 	s.wantNothingLeft()
 }
 
+func TestRepeatedSignalEndsACaptureInGoodOrder(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGTERM} {
+		t.Run(signal.String(), func(t *testing.T) {
+			s := newSite(t)
+			s.router.Sh("iptables -A FORWARD -j ACCEPT")
+			capture := s.capture()
+			s.router.Sh(`printf '#!/bin/sh\nsleep 1\n' >/home/slow; chmod +x /home/slow; mount --bind /home/slow "$(command -v nft)"`)
+			capture.Signal(signal)
+			capture.Await("stopping")
+			capture.Signal(signal)
+			if result := s.ended(capture.Wait(), 0); strings.Contains(result.Stderr, "ended early") {
+				t.Errorf("a host was not waited for:\n%s", result.Stderr)
+			}
+			s.contains(s.read("router/ip-addr.json"), "outside")
+			s.wantNothingLeft()
+		})
+	}
+}
+
+func TestNohupIsRespected(t *testing.T) {
+	s := newSite(t, "nohup")
+	capture := s.admin.Start("nohup", "synpath", "capture", "--hosts", allHosts, "--duration", "0", "-w", s.saved)
+	capture.Await("capturing on")
+	capture.Signal(syscall.SIGHUP)
+	s.fetch()
+	s.fetch()
+	s.stop(capture)
+	s.wantFlows(healthyFlow, healthyFlow)
+}
+
+func TestLostTerminalOrPipeLeavesNoFolder(t *testing.T) {
+	const trace = "env TMPDIR=/run/temporary synpath trace --hosts " + allHosts + " --from client sh -c "
+	const endless = trace + "'while curl -s http://10.0.2.2; do sleep 0.1; done'"
+	for name, run := range map[string]func(*site){
+		"terminal": func(s *site) {
+			terminal, _ := s.onTerminal(endless)
+			terminal.Await("server saw")
+			terminal.Signal(syscall.SIGKILL)
+		},
+		"standard error":  func(s *site) { s.admin.Sh(endless + " 2>&1 | grep -q 'server saw'") },
+		"standard output": func(s *site) { s.admin.Sh(trace + "'curl -s http://10.0.2.2' | true") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, "script")
+			s.admin.Sh("mkdir /run/temporary")
+			run(s)
+			s.wantNothingLeft()
+			if left := s.admin.Sh("ls /run/temporary"); left != "" {
+				t.Errorf("%s stayed behind", left)
+			}
+		})
+	}
+}
+
 // flood sends SYNs from the client, each from another port or with another sequence number.
-func (s *site) flood(count int) {
+func (s *site) flood(count int) { s.sendSYNs(count, 0) }
+
+// steadyFlood is slow enough for the kernel's queues of events to hold it, even on a busy machine.
+func (s *site) steadyFlood(count int) { s.sendSYNs(count, 20*time.Millisecond) }
+
+func (s *site) sendSYNs(count int, pause time.Duration) {
+	const burst = 100
 	s.client.Do(func() error {
 		fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_RAW, syscall.IPPROTO_TCP)
 		if err != nil {
@@ -111,12 +173,17 @@ func (s *site) flood(count int) {
 		defer syscall.Close(fd)
 		syn := []byte{0, 0, 0, 99, 0, 0, 0, 0, 0, 0, 0, 0, 5 << 4, 2, 1, 0, 0, 0, 0, 0}
 		to := &syscall.SockaddrInet4{Addr: [4]byte{10, 0, 2, 2}}
-		for i := 0; i < count && err == nil; i++ {
+		for i := range count {
 			binary.BigEndian.PutUint16(syn, uint16(1024+i%30_000))
 			binary.BigEndian.PutUint32(syn[4:], uint32(i)*2654435761)
-			err = syscall.Sendto(fd, syn, 0, to)
+			if err := syscall.Sendto(fd, syn, 0, to); err != nil && !errors.Is(err, syscall.EPERM) { // the client's own rules may drop it
+				return err
+			}
+			if i%burst == 0 {
+				time.Sleep(pause)
+			}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -143,6 +210,33 @@ func TestTraceInAFlood(t *testing.T) {
 	s.client.Sh("touch /tmp/end")
 	s.reported(trace.Wait())
 	s.wantFlows(healthyFlow)
+}
+
+func TestFloodDoesNotCrowdOutTheCommandsState(t *testing.T) {
+	s := newSite(t)
+	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
+	s.client.Sh("iptables -A OUTPUT -p tcp --dport 83 -j DROP")
+	s.router.Sh("iptables -A FORWARD -p tcp -m multiport --dports 82,99 -j DROP")
+	trace := s.admin.Start(s.traceArgs("--patience", "0", "sh", "-c", `until [ -e /tmp/go ]; do sleep 0.05; done
+		curl -s http://10.96.0.1:81; curl -sm0.2 http://10.0.2.2:82; curl -sm0.2 http://10.0.2.2:83
+		echo called; until [ -e /tmp/end ]; do sleep 0.05; done`)...)
+	trace.Await("capturing on")
+	s.steadyFlood(20_000)
+	s.client.Sh("touch /tmp/go")
+	trace.Await("called")
+	s.client.Sh("iptables -A OUTPUT -p tcp --dport 99 -j DROP")
+	s.steadyFlood(8_000)
+	s.client.Sh("touch /tmp/end")
+	s.reported(trace.Wait())
+
+	s.wantFlows("tcp 10.0.2.2:81 refused client router server", "tcp 10.0.2.2:82 no_reply client router")
+	if entries := s.read("client/conntrack.txt"); strings.Count(entries, "dst=10.96.0.1") != 1 || strings.Contains(entries, "dport=99 ") {
+		t.Errorf("want the command's rewrite once, and nothing of the flood:\n%.2000s", entries)
+	}
+	if _, err := os.Stat(filepath.Join(s.saved, "router/drops.jsonl")); err == nil { // an old kernel gives no reasons
+		s.contains(s.read("router/drops.jsonl"), "10.0.2.2:82")
+		s.contains(s.read("client/drops.jsonl"), "10.0.2.2:83")
+	}
 }
 
 func TestFullDiskHere(t *testing.T) {
@@ -172,16 +266,16 @@ func TestFullDiskThere(t *testing.T) {
 
 func TestSudoPassword(t *testing.T) {
 	s := newSite(t)
-	s.admin.WriteFile("/home/askpass", "#!/bin/sh\necho \"$1\" >>/home/prompts\ncat /home/password\n", 0o755)
-	args := []string{"SUDO_ASKPASS=/home/askpass", "synpath", "trace", "--hosts", "client,careful@router,careful@server", "--from", "client", "curl", "-s", "http://10.0.2.2"}
+	s.admin.WriteFile("/run/askpass", "#!/bin/sh\necho \"$1\" >>/run/prompts\ncat /run/password\n", 0o755)
+	args := []string{"SUDO_ASKPASS=/run/askpass", "synpath", "trace", "--hosts", "client,careful@router,careful@server", "--from", "client", "curl", "-s", "http://10.0.2.2"}
 
 	s.ended(s.admin.Run(args[1:]...), 0, "sudo wants a password")
-	s.admin.WriteFile("/home/password", "touch /tmp/ran\n", 0o600)
+	s.admin.WriteFile("/run/password", "touch /tmp/ran\n", 0o600)
 	s.ended(s.admin.Run(args...), 0, "router, server: not captured", "sudo refused the password")
 	s.router.Sh("[ ! -e /tmp/ran ]")
-	s.admin.WriteFile("/home/password", lab.SudoPassword+"\n", 0o600)
+	s.admin.WriteFile("/run/password", lab.SudoPassword+"\n", 0o600)
 	s.ended(s.admin.Run(args...), 0, "capturing on client, router, server;")
-	if prompts := s.admin.Sh("cat /home/prompts"); prompts != strings.Repeat("sudo password for router, server: \n", 2) {
+	if prompts := s.admin.Sh("cat /run/prompts"); prompts != strings.Repeat("sudo password for router, server: \n", 2) {
 		t.Errorf("prompts: %q", prompts)
 	}
 	s.wantNothingLeft()
@@ -201,7 +295,7 @@ func (s *site) onTerminal(line string) (*lab.Process, *os.File) {
 
 func TestQuestionsOnTheTerminal(t *testing.T) {
 	s := newSite(t, "script")
-	s.admin.Sh("sed -i '/^192.168.0.3 /d' /etc/ssh/ssh_known_hosts; echo 'UserKnownHostsFile /home/known' >>/etc/ssh/ssh_config; sed -i '1i UserKnownHostsFile /home/known' /etc/ssh/ssh_config")
+	s.admin.Sh("sed -i '/^192.168.0.3 /d' /etc/ssh/ssh_known_hosts; echo 'UserKnownHostsFile /run/known' >>/etc/ssh/ssh_config; sed -i '1i UserKnownHostsFile /run/known' /etc/ssh/ssh_config")
 	capture, keyboard := s.onTerminal("synpath capture --hosts client,careful@router,server -w " + s.saved)
 	for _, step := range [][2]string{
 		{"continue connecting", "yes\n"}, {"sudo password for router:", "wrong\n"}, {"was refused", lab.SudoPassword + "\n"}, {"capturing on client, router, server ", ""},

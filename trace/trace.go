@@ -135,8 +135,8 @@ func (t *tracer) chooseRunner(node *cluster.Node) (int, error) {
 func (t *tracer) runAll(ctx context.Context) error {
 	t.Console.Printf("capturing on %s; running %s on %s", t.describe(), t.options.Args[0], t.runner.name)
 	t.runner.output.Store(t.Console)
-	t.command.LoginPID, t.command.Input = t.runner.conn.LoginPID, t.options.Input != nil
-	if t.command.Input {
+	t.command.LoginPID, t.command.User = t.runner.conn.LoginPID, t.runner.conn.User
+	if t.command.Input = t.options.Input != nil; t.command.Input {
 		go t.feed()
 	}
 	defer context.AfterFunc(t.running, func() { _ = t.runner.out.Send(stream.KindInterrupt) })()

@@ -32,11 +32,9 @@ func (c *Clients) AddPacket(p *packet.Packet) {
 	}
 }
 
-// AddSockets notes a command's sockets, whose packets may have died before any capture point.
-func (c *Clients) AddSockets(sockets []capture.Socket) {
-	for _, socket := range sockets {
-		c.add(host.ProtoNumber(socket.Proto), netip.IPv6Unspecified(), socket.Local.Port())
-	}
+// AddSocket notes a command's socket, whose packets may die before any capture point.
+func (c *Clients) AddSocket(socket capture.Socket) {
+	c.add(host.ProtoNumber(socket.Proto), netip.IPv6Unspecified(), socket.Local.Port())
 }
 
 // HasConnection reports whether a conntrack entry is a noted flow's.

@@ -57,10 +57,20 @@ func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Repo
 	})
 	if MayCapture() {
 		parts.Go(func() error { report.State(snapshot.Before(ctx)); return nil })
-		m.connections = snapshot.WatchConnections(m.clients.HasConnection)
+		m.connections = snapshot.WatchConnections(m.clients.HasConnection, m.spillFor(plan))
 		m.watchDrops(plan)
 	}
 	return ready, parts.Wait()
+}
+
+// spillFor lets a trace send its flows' records ahead whenever many have gathered. Only synpath can tell which are the
+// command's, so to keep just the first would let other clients crowd those out.
+func (m *localMachine) spillFor(plan *stream.Plan) stream.Spill {
+	if !plan.Follow {
+		return stream.Spill{}
+	}
+	const batches = 50 // about 300,000 records, well within the state that synpath takes from a host
+	return stream.NewSpill(m.report.out, batches)
 }
 
 func (m *localMachine) watchDrops(plan *stream.Plan) {
@@ -68,7 +78,7 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 		return
 	}
 	var err error
-	if m.drops, err = drops.Start(m.clients.HasDrop, plan.VXLANPorts); err != nil {
+	if m.drops, err = drops.Start(m.clients.HasDrop, m.spillFor(plan), plan.VXLANPorts); err != nil {
 		m.report.Noticef("the kernel's reasons for dropping packets are not recorded: %v", err)
 	}
 }
@@ -92,8 +102,10 @@ func (m *localMachine) Status() stream.Status {
 }
 
 func (m *localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
-	exit := launch.Run(ctx, command, input, output)
-	m.clients.AddSockets(exit.Sockets)
+	exit := launch.Run(ctx, command, input, output, m.clients.AddSocket)
+	for _, socket := range exit.Sockets { // again, since a flood may have pushed them out
+		m.clients.AddSocket(socket)
+	}
 	return exit
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"synpath/capture"
 	"synpath/capture/launch"
 	"synpath/capture/libpcap"
 	"synpath/capture/packet"
@@ -54,7 +55,7 @@ func (m *localMachine) Status() stream.Status {
 }
 
 func (*localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
-	return launch.Run(ctx, command, input, output)
+	return launch.Run(ctx, command, input, output, func(capture.Socket) {})
 }
 
 func (m *localMachine) Stop(context.Context) error {

@@ -1,35 +1,42 @@
 package agent
 
 import (
+	"slices"
 	"strings"
 
 	"synpath/capture/host"
+	"synpath/capture/snapshot"
 )
 
 // FlowFiles are the state files that have a line for each flow.
 var FlowFiles = [...]string{host.ConntrackFile, host.IPVSConnsFile, host.DropsFile}
 
-// Select returns the lines of one of the FlowFiles that are about the wanted flows. Any other file stays whole.
+// Select returns the lines of one of the FlowFiles that are about the wanted flows. Of a conntrack entry that was sent
+// more than once, only the latest news stays. Any other file stays whole.
 func Select(name string, content []byte, connection func(*host.Connection) bool, drop func(*host.Drop) bool) []byte {
-	var wanted func(line string) bool
-	switch name {
-	case host.ConntrackFile:
-		wanted = func(line string) bool { entry, ok := host.ParseConnection(line); return ok && connection(&entry) }
-	case host.IPVSConnsFile:
-		wanted = func(line string) bool {
-			entry, ok := host.ParseIPVSConnection(line)
-			return ok && connection(new(entry.AsConnection()))
-		}
-	case host.DropsFile:
-		wanted = func(line string) bool { entry, ok := host.ParseDrop(line); return ok && drop(&entry) }
-	default:
+	if !slices.Contains(FlowFiles[:], name) {
 		return content
 	}
-	var kept []byte
+	var kept []string
+	position := map[host.Connection]int{}
 	for line := range strings.Lines(string(content)) {
-		if wanted(strings.TrimSpace(line)) {
-			kept = append(kept, line...)
+		switch text := strings.TrimSpace(line); name {
+		case host.ConntrackFile:
+			if entry, ok := host.ParseConnection(text); ok && connection(&entry) {
+				if at, again := position[snapshot.Identity(entry)]; again {
+					kept[at] = ""
+				}
+				position[snapshot.Identity(entry)], kept = len(kept), append(kept, line)
+			}
+		case host.IPVSConnsFile:
+			if entry, ok := host.ParseIPVSConnection(text); ok && connection(new(entry.AsConnection())) {
+				kept = append(kept, line)
+			}
+		case host.DropsFile:
+			if entry, ok := host.ParseDrop(text); ok && drop(&entry) {
+				kept = append(kept, line)
+			}
 		}
 	}
-	return kept
+	return []byte(strings.Join(kept, ""))
 }

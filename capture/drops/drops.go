@@ -10,6 +10,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/internal/sieve"
 	"synpath/capture/packet"
+	"synpath/capture/stream"
 )
 
 // Recorder is a running record of drops.
@@ -17,6 +18,7 @@ type Recorder struct {
 	probe       *probe
 	decoder     packet.Decoder
 	drops       sieve.Sieve[host.Drop]
+	spill       stream.Spill
 	stopPolling func()
 	lost        bool
 }
@@ -31,27 +33,49 @@ type event struct {
 
 // Start returns once drops are being recorded, or with an error that says what the kernel lacks. Keep tells the drops of
 // captured flows from the rest. It is called by Stop, and from another goroutine when drops have piled up.
-func Start(keep func(*host.Drop) bool, vxlanPorts []uint16) (*Recorder, error) {
+func Start(keep func(*host.Drop) bool, spill stream.Spill, vxlanPorts []uint16) (*Recorder, error) {
 	probe, err := attach()
 	if err != nil {
 		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
 	}
-	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: sieve.Sieve[host.Drop]{
-		Keep: keep,
+	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newSieve(keep, nil), spill: spill}
+	r.stopPolling = sieve.Poll(r.drain)
+	return r, nil
+}
+
+func newSieve(keep func(*host.Drop) bool, waiting []host.Drop) sieve.Sieve[host.Drop] {
+	return sieve.Sieve[host.Drop]{
+		Keep: keep, Waiting: waiting,
 		Identity: func(drop host.Drop) host.Drop {
 			drop.Count, drop.Time = 0, 0
 			return drop
 		},
 		Merge: func(kept, _ *host.Drop) { kept.Count++ },
-	}}
-	r.stopPolling = sieve.Poll(r.drain)
-	return r, nil
+	}
+}
+
+// makeRoom leaves the sieve room for all the drops that can wait in it.
+func (r *Recorder) makeRoom() {
+	if len(r.drops.Kept) > sieve.Limit-sieve.Patience && r.spill.HasRoom() {
+		r.spill.Send(host.DropsFile, r.lines())
+		r.drops = newSieve(r.drops.Keep, r.drops.Waiting)
+	}
+}
+
+func (r *Recorder) lines() []byte {
+	text := []byte{}
+	for i := range r.drops.Kept {
+		line, _ := json.Marshal(&r.drops.Kept[i]) // holds only strings, numbers and addresses
+		text = append(append(text, line...), '\n')
+	}
+	return text
 }
 
 func (r *Recorder) drain() (more bool) {
 	complete := r.probe.drain(func(e *event) {
 		if drop, ok := r.describe(e); ok {
 			r.drops.Add(drop)
+			r.makeRoom()
 		}
 	})
 	r.lost = r.lost || !complete
@@ -94,15 +118,10 @@ func (r *Recorder) Stop() (files map[string][]byte, notices []string) {
 	r.drain()
 	r.probe.close()
 	r.drops.Flush()
-	text := []byte{}
-	for i := range r.drops.Kept {
-		line, _ := json.Marshal(&r.drops.Kept[i]) // holds only strings, numbers and addresses
-		text = append(append(text, line...), '\n')
-	}
 	if r.drops.Overflowed {
-		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", sieve.Limit))
+		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", r.spill.Lines+sieve.Limit))
 	} else if r.lost {
 		notices = append(notices, "the kernel dropped packets too fast for every reason to be recorded")
 	}
-	return map[string][]byte{host.DropsFile: text}, notices
+	return map[string][]byte{host.DropsFile: r.lines()}, notices
 }

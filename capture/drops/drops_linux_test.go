@@ -13,6 +13,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/internal/hosttest"
 	"synpath/capture/packet"
+	"synpath/capture/stream"
 	"synpath/internal/lab"
 )
 
@@ -37,7 +38,7 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 	}
 	hosttest.Sh(t, twoNamespaces)
 	began := time.Now().UnixNano()
-	recorder, err := Start(func(d *host.Drop) bool { return d.Dst.Port() != 99 }, []uint16{9999})
+	recorder, err := Start(func(d *host.Drop) bool { return d.Dst.Port() != 99 }, stream.Spill{}, []uint16{9999})
 	if err != nil {
 		t.Skip(err)
 	}

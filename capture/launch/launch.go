@@ -8,10 +8,13 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	"synpath/capture"
 	"synpath/capture/stream"
 )
 
@@ -23,11 +26,12 @@ const (
 	checkInterval = 50 * time.Millisecond
 )
 
-// Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it.
-func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
+// Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it. Each socket is
+// given to bound as soon as its local end is known, and perhaps again.
+func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(capture.Socket)) stream.Exit {
 	done := make(chan stream.Exit)
 	go onSpareThread(func() {
-		exit, err := run(ctx, command, input, output)
+		exit, err := run(ctx, command, input, output, bound)
 		if err != nil {
 			exit.Error = err.Error()
 		}
@@ -50,11 +54,12 @@ func onSpareThread(f func()) {
 	other.Wait()
 }
 
-func run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) (exit stream.Exit, err error) {
+func run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(capture.Socket)) (exit stream.Exit, err error) {
 	attributes, err := prepare(command)
 	if err != nil {
 		return exit, err
 	}
+	actAs(command.User, attributes)
 	c, err := start(command.Args, attributes, input)
 	if err != nil {
 		return exit, fmt.Errorf("start the command: %w", err)
@@ -64,7 +69,7 @@ func run(ctx context.Context, command *stream.Command, input *os.File, output io
 		defer close(copied)
 		_, _ = io.Copy(output, c.output) // a broken link ends the command through ctx
 	}()
-	watcher, err := watch(c.pid)
+	watcher, err := watch(c.pid, bound)
 	if err != nil {
 		exit.Blind = err.Error()
 	}
@@ -85,6 +90,23 @@ func run(ctx context.Context, command *stream.Command, input *os.File, output io
 	case <-time.After(stream.Silence): // an untraced process left the group, and holds the pipe
 	}
 	return exit, errors.Join(c.output.Close(), c.gate.Close())
+}
+
+// actAs gives the command to the user, unless it is the user's already.
+func actAs(user *stream.User, attributes *syscall.ProcAttr) {
+	if user == nil || int(user.UID) == os.Geteuid() || attributes.Sys.Credential != nil {
+		return
+	}
+	groups := user.Groups
+	if runtime.GOOS == "darwin" {
+		const maxGroups = 16
+		groups = groups[:min(len(groups), maxGroups)]
+	}
+	attributes.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: groups}
+	for name, value := range user.Env {
+		others := slices.DeleteFunc(attributes.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+		attributes.Env = append(others, name+"="+value)
+	}
 }
 
 type child struct {

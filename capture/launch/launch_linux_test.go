@@ -3,6 +3,7 @@ package launch
 import (
 	"bytes"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"synpath/capture"
 	"synpath/capture/stream"
 	"synpath/internal/lab"
 )
@@ -43,12 +45,13 @@ func TestSocketsAreLearnt(t *testing.T) {
 		for _, borrowsSockets = range []bool{true, false} {
 			var output bytes.Buffer
 			command := &stream.Command{Args: []string{"bash", "-c", test.script}, LoginPID: os.Getpid(), Netns: client.NetNS(), Patience: 300 * time.Millisecond}
-			exit := Run(t.Context(), command, input, &output)
+			announced := map[netip.AddrPort]bool{}
+			exit := Run(t.Context(), command, input, &output, func(s capture.Socket) { announced[s.Local] = true })
 			var got []string
 			for _, s := range exit.Sockets {
 				got = append(got, fmt.Sprint(s.Proto, " ", s.Local.Addr(), " ", s.Remote, " ", s.Errno+map[bool]string{true: "answered"}[s.Answered]))
-				if s.Local.Port() == 0 {
-					t.Errorf("%s (borrowing: %v): no local port", test.script, borrowsSockets)
+				if s.Local.Port() == 0 || !announced[s.Local] {
+					t.Errorf("%s (borrowing: %v): no local port, or none was announced", test.script, borrowsSockets)
 				}
 			}
 			if diff := cmp.Diff(test.want, strings.Join(got, "\n")); diff != "" || exit.StoppedEarly != test.stopped || exit.Error+exit.Blind != "" {

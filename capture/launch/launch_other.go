@@ -5,7 +5,6 @@ package launch
 import (
 	"errors"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -17,20 +16,14 @@ func prepare(command *stream.Command) (*syscall.ProcAttr, error) {
 	if command.Netns != "" || command.Pod != nil {
 		return nil, errors.New("network namespaces need Linux")
 	}
-	attributes := &syscall.ProcAttr{Env: os.Environ(), Sys: &syscall.SysProcAttr{}}
-	uid, noUID := strconv.ParseUint(os.Getenv("SUDO_UID"), 10, 32)
-	gid, noGID := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 32)
-	if os.Geteuid() == 0 && noUID == nil && noGID == nil {
-		attributes.Sys.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
-	}
-	return attributes, nil
+	return &syscall.ProcAttr{Env: os.Environ(), Sys: &syscall.SysProcAttr{}}, nil
 }
 
 func onMainThread() bool { return false }
 
 type watcher struct{ pid int }
 
-func watch(pid int) (*watcher, error) {
+func watch(pid int, _ func(capture.Socket)) (*watcher, error) {
 	return &watcher{pid}, errors.New("system calls are traced on Linux only")
 }
 

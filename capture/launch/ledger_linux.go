@@ -15,6 +15,8 @@ import (
 
 // ledger turns system calls into the list of what the command tried to reach.
 type ledger struct {
+	bound func(capture.Socket)
+
 	mu       sync.Mutex
 	byInode  map[uint64]*socket
 	attempts []*attempt
@@ -151,6 +153,7 @@ func (l *ledger) refresh(a *attempt) {
 		port = local.Port()
 	}
 	a.Local = netip.AddrPortFrom(addr, port)
+	l.bound(a.Socket)
 	if connected && a.socket.is("tcp") {
 		l.answered(a)
 	}

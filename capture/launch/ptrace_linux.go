@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"synpath/capture"
 )
 
 // watcher follows the system calls of a process and of all its threads and children. It uses nothing newer than
@@ -25,10 +27,10 @@ type thread struct {
 
 // watch seizes a process that has not yet run the command. Since root seizes it, setuid programs such as ping keep
 // their rights, which they would lose had the process asked to be traced.
-func watch(pid int) (*watcher, error) {
+func watch(pid int, bound func(capture.Socket)) (*watcher, error) {
 	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK |
 		unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL
-	w := &watcher{pid: pid}
+	w := &watcher{pid: pid, ledger: ledger{bound: bound}}
 	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(pid), 0, options, 0, 0); errno != 0 {
 		return w, fmt.Errorf("ptrace: %w", errno)
 	}

@@ -20,6 +20,8 @@ type Conn struct {
 	io.Writer
 	// LoginPID is the login user's shell on the host.
 	LoginPID int
+	// User is nil on every host but this machine.
+	User *stream.User
 	// Login is the ssh connection itself, if it is known.
 	Login stream.Login
 	// Notice says how the host is captured, if that is not the usual way.
@@ -63,6 +65,9 @@ func (d *Dialer) dial(ctx context.Context, target Target, crowded bool, password
 	platform, err := d.becomeRoot(ctx, l, target.Name, passwords)
 	passwords.decided()
 	conn := &Conn{Reader: l.shell, Writer: l.stdin, LoginPID: l.pid, Login: l.connection, shell: l.shell, stop: func() {}}
+	if target.Address == "" {
+		conn.User = caller()
+	}
 	if err == nil {
 		err = d.startAgent(ctx, conn, target, platform)
 	}

@@ -62,7 +62,9 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 			}
 			if m.handle(e); noteRunEvent(e, &exit, &calls) {
 				m.shell.send("running=")
-				m.clients.AddSockets(exit.Sockets)
+				for _, socket := range exit.Sockets {
+					m.clients.AddSocket(socket)
+				}
 				return exit
 			}
 		}

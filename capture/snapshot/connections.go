@@ -9,6 +9,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/internal/sieve"
+	"synpath/capture/stream"
 )
 
 // Connections collects the conntrack and IPVS entries of the captured flows.
@@ -21,20 +22,14 @@ type Connections struct {
 	watchErr error
 	buffer   []byte
 	entries  sieve.Sieve[host.Connection]
+	spill    stream.Spill
 }
 
 // WatchConnections starts to note the conntrack entries that rewrite an address, since some are gone before a capture
 // ends: a refused connection's at once. Keep tells those of captured flows from the rest. It is called by Stop, and from
 // another goroutine when entries have piled up. It must not hold on to its argument.
-func WatchConnections(keep func(*host.Connection) bool) *Connections {
-	c := &Connections{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
-		Keep: keep,
-		Identity: func(entry host.Connection) host.Connection {
-			entry.State, entry.Unreplied, entry.Mark = "", false, 0
-			return entry
-		},
-		Merge: func(kept, later *host.Connection) { *kept = *later },
-	}}
+func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Connections {
+	c := &Connections{access: findConntrack(), entries: newSieve(keep, nil), spill: spill}
 	switch c.access {
 	case byNetlink:
 		c.watchErr = c.subscribe()
@@ -47,6 +42,31 @@ func WatchConnections(keep func(*host.Connection) bool) *Connections {
 		return c.watching
 	})
 	return c
+}
+
+// Identity returns an entry without what changes during its life.
+func Identity(entry host.Connection) host.Connection {
+	entry.State, entry.Unreplied, entry.Mark = "", false, 0
+	return entry
+}
+
+func newSieve(keep func(*host.Connection) bool, waiting []host.Connection) sieve.Sieve[host.Connection] {
+	return sieve.Sieve[host.Connection]{Keep: keep, Waiting: waiting, Identity: Identity, Merge: func(kept, later *host.Connection) { *kept = *later }}
+}
+
+// makeRoom leaves the sieve room for all the entries that can wait in it. An entry that was spilt may come again.
+func (c *Connections) makeRoom() {
+	if len(c.entries.Kept) > sieve.Limit-sieve.Patience && c.spill.HasRoom() {
+		c.spill.Send(host.ConntrackFile, c.lines())
+		c.entries = newSieve(c.entries.Keep, c.entries.Waiting)
+	}
+}
+
+func (c *Connections) lines() (text []byte) {
+	for i := range c.entries.Kept {
+		text = appendConnection(text, &c.entries.Kept[i])
+	}
+	return text
 }
 
 func (c *Connections) subscribe() (err error) {
@@ -86,6 +106,7 @@ func (c *Connections) drain() {
 		}
 		for message := range messages(datagram) {
 			c.entries.Add(decodeConnection(message[headerLen:]))
+			c.makeRoom()
 		}
 		if c.entries.Overflowed { // No more would be saved, so a flood costs nothing from here on.
 			c.unsubscribe()
@@ -106,15 +127,16 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	// Events that come during the dump tell of entries that it may miss, and are the later news of the others.
 	c.drain()
 	c.entries.Flush()
-	err := c.access.each(ctx, c.entries.Judge)
+	err := c.access.each(ctx, func(entry *host.Connection) {
+		c.makeRoom()
+		c.entries.Judge(entry)
+	})
+	c.makeRoom()
 	c.drain()
 	c.unsubscribe()
 	c.entries.Flush()
 
-	var text []byte
-	for i := range c.entries.Kept {
-		text = appendConnection(text, &c.entries.Kept[i])
-	}
+	text := c.lines()
 	if err == nil || len(text) > 0 {
 		into.save(host.ConntrackFile, text, nil)
 	}
@@ -122,7 +144,7 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	case err != nil:
 		into.notice("the conntrack table was not read: %v", err)
 	case c.entries.Overflowed:
-		into.notice("only the first %d conntrack entries were saved", sieve.Limit)
+		into.notice("only the first %d conntrack entries were saved", c.spill.Lines+sieve.Limit)
 	case c.watchErr != nil:
 		into.notice("conntrack entries that ended during the capture may be missing: %v", c.watchErr)
 	}
@@ -130,16 +152,20 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 
 func (c *Connections) saveIPVS(ctx context.Context, into *collection) {
 	var text []byte
-	count := 0
+	count, limit := 0, sieve.Limit
 	err := scanLines(ctx, "/proc/net/ip_vs_conn", func(line string) bool {
 		conn, ok := host.ParseIPVSConnection(line)
 		if ok && c.entries.Keep(new(conn.AsConnection())) {
 			text, count = append(append(text, line...), '\n'), count+1
 		}
-		return count < sieve.Limit
+		if count == limit && c.spill.HasRoom() {
+			c.spill.Send(host.IPVSConnsFile, text)
+			text, limit = nil, limit+sieve.Limit
+		}
+		return count < limit
 	})
-	if count == sieve.Limit {
-		into.notice("only the first %d IPVS connections were saved", sieve.Limit)
+	if count == limit {
+		into.notice("only the first %d IPVS connections were saved", limit)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		into.save(host.IPVSConnsFile, text, err)

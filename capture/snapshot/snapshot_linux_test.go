@@ -17,6 +17,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/internal/hosttest"
+	"synpath/capture/stream"
 )
 
 var byValue = cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
@@ -105,7 +106,7 @@ func TestLookingChangesNothing(t *testing.T) {
 	}
 	const look = "cat /proc/net/ip*_tables_names || true; nft list ruleset; sysctl -a -r '^net' | grep -v _count"
 	before, read := hosttest.Sh(t, look), hosttest.Reader(t)
-	connections := WatchConnections(func(*host.Connection) bool { return true })
+	connections := WatchConnections(func(*host.Connection) bool { return true }, stream.Spill{})
 	state := read(After(t.Context()))
 	read(connections.Stop(t.Context()))
 	if diff := cmp.Diff(string(before), string(hosttest.Sh(t, look))); diff != "" {
@@ -185,7 +186,7 @@ func TestConnections(t *testing.T) {
 	hosttest.Sh(t, `nft 'add table inet t; add chain inet t out { type nat hook output priority -100; }
 		add chain inet t in { type filter hook input priority 0; }
 		add rule inet t out tcp dport 7 redirect to 8; add rule inet t out tcp dport 9 ct mark set 5 redirect to 10; add rule inet t in tcp dport 10 drop'`)
-	watch := WatchConnections(func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") })
+	watch := WatchConnections(func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") }, stream.Spill{})
 	var asked []host.Tuple
 	for _, address := range []string{"127.0.0.1:7", "[::1]:7", "127.0.0.1:9", "[::1]:9"} { // refused, then unanswered
 		asked = append(asked, host.Tuple{Src: dial("tcp", address), Dst: netip.MustParseAddrPort(address)})

@@ -100,12 +100,22 @@ type Command struct {
 	Args []string
 	// LoginPID is a process of the login user, whose identity, environment and directory the command gets.
 	LoginPID int
-	Netns    string // a name of `ip netns`, or a path
-	Pod      *Pod
+	// User, if it is set, runs the command where that process is root's.
+	User  *User
+	Netns string // a name of `ip netns`, or a path
+	Pod   *Pod
 	// Patience is how long a command that never connected may wait for an answer. 0 means for ever.
 	Patience time.Duration
 	// Input means that KindInput frames follow.
 	Input bool
+}
+
+// User is who started synpath on this machine.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
+	// Env has the variables that sudo set to root's.
+	Env map[string]string
 }
 
 // Pod is the pod in whose network namespace a Command runs.

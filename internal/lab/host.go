@@ -68,7 +68,8 @@ func (l *Lab) Host(name string) *Host {
 	return l.start(name, "/run", "/var/log", "/var/cache", "/home", "/tmp", "/var/tmp", "/dev/shm")
 }
 
-// Workstation starts a host that also sees the test's files: the checkout and t.TempDir.
+// Workstation starts a host that also sees the test's files: the checkout and t.TempDir. Its /home and /tmp are therefore
+// the machine's, so a test's scratch files belong in /run.
 func (l *Lab) Workstation(name string) *Host {
 	l.t.Helper()
 	return l.start(name, "/run", "/var/log", "/var/cache")
