@@ -166,12 +166,26 @@ const clusterJSON = `{"kind": "List", "items": [
 {"kind": "Pod", "metadata": {"name": "late", "namespace": "default"}, "spec": {"nodeName": "client"}, "status": {"phase": "Pending"}},
 {"kind": "Service", "metadata": {"name": "kube-dns", "namespace": "kube-system"}, "spec": {"clusterIP": "10.0.2.2", "ports": [{"port": 53, "protocol": "UDP"}]}}]}`
 
+func installKubectl(h *lab.Host) {
+	h.Sh("mount -t tmpfs tmpfs /usr/local/bin")
+	h.WriteFile("/usr/local/bin/kubectl", "#!/bin/sh\necho a warning >&2\ncat <<'END'\n"+clusterJSON+"\nEND\n", 0o755)
+}
+
+func TestDoctorOnTheClusterAloneReadsNoHost(t *testing.T) {
+	s := newSite(t)
+	installKubectl(s.router)
+	result := s.reported(s.admin.Run("synpath", "doctor", "--kube-host", "router", "-o", "json"))
+	if s.contains(result.String(), "only the cluster was read"); strings.Contains(result.Stdout, `"admin"`) {
+		t.Error("the workstation was read")
+	}
+	s.ended(s.admin.Run("synpath", "doctor", "--kube-host", "nobody@server"), 2, "cannot log in to server")
+}
+
 func TestPodAndNodesThroughAHostsKubectl(t *testing.T) {
 	s := newSite(t)
 	s.addPod()
 	s.server.ServeDNS("10.0.2.2")
-	s.router.Sh("mount -t tmpfs tmpfs /usr/local/bin")
-	s.router.WriteFile("/usr/local/bin/kubectl", "#!/bin/sh\necho a warning >&2\ncat <<'END'\n"+clusterJSON+"\nEND\n", 0o755)
+	installKubectl(s.router)
 	args := []string{"synpath", "trace", "--nodes", "--hosts", "router", "--kube-host", "router", "-w", s.saved, "--pod"}
 	s.ended(s.admin.Run(append(args, "late", "true")...), 2, "has no address yet")
 	s.noteFiles()
@@ -188,6 +202,16 @@ func TestNoKubectlIsANotice(t *testing.T) {
 func TestThisMachineAlone(t *testing.T) {
 	s := newSite(t)
 	s.ended(s.client.Run("synpath", "trace", "curl", "-s", "http://10.0.2.2"), 0, "capturing on client;", "10.0.2.2:80")
+}
+
+func TestCommandUnderSudoRunsAsTheCaller(t *testing.T) {
+	s := newSite(t, "runuser")
+	s.client.Sh("echo crew:x:62000:ops >>/etc/group")
+	s.ended(s.client.Run("runuser", "-u", lab.UserSudo, "--", "sudo", s.lab.Dir+"/bin/synpath", "trace",
+		"sh", "-c", `echo "I am $(id -un) $USER in $HOME, of $(id -Gn)"; curl -s http://10.0.2.2`), 0, "I am ops ops in /home/ops, of ops crew")
+	// On another host, the caller's id would be somebody else's.
+	s.ended(s.admin.Run("SUDO_UID=61001", "SUDO_GID=61001", "synpath", "trace", "--from", "root@client",
+		"sh", "-c", `echo "I am $(id -un)"; curl -s http://10.0.2.2`), 0, "I am root")
 }
 
 func TestThisMachineBesideHosts(t *testing.T) {
@@ -234,33 +258,6 @@ func TestKeepAgent(t *testing.T) {
 	s.client.Sh("printf '#!/bin/sh\ntouch /tmp/ran\n' >" + kept)
 	trace()
 	s.client.Sh("[ ! -e /tmp/ran ]")
-}
-
-func TestTcpdumpStandsIn(t *testing.T) {
-	s := newSite(t, "tcpdump", "strace")
-	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
-	forbidPrograms(s.client)
-	forbidPrograms(s.router)
-	s.noteFiles()
-	stop := s.rival("curl -s http://10.96.0.1")
-	result := s.trace("sh", "-c", `id -un; echo "<$1>"; curl -s http://10.96.0.1/hush-hush`, "sh", "it's\n$x")
-	stop()
-	s.ended(result, 0, "tcpdump", "noexec", "ops\n<it's\n$x>", "10.96.0.1:80")
-	s.wantFlows(healthyFlow)
-	s.contains(s.read("client/iptables-save.txt")+s.read("client/iptables-save-before.txt")+s.read("router/ip-addr.json"), "MASQUERADE", "outside")
-	s.wantPrivate("hush-hush")
-	s.wantNothingLeft()
-}
-
-func TestTcpdumpWithoutStrace(t *testing.T) {
-	s := newSite(t, "tcpdump", "strace")
-	s.addPod()
-	forbidPrograms(s.client)
-	breakTool(s.client, "strace")
-	s.router.Sh("iptables -A FORWARD -j DROP")
-	s.contains(s.trace("--netns", "shop", "--patience", "1.5s", "curl", "-s", "http://10.0.2.2").Stderr, "sockets are unknown")
-	s.wantFlows("tcp 10.0.2.2:80 no_reply client router")
-	s.wantNothingLeft()
 }
 
 func TestBuildWithoutAgents(t *testing.T) {

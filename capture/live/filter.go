@@ -1,7 +1,6 @@
 package live
 
 import (
-	"fmt"
 	"slices"
 
 	"golang.org/x/net/bpf"
@@ -25,6 +24,9 @@ const (
 
 // rareEtherTypes carry IP behind a header of their own: VLAN tags, MPLS, PPPoE and ERSPAN.
 var rareEtherTypes = []uint32{etherVLAN, 0x88a8, 0x9100, 0x8847, 0x8848, 0x8864, 0x88be, 0x22eb}
+
+// wholeProtocols pass unread: ICMP, and the extension headers hop-by-hop, routing, fragment, authentication and destination.
+var wholeProtocols = []uint32{packet.ProtoICMP, packet.ProtoICMPv6, 0, 43, 44, 51, 60}
 
 // kernelFilter returns a program for packets that start at their network header, with the EtherType in register A.
 // It passes all that a Sieve might keep: the Sieve decides on what is too rare to parse here. Register X holds the
@@ -72,12 +74,11 @@ func (a *assembler) network() {
 
 // transport starts with the IP header's length in A, and its protocol saved.
 func (a *assembler) transport() {
-	const hopByHop, routing, fragment, authentication, destination = 0, 43, 44, 51, 60
 	a.mark("transport")
 	a.advance()
 	a.ifAny("tcp", packet.ProtoTCP)
 	a.ifAny("udp", packet.ProtoUDP)
-	a.ifAny("keep", packet.ProtoICMP, packet.ProtoICMPv6, hopByHop, routing, fragment, authentication, destination)
+	a.ifAny("keep", wholeProtocols...)
 	a.ifAny("inner ip", packet.ProtoIPIP, packet.ProtoIPv6)
 	a.ifAny("gre", packet.ProtoGRE)
 	a.jump("drop")
@@ -132,21 +133,4 @@ func widen(ports []uint16) (values []uint32) {
 		values = append(values, uint32(port))
 	}
 	return values
-}
-
-// TcpdumpFilter is the kernel filter as near as an expression comes, for a host that captures with tcpdump.
-func TcpdumpFilter(plan *stream.Plan, logins []stream.Login) string {
-	expression := "not tcp or ip6 or tcp[13] & 6 != 0"
-	if plan.Follow {
-		expression = "not tcp or tcp"
-	} else {
-		expression = "(" + expression + ") and not (ip6 and ip6[6] = 6 and ip6[53] & 6 = 0)"
-		for _, port := range slices.Concat(packet.VXLANPorts, plan.VXLANPorts) {
-			expression += fmt.Sprintf(" and not (udp dst port %d and udp[28:2] = 0x800 and udp[30] = 0x45 and udp[39] = 6 and udp[63] & 6 = 0)", port)
-		}
-	}
-	for _, login := range logins {
-		expression = fmt.Sprintf("(%s) and not (tcp port %d and tcp port %d)", expression, login.Client.Port(), login.Server.Port())
-	}
-	return expression
 }

@@ -74,8 +74,8 @@ func TestStraceLog(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %v %v %s %v %d", s.Proto, s.Local, s.Remote, s.Errno, s.Answered, (s.Returned-s.Began)/1000))
 	}
 	want := []string{"udp 10.0.0.1:5000 10.0.0.53:53  true 50", "tcp [::]:0 [fd00::2]:80 ENETUNREACH false 200", "tcp 10.0.0.1:6000 10.0.0.2:80  false 300"}
-	if diff := cmp.Diff(want, got); diff != "" || !log.waiting() {
-		t.Errorf("waiting: %v\n%s", log.waiting(), diff)
+	if diff := cmp.Diff(want, got); diff != "" || log.connected() || log.awaitsDatagram() {
+		t.Errorf("connected: %v, awaits a datagram: %v\n%s", log.connected(), log.awaitsDatagram(), diff)
 	}
 }
 

@@ -124,10 +124,14 @@ func straceAddress(text string) netip.AddrPort {
 	return netip.AddrPortFrom(addr.Unmap(), uint16(port))
 }
 
-// waiting reports whether the command never connected, and its last attempt has had no answer.
-func (l *straceLog) waiting() bool {
-	connected := slices.ContainsFunc(l.attempts, func(a *capture.Socket) bool { return a.Answered && a.Proto == "tcp" })
-	return len(l.attempts) > 0 && !connected && !l.attempts[len(l.attempts)-1].Answered
+func (l *straceLog) connected() bool {
+	return slices.ContainsFunc(l.attempts, func(a *capture.Socket) bool { return a.Answered && a.Proto == "tcp" })
+}
+
+// awaitsDatagram reports whether the last attempt is a datagram that has had no answer.
+func (l *straceLog) awaitsDatagram() bool {
+	last := len(l.attempts) - 1
+	return last >= 0 && l.attempts[last].Proto != "tcp" && !l.attempts[last].Answered
 }
 
 func (l *straceLog) sockets() (sockets []capture.Socket) {

@@ -31,7 +31,8 @@ type tcpdumpMachine struct {
 	plan    *stream.Plan
 	report  *agent.Reporter
 	clients agent.Clients
-	seen    activity
+	// anyConnected means that packets have shown a connection since the command began, whoever made it.
+	anyConnected atomic.Bool
 
 	// What the events have told so far.
 	ready     stream.Ready
@@ -155,7 +156,7 @@ func (m *tcpdumpMachine) keepAlive(ctx context.Context) {
 
 func (m *tcpdumpMachine) Start(ctx context.Context, start *stream.Start) error {
 	m.capturing = true
-	m.shell.send("capture %d %s", live.SnapLen, quote(live.TcpdumpFilter(m.plan, start.Logins)))
+	m.shell.send("capture %d %s", live.TcpdumpSnapLen, quote(live.TcpdumpFilter(m.plan, start.Logins)))
 	if _, err := m.until(ctx, func(e event) bool { return !m.capturing || strings.Contains(e.rest, "listening on") }); err != nil {
 		return err
 	}

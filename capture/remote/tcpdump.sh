@@ -115,12 +115,23 @@ run() {
 		trap 'kill -s TERM -- -$! $! 2>/dev/null && sleep 0.2 2>/dev/null' TERM
 		say began "$(clock)"
 		"$@" </dev/null >&2 &
+		say session $!
 		wait $!
 		status=$?
 		kill -s KILL -- -$! 2>/dev/null
 		say exit $status "$(clock)"
 	) &
 	running=$!
+}
+
+# Reports the open Internet sockets of a process and of its session, each as STATE:INODE.
+list_sockets() {
+	say sockets $(for stat in $(grep -lsE "^$1 |\) . [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat); do
+		inodes=$(ls -l "${stat%stat}fd" | sed -n 's/.*socket:\[\([0-9]*\)\]$/\1/p' | tr '\n' ' ')
+		[ -n "$inodes" ] && cd "${stat%stat}net" || continue
+		awk -v own=" $inodes" 'index(own, " " $10 " ") { print (FILENAME ~ /tcp/ ? $4 : "datagram") ":" $10 }' \
+			$(ls tcp tcp6 udp udp6 icmp icmp6 raw raw6)
+	done 2>/dev/null)
 }
 
 # Reports the network namespace that has an address.

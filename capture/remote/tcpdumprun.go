@@ -7,25 +7,15 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
 
-// activity is what the host's packets have shown since a command began, whoever sent them.
-type activity struct {
-	asked, connected atomic.Bool
-}
-
 func (m *tcpdumpMachine) Kept(p *packet.Packet) {
-	m.clients.AddPacket(p)
-	switch {
-	case p.Kind == packet.TCP && p.Flags&(packet.SYN|packet.RST) == 0, p.Kind == packet.EchoReply:
-		m.seen.connected.Store(true)
-	case p.Kind == packet.TCP && p.Flags&packet.ACK == 0, p.Kind == packet.EchoRequest:
-		m.seen.asked.Store(true)
+	if m.clients.AddPacket(p); p.Kind == packet.TCP && p.Flags&(packet.SYN|packet.RST) == 0 {
+		m.anyConnected.Store(true)
 	}
 }
 
@@ -35,27 +25,22 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 	if err != nil {
 		return stream.Exit{Error: err.Error()}
 	}
-	m.seen.asked.Store(false)
-	m.seen.connected.Store(false)
+	m.anyConnected.Store(false)
 	m.shell.divert(output, tailLen)
 	defer m.shell.divert(nil, tailLen)
 	m.shell.send("run %d %s %s", command.LoginPID, quote(netns), quote(command.Args...))
 
 	exit.Blind = "the host has no strace"
 	var calls straceLog
-	var patience <-chan time.Time
-	if command.Patience > 0 {
-		patience = time.After(command.Patience)
-	}
+	var waiting waits
+	var look <-chan time.Time
 	for interrupted := ctx.Done(); ; {
 		select {
 		case <-interrupted:
 			interrupted = nil
 			m.shell.send("kill $running")
-		case <-patience:
-			if exit.StoppedEarly = calls.waiting() || exit.Blind != "" && m.seen.asked.Load() && !m.seen.connected.Load(); exit.StoppedEarly {
-				m.shell.send("kill $running")
-			}
+		case <-look:
+			m.shell.send("list_sockets %d", waiting.session)
 		case e, open := <-m.shell.events:
 			if !open {
 				return stream.Exit{Error: m.shell.failure().Error()}
@@ -66,6 +51,16 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 					m.clients.AddSocket(socket)
 				}
 				return exit
+			}
+			if command.Patience == 0 || !waiting.note(e, &calls, time.Now()) {
+				continue
+			}
+			// Without strace, a connection may come and go between two looks.
+			if waiting.longest > command.Patience && (exit.Blind == "" || !m.anyConnected.Load()) {
+				exit.StoppedEarly = true
+				m.shell.send("kill $running")
+			} else {
+				look = time.After(lookInterval)
 			}
 		}
 	}

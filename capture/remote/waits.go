@@ -1,0 +1,68 @@
+package remote
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const lookInterval = 200 * time.Millisecond
+
+// waits tells how long a command without the agent has waited for an answer, from looks at its open sockets. strace
+// alone cannot: it reports a blocking connect only once that is over.
+type waits struct {
+	session int
+	// longest is as of the last look. It is 0 once the command has connected.
+	longest time.Duration
+
+	connected bool
+	opening   map[string]time.Time // when each socket was first seen with its SYN unanswered
+	asked     time.Time            // of the first datagram since the last answer
+}
+
+// note takes any event of a run, and reports whether it is time to plan the next look.
+func (w *waits) note(e event, calls *straceLog, now time.Time) bool {
+	switch e.word {
+	case "session":
+		w.session, _ = strconv.Atoi(e.rest)
+		return true
+	case "call":
+		if w.asked = cmp.Or(w.asked, now); !calls.awaitsDatagram() {
+			w.asked = time.Time{}
+		}
+	case "sockets":
+		if w.session == 0 { // the answer to a look at the run before
+			return false
+		}
+		w.look(strings.Fields(e.rest), now)
+		if w.connected = w.connected || calls.connected(); w.connected {
+			w.longest = 0
+		}
+		return !w.connected
+	}
+	return false
+}
+
+// look takes words of the form STATE:INODE, where the state is TCP's as /proc/net has it, or "datagram".
+func (w *waits) look(sockets []string, now time.Time) {
+	const synSent, closed, listening = "02", "07", "0A"
+	opening, since := map[string]time.Time{}, now
+	for _, socket := range sockets {
+		began := now
+		switch state, inode, _ := strings.Cut(socket, ":"); state {
+		case "datagram":
+			began = cmp.Or(w.asked, now)
+		case synSent:
+			began = cmp.Or(w.opening[inode], now)
+			opening[inode] = began
+		case closed, listening:
+		default:
+			w.connected = true
+		}
+		if began.Before(since) {
+			since = began
+		}
+	}
+	w.opening, w.longest = opening, now.Sub(since)
+}
