@@ -28,7 +28,7 @@ func clocksApart(q *inquiry) {
 	slices.SortStableFunc(skews, func(a, b skew) int { return cmp.Compare(b.offset.Abs(), a.offset.Abs()) })
 	q.report(key{code: "clock-skew"}, Info, func(d *draft) {
 		d.Basis = Seen
-		d.summarize("The hosts' clocks are up to %s apart.", skews[0].offset.Abs().Round(time.Millisecond))
+		d.summarize("The hosts' clocks are up to %s apart.", spread(skews).Round(time.Millisecond))
 		for _, s := range skews[:min(len(skews), maxNamedHosts)] {
 			way := "ahead of"
 			if s.offset < 0 {
@@ -38,6 +38,17 @@ func clocksApart(q *inquiry) {
 		}
 		d.advise("synpath allows for it, but logs and certificates do not: run chrony or systemd-timesyncd on every host.")
 	})
+}
+
+// spread returns the gap between the fastest and the slowest clock that are related to the first one's reference.
+func spread(skews []skew) time.Duration {
+	var slowest, fastest time.Duration
+	for _, s := range skews {
+		if s.reference == skews[0].reference {
+			slowest, fastest = min(slowest, s.offset), max(fastest, s.offset)
+		}
+	}
+	return fastest - slowest
 }
 
 func (q *inquiry) matchedSkews() (skews []skew) {

@@ -187,7 +187,7 @@ func (b *builder) addCauses() {
 	if len(v.Causes) > 0 {
 		severity := diagnose.Severity(v.Causes[0].Severity)
 		if more := b.count(severity) - len(v.Causes); more > 0 {
-			v.MoreCauses = "And " + plural(more, "more "+string(severity)) + "."
+			v.MoreCauses = "And " + plural(more, "more finding") + " below."
 		}
 	}
 	if len(v.Causes) == 1 && v.MoreCauses == "" {
