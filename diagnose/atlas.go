@@ -191,14 +191,7 @@ func (a *atlas) nodeOfPod(addr netip.Addr) *cluster.Node {
 		return a.cluster.Node(pod.Node)
 	}
 	if a.shares == nil {
-		a.shares = map[netip.Prefix]*cluster.Node{}
-		for i, node := range a.cluster.Nodes {
-			for _, share := range node.PodCIDRs {
-				if a.shares[share.Masked()] = &a.cluster.Nodes[i]; !slices.Contains(a.shareSizes, share.Bits()) {
-					a.shareSizes = append(a.shareSizes, share.Bits())
-				}
-			}
-		}
+		a.indexShares()
 	}
 	for _, bits := range a.shareSizes {
 		if share, err := addr.Prefix(bits); err == nil && a.shares[share] != nil {
@@ -206,6 +199,18 @@ func (a *atlas) nodeOfPod(addr netip.Addr) *cluster.Node {
 		}
 	}
 	return nil
+}
+
+func (a *atlas) indexShares() {
+	a.shares = map[netip.Prefix]*cluster.Node{}
+	for _, r := range a.cluster.Ranges {
+		// Where Cilium hands out shares, those come first, and the nodes' podCIDRs go unused.
+		if share := r.Prefixes()[0]; r.Node != "" && a.shares[share] == nil {
+			if a.shares[share] = a.cluster.Node(r.Node); !slices.Contains(a.shareSizes, share.Bits()) {
+				a.shareSizes = append(a.shareSizes, share.Bits())
+			}
+		}
+	}
 }
 
 func (a *atlas) name(addr capture.Addr) string {

@@ -338,3 +338,14 @@ func TestShellKeepsEachValueOneWord(t *testing.T) {
 		t.Errorf("control codes: got %q", got)
 	}
 }
+
+func TestKubeProxyRulesStandInForTheCluster(t *testing.T) {
+	evidence, result, _ := altered(t, "firewalld-nftables", "w1")
+	evidence.Cluster = nil
+	if got := Diagnose(evidence, result, capture.Ranges{}).Name(ip("10.100.0.9")); got != "a service address" {
+		t.Errorf("an unused cluster IP is %q", got)
+	}
+	if !mentionsKubeProxy(host.FirewallDump{IP6Tables: []byte(":KUBE-SERVICES - [0:0]")}) {
+		t.Error("kube-proxy is missed on a node that has only IPv6")
+	}
+}

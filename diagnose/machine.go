@@ -67,17 +67,17 @@ func (m *machine) router() *routing.Router {
 // runsKubeProxy reads the host's rules without parsing them.
 func (m *machine) runsKubeProxy() bool {
 	if m.hasProxy == nil {
-		m.hasProxy = new(m.State != nil &&
-			(bytes.Contains(m.State.Firewall.IPTables, []byte("KUBE-SERVICES")) || bytes.Contains(m.State.Firewall.NFT, []byte(`"kube-proxy"`))))
+		m.hasProxy = new(m.State != nil && mentionsKubeProxy(m.State.Firewall))
 	}
 	return *m.hasProxy
 }
 
-// holds reports whether an address is one of the host's own. Those that IPVS puts on every node are not.
-func (m *machine) holds(addr netip.Addr) bool {
-	link := m.State.Holder(addr)
-	return link != nil && link.Name != "kube-ipvs0"
+func mentionsKubeProxy(dump host.FirewallDump) bool {
+	chain := []byte("KUBE-SERVICES")
+	return bytes.Contains(dump.IPTables, chain) || bytes.Contains(dump.IP6Tables, chain) || bytes.Contains(dump.NFT, []byte(`"kube-proxy"`))
 }
+
+func (m *machine) holds(addr netip.Addr) bool { return m.State.Owns(addr) }
 
 // stackIface returns the interface as the IP stack sees it: a bridge or bond for its port.
 func (m *machine) stackIface(iface string) string {

@@ -24,6 +24,9 @@ func (a *atlas) ranges(kind cluster.RangeKind) []cluster.Range {
 		if a.pools[cluster.PodRange] == nil && a.hasState {
 			a.inferPodRanges()
 		}
+		if a.pools[cluster.ServiceRange] == nil && a.hasState {
+			a.addRanges(cluster.ServiceRange, a.kubeProxy().ServiceCIDRs, inferredFromRules)
+		}
 		for kind, all := range a.pools {
 			a.pools[kind] = outermost(all)
 		}
@@ -48,10 +51,10 @@ func outermost(all []cluster.Range) (outer []cluster.Range) {
 	return outer
 }
 
-const inferredFromRoutes = "the hosts' routes"
+const inferredFromRules, inferredFromRoutes = "kube-proxy's rules", "the hosts' routes"
 
 func (a *atlas) inferPodRanges() {
-	a.addRanges(cluster.PodRange, a.kubeProxy().PodCIDRs, "kube-proxy's rules")
+	a.addRanges(cluster.PodRange, a.kubeProxy().PodCIDRs, inferredFromRules)
 	if a.pools[cluster.PodRange] != nil {
 		return
 	}

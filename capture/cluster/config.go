@@ -9,12 +9,16 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// configData has the entries of the ConfigMaps that are read. Each holds a YAML or JSON document.
+// configData has the entries of the ConfigMaps that are read. Each holds a YAML or JSON document, but for Cilium's.
 type configData struct {
 	Kubeadm string `json:"ClusterConfiguration,omitempty"`
 	Proxy   string `json:"config.conf,omitempty"`
 	Flannel string `json:"net-conf.json,omitempty"`
 	MetalLB string `json:"config,omitempty"`
+
+	CiliumIPAM  string `json:"ipam,omitempty"`
+	CiliumPool4 string `json:"cluster-pool-ipv4-cidr,omitempty"`
+	CiliumPool6 string `json:"cluster-pool-ipv6-cidr,omitempty"`
 }
 
 // config has the settings that are used of those documents.
@@ -33,6 +37,7 @@ type config struct {
 		Network     string `json:",omitempty"`
 		IPv6Network string `json:",omitempty"`
 	}
+	cilium  struct{ ipam, pool4, pool6 string }
 	metalLB struct {
 		Pools []struct {
 			Name      string   `json:"name"`
@@ -52,6 +57,8 @@ func (o *object) config() *config {
 		_ = yaml.Unmarshal([]byte(o.Data.Proxy), &c.proxy)
 	case name == "kube-flannel-cfg" || name == "canal-config":
 		_ = json.Unmarshal([]byte(o.Data.Flannel), &c.flannel)
+	case name == "cilium-config" && o.Data.CiliumIPAM == "cluster-pool": // The other modes leave these pools unused.
+		c.cilium.ipam, c.cilium.pool4, c.cilium.pool6 = o.Data.CiliumIPAM, o.Data.CiliumPool4, o.Data.CiliumPool6
 	case strings.Contains(namespace+name, "metallb"):
 		_ = yaml.Unmarshal([]byte(o.Data.MetalLB), &c.metalLB)
 	}
@@ -66,8 +73,12 @@ func (c *config) data() configData {
 		text, _ := json.Marshal(settings) // holds only strings and numbers
 		return string(text)
 	}
-	return configData{document(c.kubeadm), document(c.proxy), document(c.flannel), document(c.metalLB)}
+	return configData{document(c.kubeadm), document(c.proxy), document(c.flannel), document(c.metalLB), c.cilium.ipam, c.cilium.pool4, c.cilium.pool6}
 }
+
+// ciliumDefaultPool takes in the Services and the hosts of most clusters, which work all the same. Only the nodes' shares
+// of it hold pods.
+const ciliumDefaultPool = "10.0.0.0/8"
 
 func (s *State) addConfig(c *config) {
 	networking := c.kubeadm.Networking
@@ -76,6 +87,11 @@ func (s *State) addConfig(c *config) {
 	s.addRanges(ServiceRange, "kubeadm-config", strings.Split(networking.ServiceSubnet, ",")...)
 	s.addRanges(PodRange, "kube-proxy's config", strings.Split(c.proxy.ClusterCIDR, ",")...)
 	s.addRanges(PodRange, "flannel's config", c.flannel.Network, c.flannel.IPv6Network)
+	for pool := range strings.FieldsSeq(c.cilium.pool4 + " " + c.cilium.pool6) {
+		if pool != ciliumDefaultPool {
+			s.addRanges(PodRange, "Cilium's config", pool)
+		}
+	}
 	for _, pool := range c.metalLB.Pools {
 		s.addRanges(LBRange, "MetalLB pool "+pool.Name, append(pool.Addresses, pool.CIDR...)...)
 	}

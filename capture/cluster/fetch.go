@@ -127,6 +127,9 @@ type resource struct {
 // fromCache lets the server answer from memory, which is quicker and works while etcd does not.
 const fromCache = "?resourceVersion=0"
 
+// configMapsNamed finds a ConfigMap in whichever namespace its program was installed.
+const configMapsNamed = "/api/v1/configmaps" + fromCache + "&fieldSelector=metadata.name%3D"
+
 func resources(groups map[string]string) []resource {
 	endpoints := "/api/v1/endpoints"
 	if path, ok := groups["discovery.k8s.io"]; ok {
@@ -139,7 +142,7 @@ func resources(groups map[string]string) []resource {
 		{"endpoints", endpoints + fromCache, listTimeout},
 		{"kubeadm-config", "/api/v1/namespaces/kube-system/configmaps/kubeadm-config", smallTimeout},
 		{"kube-proxy's config", "/api/v1/namespaces/kube-system/configmaps/kube-proxy", smallTimeout},
-		{"flannel's config", "/api/v1/configmaps" + fromCache + "&fieldSelector=metadata.name%3Dkube-flannel-cfg", smallTimeout},
+		{"flannel's config", configMapsNamed + "kube-flannel-cfg", smallTimeout},
 		{"MetalLB's config", "/api/v1/namespaces/metallb-system/configmaps/config", smallTimeout},
 		{"events", "/api/v1/namespaces/default/events?fieldSelector=reason%3DCIDRNotAvailable", smallTimeout},
 	}
@@ -147,7 +150,12 @@ func resources(groups map[string]string) []resource {
 		all = append(all, resource{"ServiceCIDRs", path + "/servicecidrs", smallTimeout})
 	}
 	if path, ok := groups["crd.projectcalico.org"]; ok {
-		all = append(all, resource{"Calico's pools", path + "/ippools", smallTimeout})
+		all = append(all, resource{"Calico's pools", path + "/ippools", smallTimeout},
+			resource{"Canal's config", configMapsNamed + "canal-config", smallTimeout})
+	}
+	if path, ok := groups["cilium.io"]; ok {
+		all = append(all, resource{"Cilium's config", configMapsNamed + "cilium-config", smallTimeout},
+			resource{"CiliumNodes", path + "/ciliumnodes" + fromCache, listTimeout})
 	}
 	if _, ok := groups["metallb.io"]; ok { // Its preferred version has no pools.
 		all = append(all, resource{"MetalLB's pools", "/apis/metallb.io/v1beta1/ipaddresspools", smallTimeout})

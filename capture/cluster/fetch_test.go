@@ -33,6 +33,9 @@ func recordedKubectl(t *testing.T, version string, refuse func(path string) stri
 		if complaint := refuse(path); complaint != "" {
 			return nil, errors.New(complaint)
 		}
+		if path == configMapsNamed+"canal-config" {
+			return []byte(`{"kind":"ConfigMapList","apiVersion":"v1","items":[]}`), nil
+		}
 		at := slices.IndexFunc(archive.Files, func(file txtar.File) bool { return file.Name == path })
 		if !ok || at < 0 {
 			t.Errorf("unexpected: kubectl %q", args)
@@ -71,6 +74,27 @@ pod 10.244.2.0/24 podCIDR of worker-b`)
 	expect(t, s.Prefixes(PodRange), "[10.244.0.0/16 fd00:10:244::/56]")
 	expect(t, s.ServiceAt(6, at("172.31.3.102:30933")).Backends("", false), "[{10.244.2.7:8080 main worker-b web true false}]")
 	expect(t, s.PodDNS(waiting), "{[10.96.0.10] [default.svc.cluster.local svc.cluster.local cluster.local corp.example] [ndots:2 edns0]}")
+}
+
+func TestFetchPlugInRanges(t *testing.T) {
+	const ciliumNode = `{"apiVersion":"cilium.io/v2","kind":"CiliumNode","metadata":{"name":"a"},"spec":{"ipam":{"podCIDRs":["10.0.1.0/24"]}}}`
+	for _, c := range []struct{ group, name, data, want string }{
+		{"crd.projectcalico.org", "canal-config", `"net-conf.json":"{\"Network\":\"10.42.0.0/16\"}"`, "[10.42.0.0/16]"},
+		{"cilium.io", "cilium-config", `"ipam":"cluster-pool","cluster-pool-ipv4-cidr":"10.0.0.0/16 10.8.0.0/16","cluster-pool-ipv6-cidr":"fd00::/104"`,
+			"[10.0.0.0/16 10.8.0.0/16 fd00::/104]"},
+		{"cilium.io", "cilium-config", `"ipam":"cluster-pool","cluster-pool-ipv4-cidr":"10.0.0.0/8"`, "[10.0.1.0/24]"},
+		{"cilium.io", "cilium-config", `"ipam":"kubernetes","cluster-pool-ipv4-cidr":"10.8.0.0/16"`, "[10.0.1.0/24]"},
+	} {
+		answers := map[string]string{
+			"/apis": fmt.Sprintf(`{"groups":[{"name":%q,"preferredVersion":{"groupVersion":"%[1]s/v2"}}]}`, c.group),
+			"/apis/cilium.io/v2/ciliumnodes" + fromCache: ciliumNode,
+			configMapsNamed + c.name:                     fmt.Sprintf(`{"kind":"ConfigMap","metadata":{"name":%q},"data":{%s}}`, c.name, c.data),
+		}
+		saved, _ := Fetch(t.Context(), func(_ context.Context, args ...string) ([]byte, error) {
+			return []byte(answers[args[len(args)-1]]), nil
+		})
+		expect(t, mustParse(t, string(saved)).Prefixes(PodRange), c.want)
+	}
 }
 
 func TestFetchWithPartialPermission(t *testing.T) {

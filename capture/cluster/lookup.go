@@ -164,7 +164,7 @@ func (s *State) NodeOf(name string, state *host.State) *Node {
 	addrsSaved := state != nil && len(state.Links) > 0
 	var candidates []*Node
 	for i := range s.Nodes {
-		if node := &s.Nodes[i]; !addrsSaved || node.heldBy(state) || len(node.Addrs) == 0 && node.Name == name {
+		if node := &s.Nodes[i]; !addrsSaved || slices.ContainsFunc(node.Addrs, state.Owns) || len(node.Addrs) == 0 && node.Name == name {
 			candidates = append(candidates, node)
 		}
 	}
@@ -179,14 +179,6 @@ func (s *State) NodeOf(name string, state *host.State) *Node {
 		return nil
 	}
 	return candidates[0]
-}
-
-func (n *Node) heldBy(state *host.State) bool {
-	return slices.ContainsFunc(n.Addrs, func(addr netip.Addr) bool {
-		// Under IPVS, a node's address that is also a Service's is on every node.
-		link := state.Holder(addr)
-		return link != nil && link.Name != "kube-ipvs0"
-	})
 }
 
 // goesBy reports whether name is an address of the node, or its name with or without a domain.

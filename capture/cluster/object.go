@@ -64,6 +64,10 @@ type spec struct {
 	CIDR        string   `json:"cidr,omitempty"`
 	Disabled    bool     `json:"disabled,omitempty"`
 	AllowedUses []string `json:"allowedUses,omitempty"`
+	// CiliumNode
+	IPAM struct {
+		PodCIDRs []string `json:"podCIDRs,omitempty"`
+	} `json:"ipam,omitzero"`
 	// MetalLB's IPAddressPool and AddressPool
 	Addresses []string `json:"addresses,omitempty"`
 }
@@ -147,14 +151,13 @@ type subsetAddress struct {
 // trim empties what is of no use in this object, and reports whether any of it is of use.
 func (o *object) trim() bool {
 	o.Status.Conditions = slices.DeleteFunc(o.Status.Conditions, func(c condition) bool {
-		used := o.Kind == "Node" && c.Type == "Ready" || o.Kind == "Pod" && c.Type == "PodScheduled"
-		return !used || c.Status == "True"
+		return c.Type != "PodScheduled" || c.Status == "True"
 	})
 	o.Status.ContainerStatuses = slices.DeleteFunc(o.Status.ContainerStatuses, func(c containerStatus) bool {
 		return c.State.Waiting.Reason == ""
 	})
 	switch o.Kind {
-	case "Node", "Pod", "Service", "EndpointSlice", "Endpoints", "ServiceCIDR", "IPPool", "IPAddressPool", "AddressPool":
+	case "Node", "Pod", "Service", "EndpointSlice", "Endpoints", "ServiceCIDR", "IPPool", "IPAddressPool", "AddressPool", "CiliumNode":
 		return true
 	case "Event":
 		return o.Reason == "CIDRNotAvailable"

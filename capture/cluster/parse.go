@@ -41,6 +41,8 @@ func build(objects []*object) *State {
 			s.addRanges(LBRange, "MetalLB pool "+o.Metadata.Name, o.Spec.Addresses...)
 		case strings.Contains(o.APIVersion, "projectcalico.org/"):
 			s.addCalicoPool(o)
+		case o.Kind == "CiliumNode":
+			s.addShares(o.Metadata.Name, "CiliumNode "+o.Metadata.Name, o.Spec.IPAM.PodCIDRs...)
 		case strings.Contains(o.APIVersion, "/"): // Other groups have a Node or a Service of their own.
 		case o.Kind == "Node":
 			s.Nodes = append(s.Nodes, o.node())
@@ -54,9 +56,7 @@ func build(objects []*object) *State {
 		node := &s.Nodes[i]
 		node.CIDRNotAvailable = starved[node.Name] && len(node.PodCIDRs) == 0
 		for _, prefix := range node.PodCIDRs {
-			share := RangeOf(PodRange, prefix, "podCIDR of "+node.Name)
-			share.Node = node.Name
-			s.Ranges = append(s.Ranges, share)
+			s.addShares(node.Name, "podCIDR of "+node.Name, prefix.String())
 		}
 	}
 	s.addEndpoints(objects)
@@ -76,6 +76,15 @@ func (s *State) addRanges(kind RangeKind, source string, texts ...string) {
 		if r, ok := parseRange(kind, text, source); ok {
 			s.Ranges = append(s.Ranges, r)
 		}
+	}
+}
+
+// addShares adds a node's own parts of the pod range.
+func (s *State) addShares(node, source string, texts ...string) {
+	first := len(s.Ranges)
+	s.addRanges(PodRange, source, texts...)
+	for i := first; i < len(s.Ranges); i++ {
+		s.Ranges[i].Node = node
 	}
 }
 
@@ -101,7 +110,7 @@ func appendAddrs(addrs []netip.Addr, texts ...string) []netip.Addr {
 
 func (o *object) node() Node {
 	node := Node{
-		Name: o.Metadata.Name, KubeletPort: o.Status.DaemonEndpoints.Kubelet.Port, NotReady: len(o.Status.Conditions) > 0,
+		Name: o.Metadata.Name, KubeletPort: o.Status.DaemonEndpoints.Kubelet.Port,
 		ControlPlane: o.Metadata.Labels.ControlPlane != nil || o.Metadata.Labels.Master != nil,
 	}
 	var external []string

@@ -65,7 +65,7 @@ func expect(t *testing.T, got any, want string) {
 
 func TestParse(t *testing.T) {
 	s := mustParse(t, twoLists)
-	expect(t, s.Nodes, "[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false false 0} {b  [10.0.2.15] [] true false true 0}]")
+	expect(t, s.Nodes, "[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false 0} {b  [10.0.2.15] [] true false 0}]")
 	expect(t, len(s.Pods), "4")
 	expect(t, []*Pod{s.PodAt(addr("10.244.0.5")), s.PodAt(addr("fd00:1::5")), s.PodAt(addr("192.0.2.1"))}, "[default/web-1 default/web-1 <nil>]")
 	expect(t, s.NodeAt(addr("10.0.2.15")), "<nil>")

@@ -32,7 +32,6 @@ type Node struct {
 	// CIDRNotAvailable means that an event says that the controller had no range left to give it.
 	CIDRNotAvailable bool
 	ControlPlane     bool
-	NotReady         bool
 	KubeletPort      uint16 // 0 if unknown
 }
 

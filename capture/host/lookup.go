@@ -40,6 +40,12 @@ func (s *State) LinkByIndex(index int) *Link { return s.links().byIndex[index] }
 // Holder returns the first link that has the address, or nil. Under IPVS, every node's kube-ipvs0 has every Service's.
 func (s *State) Holder(addr netip.Addr) *Link { return s.links().byAddr[addr] }
 
+// Owns reports whether an address is the host's own. Those that IPVS puts on every node are not.
+func (s *State) Owns(addr netip.Addr) bool {
+	link := s.Holder(addr)
+	return link != nil && link.Name != "kube-ipvs0"
+}
+
 // Bridge returns the bridge that the named link is a port of, or nil.
 func (s *State) Bridge(port string) *Link {
 	if link := s.Link(port); link != nil {

@@ -10,28 +10,25 @@ import (
 
 // Cluster is what kube-proxy's rules show.
 type Cluster struct {
-	Mode     string // "iptables", "nftables", "ipvs", or "" if there are no such rules
 	PodCIDRs []netip.Prefix
-	Services []Service
+	// ServiceCIDRs show only in nftables mode, which drops what is sent to the range's unused addresses.
+	ServiceCIDRs []netip.Prefix
+	Services     []Service
 }
 
 // Service is one port of a Kubernetes Service, in one IP version.
 type Service struct {
 	Name      string // "default/web"; "" in ipvs mode
-	PortName  string
 	Proto     uint8
 	ClusterIP netip.AddrPort   // may be zero for a Service with no endpoints
 	External  []netip.AddrPort // load-balancer and external addresses
 	NodePort  uint16
-	Endpoints []netip.AddrPort
-	// NoEndpoints means that a rule rejects its traffic. NoLocalEndpoints means that one drops its external traffic
-	// on this node, under externalTrafficPolicy Local.
-	NoEndpoints, NoLocalEndpoints bool
 }
 
 type clusterReader struct {
 	Cluster
-	index map[serviceKey]int
+	index    map[serviceKey]int
+	usesIPVS bool
 }
 
 type serviceKey struct {
@@ -56,14 +53,13 @@ func (rs *Ruleset) Cluster() Cluster {
 			r.readFilter(t)
 		}
 	}
-	if r.Mode == "ipvs" {
+	if r.usesIPVS {
 		r.readIPSets(rs.ipsets())
 	}
 	for i := range r.Services {
 		s := &r.Services[i]
-		slices.SortFunc(s.Endpoints, netip.AddrPort.Compare)
 		slices.SortFunc(s.External, netip.AddrPort.Compare)
-		s.Endpoints, s.External = slices.Compact(s.Endpoints), slices.Compact(s.External)
+		s.External = slices.Compact(s.External)
 	}
 	return r.Cluster
 }
@@ -75,16 +71,17 @@ func (r *clusterReader) service(family, name, proto string) *Service {
 	i, found := r.index[key]
 	if !found {
 		i, r.index[key] = len(r.Services), len(r.Services)
-		name, portName, _ := strings.Cut(name, ":")
-		r.Services = append(r.Services, Service{Name: name, PortName: portName, Proto: key.proto})
+		name, _, _ := strings.Cut(name, ":")
+		r.Services = append(r.Services, Service{Name: name, Proto: key.proto})
 	}
 	return &r.Services[i]
 }
 
-func (r *clusterReader) addPodCIDR(text string) {
-	if p, err := netip.ParsePrefix(text); err == nil && !slices.Contains(r.PodCIDRs, p) {
-		r.PodCIDRs = append(r.PodCIDRs, p)
+func appendCIDR(all []netip.Prefix, text string) []netip.Prefix {
+	if p, err := netip.ParsePrefix(text); err == nil && !slices.Contains(all, p) {
+		return append(all, p)
 	}
+	return all
 }
 
 func parseEnd(addrText, portText string) netip.AddrPort {
@@ -129,67 +126,35 @@ func frontendOf(opts options) netip.AddrPort {
 }
 
 func (r *clusterReader) readNAT(t *table) {
-	if r.Mode == "" {
-		r.Mode = "iptables"
-	}
 	for _, source := range t.chains["KUBE-SERVICES"].source {
-		if strings.Contains(source, "--match-set KUBE-") {
-			r.Mode = "ipvs"
-		}
+		r.usesIPVS = r.usesIPVS || strings.Contains(source, "--match-set KUBE-")
 	}
-	owners := map[string]serviceRef{} // of KUBE-SVC and KUBE-EXT chains
 	for _, name := range []string{"KUBE-SERVICES", "KUBE-NODEPORTS"} {
 		r.eachKubeRule(t.chains[name], func(s *Service, opts options, remark string) {
 			s.addFrontend(frontendOf(opts), remark == "cluster IP")
-			owners[chainHash(opts.value("-j"))] = serviceRef{opts.value("--comment"), opts.value("-p")}
 		})
 	}
 	for _, c := range t.ordered {
 		if c.name == "KUBE-SERVICES" || hasAnyPrefix(c.name, "KUBE-SVC-", "KUBE-SVL-") {
-			r.readServiceChain(c, owners[chainHash(c.name)])
+			r.readPodCIDRs(c)
 		}
 	}
 }
 
-type serviceRef struct{ comment, proto string }
-
-// chainHash returns what the chains of one Service port have in common.
-func chainHash(name string) string { return name[strings.LastIndexByte(name, '-')+1:] }
-
-// readServiceChain finds the endpoints by their DNAT rules, since in a large cluster those have no comments.
-func (r *clusterReader) readServiceChain(c *chain, ref serviceRef) {
-	name, _, _ := strings.Cut(ref.comment, " ")
+// readPodCIDRs finds the range whose outside a chain masquerades.
+func (r *clusterReader) readPodCIDRs(c *chain) {
 	for _, source := range c.source {
-		if strings.Contains(source, "! -s ") && strings.HasSuffix(source, "KUBE-MARK-MASQ") {
-			_, rest, _ := strings.Cut(source, "! -s ")
+		if _, rest, found := strings.Cut(source, "! -s "); found && strings.HasSuffix(source, "KUBE-MARK-MASQ") {
 			cidr, _, _ := strings.Cut(rest, " ")
-			r.addPodCIDR(cidr)
+			r.PodCIDRs = appendCIDR(r.PodCIDRs, cidr)
 		}
-		target := c.table.chains[source[strings.LastIndexByte(source, ' ')+1:]]
-		if name == "" || target == nil || !strings.HasPrefix(target.name, "KUBE-SEP-") {
-			continue
-		}
-		for _, line := range target.source {
-			if _, rest, found := strings.Cut(line, "--to-destination "); found {
-				to, _, _ := strings.Cut(rest, " ")
-				r.service(c.table.family, name, ref.proto).addEndpoint(parseEnd(splitNATTarget(to)))
-			}
-		}
-	}
-}
-
-func (s *Service) addEndpoint(at netip.AddrPort) {
-	if at.IsValid() {
-		s.Endpoints = append(s.Endpoints, at)
 	}
 }
 
 func (r *clusterReader) readFilter(t *table) {
 	for _, name := range []string{"KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES"} {
-		r.eachKubeRule(t.chains[name], func(s *Service, opts options, remark string) {
+		r.eachKubeRule(t.chains[name], func(s *Service, opts options, _ string) {
 			s.addFrontend(frontendOf(opts), name == "KUBE-SERVICES" && !s.ClusterIP.IsValid())
-			s.NoEndpoints = s.NoEndpoints || remark == "has no endpoints"
-			s.NoLocalEndpoints = s.NoLocalEndpoints || remark == "has no local endpoints"
 		})
 	}
 }
@@ -240,7 +205,6 @@ func eachElement(t *table, name string, visit func(at netip.AddrPort, proto, com
 }
 
 func (r *clusterReader) readNFT(t *table) {
-	r.Mode = "nftables"
 	clusterIPs := map[string]bool{}
 	if s := t.sets["cluster-ips"]; s != nil {
 		for _, addr := range words(gjson.Get(s.source, "elem")) {
@@ -253,34 +217,34 @@ func (r *clusterReader) readNFT(t *table) {
 		})
 	}
 	for _, name := range []string{"no-endpoint-services", "no-endpoint-nodeports"} {
-		eachElement(t, name, func(at netip.AddrPort, proto, comment, target string) {
-			s := r.service(t.family, comment, proto)
-			s.addFrontend(at, clusterIPs[at.Addr().String()])
-			s.NoEndpoints, s.NoLocalEndpoints = s.NoEndpoints || target != "", s.NoLocalEndpoints || target == ""
+		eachElement(t, name, func(at netip.AddrPort, proto, comment, _ string) {
+			r.service(t.family, comment, proto).addFrontend(at, clusterIPs[at.Addr().String()])
 		})
 	}
 	for _, c := range t.ordered {
-		for _, source := range c.source {
-			r.readNFTRule(c, source)
+		switch {
+		case c.name == "cluster-ips-check":
+			r.ServiceCIDRs = appendMatched(r.ServiceCIDRs, c, "daddr", "==")
+		case hasAnyPrefix(c.name, "service-", "services", "masquerading") && len(r.PodCIDRs) < 2:
+			r.PodCIDRs = appendMatched(r.PodCIDRs, c, "saddr", "!=")
 		}
 	}
 }
 
-func (r *clusterReader) readNFTRule(c *chain, source string) {
-	switch {
-	case hasAnyPrefix(c.name, "endpoint-", "service-", "local-") && strings.Contains(source, `"dnat"`):
-		// Newer versions rewrite from a map in the Service's chain, with no chain for each endpoint.
-		dnat := gjson.Get(source, "expr.#.dnat|0")
-		s := r.nftService(c.table, c.name)
-		s.addEndpoint(parseEnd(dnat.Get("addr").Str, dnat.Get("port").Raw))
-		for _, to := range dnat.Get("addr.map.data.set.#.1.concat").Array() {
-			s.addEndpoint(parseEnd(to.Get("0").Str, to.Get("1").Raw))
+// appendMatched appends the prefixes that a chain's rules compare an address field with.
+func appendMatched(all []netip.Prefix, c *chain, field, op string) []netip.Prefix {
+	for _, source := range c.source {
+		if !strings.Contains(source, `"prefix"`) {
+			continue
 		}
-	case hasAnyPrefix(c.name, "service-", "services", "masquerading") && strings.Contains(source, `"prefix"`) && len(r.PodCIDRs) < 2:
 		for _, match := range gjson.Get(source, "expr.#.match").Array() {
-			if prefix := match.Get("right.prefix"); match.Get("op").Str == "!=" && match.Get("left.payload.field").Str == "saddr" {
-				r.addPodCIDR(prefix.Get("addr").Str + "/" + prefix.Get("len").Raw)
+			if match.Get("op").Str != op || match.Get("left.payload.field").Str != field {
+				continue
+			}
+			for _, prefix := range append(match.Get("right.set.#.prefix").Array(), match.Get("right.prefix")) {
+				all = appendCIDR(all, prefix.Get("addr").Str+"/"+prefix.Get("len").Raw)
 			}
 		}
 	}
+	return all
 }

@@ -119,31 +119,31 @@ func TestNoFixWhereNoneIsSafe(t *testing.T) {
 }
 
 func TestCluster(t *testing.T) {
-	dns := Service{Name: "default/kube-dns", PortName: "main", Proto: 17, ClusterIP: at("10.96.0.10:53"), Endpoints: []netip.AddrPort{at("10.32.0.2:53")}}
+	dns := Service{Name: "default/kube-dns", Proto: 17, ClusterIP: at("10.96.0.10:53")}
 	ipvs := host.FirewallDump{
 		IPTables: []byte(saved("nat", `-A KUBE-SERVICES ! -s 10.244.0.0/16 -m comment --comment "Kubernetes service cluster ip + port for masquerade purpose" `+
 			"-m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ")),
 		IPSet: []byte("create KUBE-CLUSTER-IP hash:ip,port family inet\nadd KUBE-CLUSTER-IP 10.96.0.10,udp:53\n"),
 	}
 	for _, test := range []struct {
-		rs            *Ruleset
-		mode, podCIDR string
-		service       Service
+		rs                   *Ruleset
+		serviceCIDR, podCIDR string
+		service              Service
 	}{
-		{recorded(t, "firewalld-iptables/w1"), "iptables", "10.32.0.0/16", dns},
-		{recorded(t, "firewalld-nftables/w1"), "nftables", "10.32.0.0/16", dns},
-		{parse(t, ipvs, ipvs), "ipvs", "10.244.0.0/16", Service{Proto: 17, ClusterIP: dns.ClusterIP}},
-		{recorded(t, "no-endpoints/cp"), "iptables", "10.244.0.0/16", Service{
-			Name: "default/empty", PortName: "main", Proto: 6, ClusterIP: at("10.97.207.142:80"), NoEndpoints: true,
+		{recorded(t, "firewalld-iptables/w1"), "", "10.32.0.0/16", dns},
+		{recorded(t, "firewalld-nftables/w1"), "10.96.0.0/12", "10.32.0.0/16", dns},
+		{parse(t, ipvs, ipvs), "", "10.244.0.0/16", Service{Proto: 17, ClusterIP: dns.ClusterIP}},
+		{recorded(t, "no-endpoints/cp"), "", "10.244.0.0/16", Service{
+			Name: "default/empty", Proto: 6, ClusterIP: at("10.97.207.142:80"),
 		}},
-		{recorded(t, "metallb-l2/cp"), "iptables", "10.244.0.0/16", Service{
-			Name: "default/ingress-111", PortName: "main", Proto: 6, ClusterIP: at("10.108.113.111:80"), NodePort: 32042,
-			External: []netip.AddrPort{at("172.31.3.111:80")}, Endpoints: []netip.AddrPort{at("10.244.2.7:8080")}, NoLocalEndpoints: true,
+		{recorded(t, "metallb-l2/cp"), "", "10.244.0.0/16", Service{
+			Name: "default/ingress-111", Proto: 6, ClusterIP: at("10.108.113.111:80"), NodePort: 32042,
+			External: []netip.AddrPort{at("172.31.3.111:80")},
 		}},
 	} {
 		got := test.rs.Cluster()
 		got.Services = slices.DeleteFunc(got.Services, func(s Service) bool { return s.Name != test.service.Name })
-		want := Cluster{Mode: test.mode, PodCIDRs: []netip.Prefix{netip.MustParsePrefix(test.podCIDR)}, Services: []Service{test.service}}
+		want := Cluster{PodCIDRs: appendCIDR(nil, test.podCIDR), ServiceCIDRs: appendCIDR(nil, test.serviceCIDR), Services: []Service{test.service}}
 		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}, netip.Prefix{})); diff != "" {
 			t.Error(diff)
 		}
@@ -162,7 +162,7 @@ func TestMapElementNamesTheService(t *testing.T) {
 	if stops := rs.Walk(synTo("10.2.0.9:80")).Stops(); len(stops) != 1 || stops[0].Jumps[0].Comment() != "default/empty:http" {
 		t.Errorf("got %+v", stops)
 	}
-	if services := rs.Cluster().Services; len(services) != 1 || services[0].Name != "default/empty" || !services[0].NoEndpoints {
+	if services := rs.Cluster().Services; len(services) != 1 || services[0].Name != "default/empty" || !slices.Contains(services[0].External, at("10.2.0.9:80")) {
 		t.Errorf("got %+v", services)
 	}
 }

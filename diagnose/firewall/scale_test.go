@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -147,7 +146,7 @@ func TestServiceWithManyEndpoints(t *testing.T) {
 			})
 		}
 		walks.Wait()
-		if c := rs.Cluster(); len(c.Services) != 2 || !slices.Contains(c.Services[1].Endpoints, at("10.2.7.207:8080")) {
+		if c := rs.Cluster(); len(c.Services) != 2 || c.Services[1].ClusterIP.Addr() != serviceAddr(1) {
 			t.Errorf("%s: the cluster has %d Services", mode, len(c.Services))
 		}
 	}
