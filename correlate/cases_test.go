@@ -95,6 +95,9 @@ func summary(f *Flow) string {
 
 func TestWhatRealCapturesDo(t *testing.T) {
 	const client, server, service, other = "10.0.0.1:4000", "10.0.0.2:80", "10.96.0.1:80", "10.0.0.3:80"
+	lastProbe := datagram(client, "10.0.0.2:33440", 1)
+	portClosed := icmpError("10.0.0.2", packet.ICMPUnreachable, lastProbe)
+	portClosed.ICMPCode = 3
 	loop := newRecording()
 	for ttl := uint8(64); ttl > 50; ttl -= 2 {
 		at := float64(64 - ttl)
@@ -149,6 +152,10 @@ func TestWhatRealCapturesDo(t *testing.T) {
 		"a traceroute's probe is meant to expire": {
 			newRecording().at("a e out", 0, syn(client, server, 2, 1)).
 				at("a e in", 1, icmpError("10.0.0.9", packet.ICMPTimeExceeded, syn(client, server, 1, 1))),
+			[]string{"unknown [a] []"},
+		},
+		"a traceroute's last probe is meant to find its port closed": {
+			newRecording().at("a e out", 0, lastProbe).at("a e in", 1, portClosed),
 			[]string{"unknown [a] []"},
 		},
 		"a request rejected before it left shows in the error's quote": {

@@ -150,10 +150,14 @@ func (b *builder) ranOn(st *step) bool {
 	return tap.timed && tap.last-st.lastTime >= ranOnFor
 }
 
-// isTraceroute reports whether the request was sent with a low TTL in order to expire.
+// isTraceroute reports whether the request was sent with a low TTL in order to expire, or to a port that is meant to be closed.
 func (b *builder) isTraceroute() bool {
-	const lowestUsualTTL = 32
+	const lowestUsualTTL, firstProbePort, lastProbePort = 32, 33434, 33534
 	e, first := b.flow.ICMP, &b.request[0]
+	closed := e.Type == packet.ICMPUnreachable && e.Code == 3 && !e.V6 || e.Type == packet.ICMP6Unreachable && e.Code == 4 && e.V6
+	if port := first.destination().Port; closed && b.flow.Proto == UDP && port >= firstProbePort && port <= lastProbePort {
+		return true
+	}
 	expired := e.Type == packet.ICMPTimeExceeded && !e.V6 || e.Type == packet.ICMP6TimeExceeded && e.V6
 	return expired && !b.flow.Loops && first.Known.Has(packet.HasTTL) && first.TTL < lowestUsualTTL
 }
