@@ -15,14 +15,20 @@ func (l *leg) blocker() *firewall.Event {
 	if l.convicted != nil || !l.firewallMayStop() {
 		return l.convicted
 	}
-	stops := l.walk().Stops()
-	i := slices.IndexFunc(stops, func(e firewall.Event) bool {
-		return e.Certain && (e.Kind == firewall.Drop || e.Kind == firewall.Reject)
-	})
-	if i < 0 || !l.agreesWith(stops[i]) {
-		return nil
+	if stop := certainStop(*l.walk()); stop != nil && l.agreesWith(*stop) {
+		return stop
 	}
-	return &stops[i]
+	return nil
+}
+
+// certainStop returns the drop or reject that ends every way of a walk, or nil.
+func certainStop(walk firewall.Result) *firewall.Event {
+	for _, e := range walk.Stops() {
+		if e.Certain {
+			return &e
+		}
+	}
+	return nil
 }
 
 func (l *leg) firewallMayStop() bool {

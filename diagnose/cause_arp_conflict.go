@@ -71,7 +71,7 @@ func (q *inquiry) conflict(look *lookup) *claim {
 				"reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
 		} else {
 			d.advise("Give all but one of them another address. If they share it on purpose, as with VRRP, see that they hear each other; " +
-				"if one is a router, turn off its proxy ARP.")
+				"if one is a router, turn off its proxy ARP. One machine with two links to this network answers twice too, unless arp_ignore is 1.")
 		}
 	}}
 }

@@ -30,9 +30,9 @@ func neighbourSilent(l *leg) *claim {
 		target = l.story.server().Addr
 	}
 	look := l.story.neighbours().lookups[lookupKey{l.machine, target}]
-	if look == nil && !next.IsValid() && l.story.turnedAway() {
-		if look = l.lookupJustAbandoned(); look != nil {
-			target = look.target
+	if (look == nil || look.asked == nil) && !next.IsValid() {
+		if timed := l.lookupByTiming(); timed != nil {
+			look, target = timed, timed.target
 		}
 	}
 	if l.State == nil && !l.isReply && !l.isOuter() && !l.story.turnedAway() && l.story.resident(target) == l.machine {
@@ -42,29 +42,42 @@ func neighbourSilent(l *leg) *claim {
 	}
 	var question *capture.Neighbour
 	if look != nil {
-		if question = look.question(l.src.Addr); question != nil && !look.unanswered(question) {
-			return nil
-		}
+		question = look.question(l.src.Addr)
 	}
-	if entry := l.State.Neighbour(next, ""); question == nil && (entry == nil || !entry.Unanswered()) && l.dropReason() != "NEIGH_FAILED" {
+	entry := l.State.Neighbour(next, "")
+	gaveUp := entry != nil && entry.Unanswered() || l.dropReason() == "NEIGH_FAILED"
+	if !gaveUp && (question == nil || !look.unanswered(question)) {
+		return nil
+	}
+	if c := l.filteredNDP(target, question); c != nil {
+		return c
+	}
+	if question != nil && len(look.answers) > 0 && !look.unanswered(question) {
 		return nil
 	}
 	return l.blame(arpUnanswered, target, func(d *draft) {
-		l.story.describeSilence(d, l.machine, target, question)
+		l.story.observeSilence(d, l.machine, target, question)
+		if !l.describeWrongLink(d) {
+			l.story.adviseOnSilence(d, l.machine, target)
+		}
 		d.observe("So %s cannot send %s.", l.Name, l.what())
 	})
 }
 
-// lookupJustAbandoned finds a silent gateway without the host's routes: the kernel reports a host unreachable one second
-// after its last question. It returns nil unless exactly one look-up fits.
-func (l *leg) lookupJustAbandoned() (found *lookup) {
-	const earliest, latest = int64(900 * time.Millisecond), int64(1200 * time.Millisecond)
-	if len(l.story.path.ReplyHops) == 0 {
-		return nil
+// lookupByTiming finds the silent neighbour without the host's routes: the kernel asks as soon as the packet arrives, and
+// reports a host unreachable one second after its last question. It returns nil unless exactly one look-up fits.
+func (l *leg) lookupByTiming() (found *lookup) {
+	const atOnce, earliest, latest = int64(time.Millisecond), int64(900 * time.Millisecond), int64(1200 * time.Millisecond)
+	fits := func(asked *capture.Neighbour) bool {
+		if l.story.turnedAway() && len(l.story.path.ReplyHops) > 0 {
+			wait := l.story.path.ReplyHops[0].Time - asked.Last
+			return wait >= earliest && wait <= latest
+		}
+		return l.arrived != nil && asked.First > l.arrived.Time && asked.First-l.arrived.Time < atOnce
 	}
-	report := l.story.path.ReplyHops[0].Time
+	_, dst := l.wire()
 	for _, look := range l.story.neighbours().silent[l.machine] {
-		if wait := report - look.asked.Last; wait < earliest || wait > latest || look.target.IP().Is6() != l.dst.Addr.IP().Is6() {
+		if !fits(look.asked) || look.target.IP().Is6() != dst.Addr.IP().Is6() || look.target == l.src.Addr {
 			continue
 		} else if found != nil {
 			return nil
@@ -91,7 +104,10 @@ func unansweredLookups(q *inquiry) {
 		if q.isBalancerAddress(look.target) {
 			severity = Error
 		}
-		q.report(key{arpUnanswered, look.on, look.target}, severity, func(d *draft) { q.describeSilence(d, look.on, look.target, question) })
+		q.report(key{arpUnanswered, look.on, look.target}, severity, func(d *draft) {
+			q.observeSilence(d, look.on, look.target, question)
+			q.adviseOnSilence(d, look.on, look.target)
+		})
 	}
 }
 
@@ -122,7 +138,7 @@ func (a *atlas) isBalancerAddress(addr capture.Addr) bool {
 	return a.rangeOf(cluster.LBRange, addr.IP()) != nil || len(a.serviceNames(addr.IP())) > 0 && !a.isClusterIP(addr.IP()) && a.owner(addr) == nil
 }
 
-func (q *inquiry) describeSilence(d *draft, asker *machine, target capture.Addr, question *capture.Neighbour) {
+func (q *inquiry) observeSilence(d *draft, asker *machine, target capture.Addr, question *capture.Neighbour) {
 	protocol := resolution(target)
 	d.brief = "nobody answers " + protocol + " for " + target.String()
 	d.summarize("Nobody answers when %s asks by %s for %s.", asker.Name, protocol, q.label(target))
@@ -133,6 +149,9 @@ func (q *inquiry) describeSilence(d *draft, asker *machine, target capture.Addr,
 	if entry := asker.State.Neighbour(target.IP(), ""); entry != nil && entry.Unanswered() {
 		d.observe("Its neighbour entry on %s is %s.", entry.Iface, entry.State)
 	}
+}
+
+func (q *inquiry) adviseOnSilence(d *draft, asker *machine, target capture.Addr) {
 	switch owner, answerers := q.owner(target), q.neighbours().answerers[target]; {
 	case len(answerers) > 0 && answerers[0] != asker:
 		d.observe("%s did answer, but its answer never arrived.", answerers[0].Name)
@@ -146,7 +165,7 @@ func (q *inquiry) describeSilence(d *draft, asker *machine, target capture.Addr,
 		}
 	case owner != nil && owner != asker:
 		d.observe("%s holds the address.", owner.Name)
-		d.advise("See that %s and %s are on the same link and VLAN, that the link is up, and that nothing filters %s between them.", asker.Name, owner.Name, protocol)
+		d.advise("See that %s and %s are on the same link and VLAN, that the link is up, and that nothing filters %s between them.", asker.Name, owner.Name, resolution(target))
 	case q.isPod(target):
 		d.prescribe(nil, shell("kubectl get pods -A -o wide --field-selector", "status.podIP="+target.String()),
 			"No pod answers at this address. See whether one should, and restart it if so.")

@@ -26,7 +26,7 @@ func droppedAsInvalid(l *leg) *claim {
 		return nil
 	}
 	trip.Conn = firewall.Conn{State: firewall.Established, IsReply: l.isReply}
-	if slices.ContainsFunc(l.rules().Walk(trip).Stops(), func(e firewall.Event) bool { return e.Certain }) {
+	if certainStop(l.rules().Walk(trip)) != nil {
 		return nil
 	}
 	return l.blame("asymmetric-route", e.Rule, func(d *draft) {

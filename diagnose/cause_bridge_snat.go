@@ -146,6 +146,9 @@ func isPublic(addr netip.Addr) bool {
 
 // causedLoss reports whether the reply died because it had to go to the new source.
 func (b bridged) causedLoss() bool {
+	if c := b.cause; c != nil && c.leg != nil && c.leg.isReply && len(b.path.ReplyHops) == 0 {
+		return c.leg.dst.Addr == b.rewrite.To.Addr && (c.code == arpUnanswered || c.code == "no-route")
+	}
 	if b.path.Outcome != correlate.ReplyLost || b.cause == nil || len(b.path.ReplyHops) == 0 || b.path.WrongReply {
 		return false
 	}
@@ -228,12 +231,15 @@ func (b bridged) observeSequel(d *draft) {
 	if !b.causedLoss() {
 		return
 	}
-	last := lastOf(b.path.ReplyHops)
 	why := ""
 	if b.end != nil && !b.end.vague {
 		why = " (" + b.end.remark().Text + ")"
 	}
-	d.observe("So the reply goes to %s and not to the client. It was last seen at %s%s.", last.Dst.Addr, place(last.Point), why)
+	end := "It is never sent"
+	if hops := b.path.ReplyHops; len(hops) > 0 {
+		end = "It was last seen at " + place(lastOf(hops).Point)
+	}
+	d.observe("So the reply goes to %s and not to the client. %s%s.", b.rewrite.To.Addr, end, why)
 	if b.end != nil && b.end.code == "rp-filter" {
 		d.observe("Letting the reply past rp_filter would make the connection work, and leave the rewrite.")
 	}

@@ -42,7 +42,7 @@ func (l *leg) blameRule(e firewall.Event) *claim {
 		d.summarize("On %s, %s %s %s.", l.Name, culprit(e), does, l.what())
 		l.describeStop(d, e)
 		if !e.Certain || e.Settled {
-			d.observe("The rule does not match every such packet, but no other can account for this one.")
+			d.observe("Some matches on its way cannot be decided from the saved state, but no other rule can account for this packet.")
 		}
 		l.adviseUnblock(d, e)
 	})
@@ -115,6 +115,10 @@ func (l *leg) listSuspects(d *draft, suspects []firewall.Event) {
 		d.Candidates = append(d.Candidates, ruleOf(e))
 	}
 	d.observe("%s may stop it, depending on what the saved state does not show.", capital(plural(len(suspects), "rule")))
+	if slices.ContainsFunc(suspects, func(e firewall.Event) bool { return e.Kind == firewall.Queue }) {
+		d.observe("A queue hands it to a program, such as an IPS, and drops it if that program is not running.")
+		d.prescribe(l.machine, "cat /proc/net/netfilter/nfnetlink_queue", "See that the queue is listed here, and read its program's log.")
+	}
 	list := iptables(l.dst.Addr.IP()) + "-save -c"
 	if suspects[0].Rule.Backend == firewall.NFTables {
 		list = "nft list ruleset"

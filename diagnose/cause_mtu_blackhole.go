@@ -57,8 +57,11 @@ func (s *story) stalledLeg() *leg {
 	}
 	for _, l := range legs {
 		at := slices.IndexFunc(l.hops, func(hop correlate.Hop) bool { return samePlace(hop.Point, stall.Reached) })
-		if at < 0 || l.isOuter() || l.arrived == nil || stall.Reached.Dir == packet.Out {
+		if at < 0 || l.isOuter() || l.arrived == nil || stall.Reached.Dir == packet.Out && stall.Reached.Iface != l.in {
 			continue
+		}
+		if stall.Reached.Dir == packet.Out { // Segments are counted by interface, so on one arm, in and out look alike.
+			at = 0
 		}
 		data := *l
 		data.segment, data.hops, data.left, data.out, data.walked, data.decided = stall.Size+stall.Overhead, l.hops[:at+1], nil, "", nil, nil
@@ -140,7 +143,7 @@ func (s *story) observeNarrowLink(d *draft) (fits int) {
 			if hop.Tunnel.Kind != packet.NoTunnel {
 				room -= s.tunnelOverhead()
 			}
-			if room < size && (at == nil || room < fits) {
+			if room < size && (at == nil || room < fits || room == fits && s.missedAt(hop.Point)) {
 				at, fits = &s.path.Hops[i], room
 			}
 		}
@@ -153,28 +156,31 @@ func (s *story) observeNarrowLink(d *draft) (fits int) {
 	return fits
 }
 
+func (s *story) missedAt(at *capture.Point) bool {
+	missed := s.path.Stall.Missed
+	return missed != nil && missed.Host == at.Host && missed.Iface == at.Iface
+}
+
+// adviseAdmitTooBig names the rule that keeps those errors from the sender, on its own host or on one between.
 func (s *story) adviseAdmitTooBig(d *draft) {
 	icmp, legs := s.path.ICMP, s.requestLegs()
 	if s.path.Stall.FromServer {
 		legs = s.replyLegs()
 	}
-	if len(legs) == 0 || !legs[0].hasRules() || !legs[0].holds(legs[0].source()) {
-		return
-	}
-	sender := legs[0]
-	proto := uint8(packet.ProtoICMP)
-	if icmp.V6 {
-		proto = packet.ProtoICMPv6
-	}
-	trip := firewall.Trip{Network: network{sender.machine}, In: sender.out, Packet: firewall.Packet{
-		Src: netip.AddrPortFrom(icmp.From.IP(), 0), Dst: netip.AddrPortFrom(sender.source(), 0), Proto: proto,
-		HasICMP: true, ICMPType: icmp.Type, ICMPCode: icmp.Code, Conn: firewall.Conn{State: firewall.Related},
-	}}
-	for _, e := range sender.rules().Walk(trip).Stops() {
-		if e.Certain {
-			d.Rule = ruleOf(e)
-			d.observe("On %s, %s stops those errors.", sender.Name, culprit(e))
-			d.prescribe(sender.machine, e.Bypass(e.Class()), "Until the rules are reloaded, admit ICMP from %s.", icmp.From)
+	message := firewall.Packet{ICMPType: icmp.Type, ICMPCode: icmp.Code, Conn: firewall.Conn{State: firewall.Related}}
+	for _, l := range legs {
+		if l.Host == icmp.At.Host && !icmp.At.Dir.Received() && icmp.At.Dir != packet.NoDirection {
+			return
+		}
+		if l.isOuter() || l.out == "" || l.entry == firewall.Bridged {
+			continue
+		}
+		if e := l.stopsICMP(l.out, icmp.From.IP(), l.source(), message); e != nil {
+			class := e.Class()
+			class.ICMPType, d.Rule = icmp.Type, ruleOf(*e)
+			d.observe("On %s, %s stops those errors.", l.Name, culprit(*e))
+			d.prescribe(l.machine, e.Bypass(class), "Until the rules are reloaded, admit them from %s.", icmp.From)
+			return
 		}
 	}
 }

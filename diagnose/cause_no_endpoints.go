@@ -101,7 +101,7 @@ func describeNoEndpoints(d *draft, v service, l *leg) {
 	switch ready := len(v.listed.Backends("", l.dst.Addr.IP().Is6())); {
 	case ready > 0:
 		d.observe("The cluster lists %s for it, so kube-proxy on %s is behind, or they became ready since.", plural(ready, "ready endpoint"), l.Name)
-		d.prescribe(nil, "kubectl -n kube-system logs -l k8s-app=kube-proxy --prefix", "See that kube-proxy reaches the API server.")
+		d.prescribe(nil, kubeProxyLogs, "See that kube-proxy reaches the API server.")
 		return
 	case len(listed.Endpoints) > 0:
 		d.observe("The cluster lists %s for it, and none is ready for this port.", plural(len(listed.Endpoints), "endpoint"))

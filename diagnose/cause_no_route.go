@@ -42,6 +42,9 @@ func noRoute(l *leg) *claim {
 			d.prescribe(l.machine, shell(ipCommand(dst)+" rule del priority", drop.Rule.Priority), "Until it is added again, delete it.")
 		default:
 			d.summarize("%s has no route to %s, and so cannot send %s.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
+			if l.isReply {
+				l.story.observeReturnAddress(d)
+			}
 			l.adviseRoute(d, dst)
 		}
 	})
@@ -191,6 +194,10 @@ func (l *leg) blameStray() *claim {
 		d.brief = "no route to the pod"
 		d.summarize("%s has no route to %s, so %s leaves the pod network by the default route.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
 		d.observe("It takes the route %q.", l.route().Route)
+		if node := l.story.nodeOfPod(dst); node != nil && node == l.node {
+			d.advise("The pod is this node's own, so its bridge has lost its address or the pod its route. Recreate the pods of %s.", l.Name)
+			return
+		}
 		d.advise("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.", l.Name)
 	})
 }

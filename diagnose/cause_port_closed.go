@@ -2,8 +2,10 @@ package diagnose
 
 import (
 	"net/netip"
+	"slices"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/routing"
 )
@@ -32,7 +34,7 @@ func nothingListens(l *leg) *claim {
 		return nil
 	}
 	dst := l.routedTo()[0]
-	if listener, known := l.State.Listening(uint8(l.proto), dst); listener != nil || !known {
+	if listener, known := l.State.Listening(uint8(l.proto), dst); !known || listener != nil && !l.boundElsewhere(dst) {
 		return nil
 	}
 	return l.blame("port-closed", dst, func(d *draft) {
@@ -47,7 +49,7 @@ func nothingListens(l *leg) *claim {
 		if others := l.listenersOn(dst); len(others) > 0 {
 			d.observe("The port is open only on %s.", some(others, 3))
 			d.advise("Have the program listen on %s too, or on all addresses.", dst.Addr())
-		} else if !l.story.adviseTargetPort(d) {
+		} else if !l.story.adviseTargetPort(d) && !l.adviseNodePort(d) && !l.observeForwardElsewhere(d) {
 			d.advise("Start the program that should listen there, or connect to the port that it uses.")
 		}
 		d.prescribe(l.machine, "ss -lntup", "See what listens.")
@@ -57,10 +59,46 @@ func nothingListens(l *leg) *claim {
 func (l *leg) listenersOn(dst netip.AddrPort) (addrs []string) {
 	for _, listener := range l.State.Listeners {
 		if listener.Proto == uint8(l.proto) && listener.Port == dst.Port() {
-			addrs = append(addrs, listener.Addr.String())
+			addrs = append(addrs, socketName(listener))
 		}
 	}
 	return addrs
+}
+
+func socketName(listener host.Listener) string {
+	switch {
+	case listener.Iface != "":
+		return "the interface " + listener.Iface
+	case listener.Addr == netip.IPv4Unspecified():
+		return "IPv4 addresses"
+	case listener.Addr.IsUnspecified():
+		return "IPv6 addresses"
+	}
+	return listener.Addr.String()
+}
+
+// boundElsewhere reports whether every socket on the port is bound to another interface than the request came in by.
+func (l *leg) boundElsewhere(dst netip.AddrPort) bool {
+	in := l.State.Link(l.inIface())
+	return in != nil && l.story.turnedAway() && !slices.ContainsFunc(l.State.Listeners, func(s host.Listener) bool {
+		return s.Proto == uint8(l.proto) && s.Port == dst.Port() && (s.Iface == "" || s.Iface == in.Name || s.Iface == in.Master)
+	})
+}
+
+// adviseNodePort is for a Service's port on a node, which is closed unless a rule translates it.
+func (l *leg) adviseNodePort(d *draft) bool {
+	v := l.story.serviceAt(l.proto, l.dst)
+	if front := l.story.cluster.NodePort(uint8(l.proto), l.dst.Port); front != nil && l.node != nil && l.dst.Addr.IP().IsLoopback() {
+		d.observe("It is the node port of service %s, which kube-proxy does not open on loopback in IPVS or nftables mode, or for IPv6.", front.Service)
+		d.advise("Connect to the node's own address.")
+		return true
+	}
+	if !v.isExternal() {
+		return false
+	}
+	d.observe("The port is that of %s (%s), and no rule on %s translated it to a pod.", v.title(), v.via, l.Name)
+	d.prescribe(nil, kubeProxyLogs, "See that kube-proxy runs on %s, and that its nodePortAddresses cover this address.", l.Name)
+	return true
 }
 
 // refusedByPod finds an answer that came out of the pod's own namespace, where the node's rules and sockets mean nothing.

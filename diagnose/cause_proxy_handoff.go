@@ -12,7 +12,9 @@ func proxyHandoff(s *story) {
 		src, _ := s.ends()
 		d.summarize("A proxy on %s seems to take connections to %s and open its own to %s.", proxy.Name, s.server(), next.Origin.Dst)
 		d.observe("The second connection began there just after the first. They share no sequence number, so this is no NAT.")
-		d.observe("The server sees %s, and not the client's address %s.", next.Origin.Src.Addr, src.Addr)
+		if next.Origin.Src.Addr != src.Addr {
+			d.observe("The server sees %s, and not the client's address %s.", next.Origin.Src.Addr, src.Addr)
+		}
 		if next.Outcome.Failed() {
 			d.observe("The proxy's own connection failed, so the client connects and gets no answer.")
 		}

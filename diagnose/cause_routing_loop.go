@@ -14,7 +14,7 @@ const ordinaryTTL = 60
 
 func routingLoop(s *story) *claim {
 	p := s.path
-	expired := isTimeExceeded(p.ICMP) && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL
+	expired := isTimeExceeded(p.ICMP) && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == nil
 	if !p.Loops && !expired {
 		return nil
 	}
@@ -56,6 +56,16 @@ func routingLoop(s *story) *claim {
 		}
 	}
 	return c
+}
+
+// ttlCutAt returns the sighting at which one host has taken more from the TTL than routing does, or nil.
+func ttlCutAt(hops []correlate.Hop) *correlate.Hop {
+	for i := 1; i < len(hops); i++ {
+		if in, out := &hops[i-1], &hops[i]; sameLeg(in, out) && in.HasTTL && out.HasTTL && int(in.TTL)-int(out.TTL) > 1 {
+			return out
+		}
+	}
+	return nil
 }
 
 // loopCulprit returns the leg that forwards by the widest route, which is most often the one that lacks a better.

@@ -30,7 +30,7 @@ func reversePathRule(l *leg) *claim {
 func reversePathFilter(l *leg) *claim {
 	drop := l.routingDrop()
 	switch {
-	case drop != nil && (drop.Verdict == routing.RPFilter || drop.Verdict == routing.Martian && l.holds(l.source())):
+	case drop != nil && drop.Verdict == routing.RPFilter:
 	case drop == nil && l.dropReason() == "IP_RPFILTER":
 		drop = &routing.Decision{Verdict: routing.RPFilter}
 	default:
@@ -40,13 +40,6 @@ func reversePathFilter(l *leg) *claim {
 	return l.blame("rp-filter", in, func(d *draft) {
 		l.observeEnd(d)
 		l.observeGrowth(d, host.ReversePathFilter)
-		if drop.Verdict == routing.Martian {
-			d.brief = "the source is this host's own address"
-			d.summarize("%s drops %s: it comes in by %s from one of the host's own addresses.", l.Name, l.what(), in)
-			d.advise("Give the sender an address of its own, or masquerade its traffic before it reaches %s.", l.Name)
-			d.prescribe(l.machine, setSysctl(host.IfaceSysctl(in, "accept_local", false), 1), "Or, until the next boot, accept such packets on %s.", in)
-			return
-		}
 		d.brief = fmt.Sprintf("rp_filter: no route to %s by %s", src, in)
 		d.summarize("rp_filter on %s drops %s: it comes in by %s, and the route back to %s does not go that way.", l.Name, l.what(), in, src)
 		switch {

@@ -27,6 +27,9 @@ func sourceHidden(s *story) {
 			d.Rule = ruleOf(*rule)
 		}
 		switch {
+		case d.Rule != nil && d.Rule.Owner != "kube-proxy" && s.isPod(src.Addr):
+			d.observe("The client is a pod, and its node masquerades what it sends outside the pod range.")
+			d.advise("To keep a pod's address, have it use the Service's cluster IP.")
 		case v.isExternal() && (v.listed == nil || !v.listed.Service.ExternalLocal):
 			d.observe("Under externalTrafficPolicy Cluster, the node that takes %s traffic masquerades it, so that the reply comes back through that node.", v.via)
 			d.prescribe(nil, v.setTrafficPolicy("externalTrafficPolicy", "Local"), "To keep the client's address, use Local. Only nodes that run one of its pods then answer.")

@@ -92,7 +92,9 @@ func tunnelNotArrived(l *leg) *claim {
 		if l.story.turnedAway() && l.story.path.ICMP != nil {
 			d.observe("%s answered with %s.", l.story.label(l.story.path.ICMP.From), l.story.refusal())
 		}
-		l.observeStaleMAC(d)
+		if l.describeStaleMAC(d) {
+			return
+		}
 		d.advise("Allow this %s traffic between all nodes, both ways, in the security group, hypervisor or switch that lies between them.", l.tunnelName())
 		d.prescribe(l.machine, shell("ping -c 3", l.tunnel.Dst), "If this fails too, the nodes cannot reach each other at all.")
 	}}

@@ -30,6 +30,11 @@ func unexplainedRefusal(l *leg) *claim {
 			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(what), s.refusal(), l.Name, s.label(from))
 		}
 		l.observeEnd(d)
+		if cut := ttlCutAt(s.path.Hops); cut != nil && isTimeExceeded(s.path.ICMP) {
+			d.observe("%s lowers its TTL to %d, which is too little for the way.", cut.Host.Name, cut.TTL)
+			d.advise("Look on %s for a rule that sets the TTL, and raise or remove it.", cut.Host.Name)
+			return
+		}
 		d.observe("%s", s.refusalCauses())
 		switch {
 		case isHere && l.State != nil:

@@ -101,9 +101,10 @@ func neverSent(l *leg, socket capture.Socket, inPod bool) *claim {
 
 func (q *inquiry) describeCommandFailure(d *draft) {
 	d.summarize("The command failed although the network answered it: the fault seems to lie above TCP and UDP.")
-	d.observe("%s got a reply, and no packet was seen to be lost or turned away.", capital(plural(q.result.Outcomes[correlate.OK], "flow")))
+	d.observe("%s got a reply, and no request was seen to be lost or turned away.", capital(plural(q.result.Outcomes[correlate.OK], "flow")))
 	if q.Run.HandshakeOnly {
 		d.observe("Only handshakes were captured, so a connection that stalls later would not show.")
 	}
+	d.observe("A reset after the handshake, as from a firewall that reads the data, is not followed.")
 	d.advise("Read the command's own error. A name that DNS does not know, a certificate, an HTTP status or a slow server fails this way.")
 }

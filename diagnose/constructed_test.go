@@ -79,6 +79,18 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 			filterRules(h, drop)
 			h.State.Sysctls["net.ipv4.conf.eth0.forwarding"] = "0"
 		}, "forwarding-off router", ""},
+		{"a queue", func(h *capture.Host, _ *correlate.Path) {
+			filterRules(h, "[3:180] -A FORWARD -j NFQUEUE --queue-num 3")
+		}, "lost-in-host router", "such as an IPS"},
+		{"a transparent proxy", func(h *capture.Host, _ *correlate.Path) {
+			h.State.Firewall = host.FirewallDump{IPTables: []byte("*mangle\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -p tcp -j TPROXY --on-port 15001\nCOMMIT\n")}
+		}, "lost-in-host router", "transparent proxy"},
+		{"the source is its own", func(h *capture.Host, p *correlate.Path) {
+			own := alone(p.Origin.Src.Addr.IP())
+			links, routes := slices.Clone(h.State.Links), append(h.State.Routes, host.Route{Type: "local", Table: h.State.Rules[0].Table, Dst: own})
+			links[0].Addrs = append(links[0].Addrs, own)
+			h.State = &host.State{Links: links, Routes: routes, Rules: h.State.Rules, Sysctls: h.State.Sysctls}
+		}, "rp-filter router", "accept_local was not saved"},
 		{"the capture lost packets", func(h *capture.Host, _ *correlate.Path) { h.Sources[0].Dropped = 12 }, "lost-in-host router", "lost 12 packets"},
 		{"the capture ended too soon", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); p.Outcome = correlate.Unknown }, "firewall-drop router", ""},
 		{"too soon, with no cause", func(_ *capture.Host, p *correlate.Path) { p.Outcome = correlate.Unknown }, "", ""},
@@ -348,4 +360,38 @@ func TestKubeProxyRulesStandInForTheCluster(t *testing.T) {
 	if !mentionsKubeProxy(host.FirewallDump{IP6Tables: []byte(":KUBE-SERVICES - [0:0]")}) {
 		t.Error("kube-proxy is missed on a node that has only IPv6")
 	}
+}
+
+func TestSilentNeighbourIsFoundByItsTiming(t *testing.T) {
+	evidence := load(t, captures(t, recordingDir(t, "tc-drop"))...)
+	result := correlate.Correlate(evidence, correlate.Options{})
+	last := lastOf(result.Paths[0].Hops)
+	for delay, want := range map[time.Duration]string{
+		50 * time.Microsecond: "arp-unanswered router", 300 * time.Millisecond: "lost-in-host router, !arp-unanswered router",
+	} {
+		evidence.Neighbours = []capture.Neighbour{{
+			Point: &capture.Point{Host: last.Host, Dir: packet.Out}, Sender: ip("10.2.0.1"), Target: ip("10.2.0.77"),
+			Count: 3, First: last.Time + int64(delay), Last: last.Time + int64(2*time.Second),
+		}}
+		expect(t, Diagnose(evidence, result, capture.Ranges{}), want)
+	}
+}
+
+func TestKubeProxyIsNotBypassedForAStrayClusterIP(t *testing.T) {
+	evidence, result, _ := altered(t, "firewalld-nftables", "w2")
+	path := result.Paths[slices.IndexFunc(result.Paths, func(p *correlate.Path) bool { return p.Origin.Dst.Port == 8181 })]
+	result.Paths, path.Origin.Dst, path.ICMP.Code = []*correlate.Path{path}, endpoint("10.96.0.10:81"), 3
+	for i := range path.Hops {
+		path.Hops[i].Dst = path.Origin.Dst
+	}
+	d := Diagnose(evidence, result, capture.Ranges{})
+	if expect(t, d, "firewall-reject w2", "default/kube-dns has no port 81/tcp"); strings.Contains(words(d), "nft insert") {
+		t.Errorf("a way round the rule is offered:\n%s", words(d))
+	}
+}
+
+func TestSocketBoundToAnotherInterface(t *testing.T) {
+	evidence, result, server := altered(t, "reject-reset", "server")
+	server.State.Listeners = append(server.State.Listeners, host.Listener{Proto: packet.ProtoTCP, Port: 83, Iface: "lo"})
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-reject router, firewall-reject server, port-closed server", "the interface lo")
 }

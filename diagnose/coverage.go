@@ -88,7 +88,7 @@ func (l *leg) observeNarrowCapture(d *draft) {
 	if l.capturesAllIfaces() {
 		d.observe("The capture on %s has a filter, which may hide the packet once it is rewritten or wrapped.", l.Name)
 	} else {
-		d.observe("The capture on %s does not cover all its interfaces, so the packet may have gone further unseen.", l.Name)
+		d.observe("The capture on %s is not known to cover all its interfaces, so the packet may have gone further unseen.", l.Name)
 	}
 }
 

@@ -40,6 +40,7 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 			q.enterStory(&s)
 		}
 	}
+	q.examineReplies()
 	q.examineCommand()
 	return q.conclude()
 }

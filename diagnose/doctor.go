@@ -89,7 +89,7 @@ func (q *inquiry) forecastServices(from *machine) {
 		q.forecastFromPod("a pod's calls to the API server", from, correlate.TCP, netip.AddrPortFrom(api.ClusterIPs[0], api.Ports[0].Port))
 	}
 	if dns := q.cluster.DNSService(); dns != nil {
-		q.forecastFromPod("the cluster's DNS", from, correlate.UDP, netip.AddrPortFrom(dns.ClusterIPs[0], 53))
+		q.forecastFromPod("the cluster's DNS", from, correlate.UDP, netip.AddrPortFrom(dns.ClusterIPs[0], dnsPort))
 	}
 }
 

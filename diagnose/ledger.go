@@ -15,7 +15,7 @@ type claim struct {
 	severity Severity
 	// vague means that it names a place and no cause, so that a better claim replaces it.
 	vague bool
-	// perTarget means that its commands name the destination, so that each further destination needs its own.
+	// perTarget means that its commands name the two ends, so that each further pair needs its own.
 	perTarget bool
 	// leg is where the packet ended, and rewrite is the one at fault. Either may be nil.
 	leg     *leg
@@ -72,8 +72,9 @@ type entry struct {
 
 type target struct {
 	proto correlate.Proto
+	src   capture.Addr
 	dst   capture.Endpoint
-	// purpose stands for the other two where the packet is made up.
+	// purpose stands for the others where the packet is made up.
 	purpose string
 }
 
@@ -141,7 +142,7 @@ func (b *ledger) open(c *claim, s *story) *entry {
 // theRest is the detail of the finding that takes whatever is past a limit.
 type theRest struct{ onHost bool }
 
-// addTarget adds the commands that a further destination of the same finding needs.
+// addTarget adds the commands that a further client or destination of the same finding needs.
 func (e *entry) addTarget(c *claim, s *story) {
 	t := s.target()
 	if slices.Contains(e.targets, t) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"synpath/capture"
-	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -213,19 +212,6 @@ func (l *leg) headsForPod() bool {
 
 func isPodBridge(iface string) bool {
 	return hasAnyPrefix(iface, "cni", "docker", "podman", "cbr", "kube-bridge") || iface == "weave"
-}
-
-// misaddressed reports whether the frame was meant for another machine's MAC, and no bridge took it there.
-func (l *leg) misaddressed() bool {
-	if l.arrived == nil || len(l.hops) > 1 || l.arrived.Dir != packet.Transit {
-		return false
-	}
-	link := l.State.Link(l.in)
-	return link != nil && link.Master == "" && link.Kind != "bridge" && !l.hasChild(l.in)
-}
-
-func (m *machine) hasChild(iface string) bool {
-	return slices.ContainsFunc(m.State.Links, func(link host.Link) bool { return link.Parent == iface })
 }
 
 // role says which of the flow's packets this is.

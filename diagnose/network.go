@@ -11,6 +11,9 @@ import (
 type network struct{ *machine }
 
 func (n network) Route(q firewall.RouteQuery) firewall.Route {
+	if q.In != "" && q.Dst.Addr().IsLinkLocalMulticast() {
+		return firewall.Route{Type: firewall.Multicast}
+	}
 	decision := n.router().Lookup(routing.Packet{
 		Src: q.Src.Addr(), Dst: q.Dst.Addr(), In: q.In, Proto: q.Proto, SrcPort: q.Src.Port(), DstPort: q.Dst.Port(),
 		Mark: q.Mark, MarkKnown: routing.WholeMark,

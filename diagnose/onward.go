@@ -12,6 +12,8 @@ import (
 	"synpath/diagnose/routing"
 )
 
+const dnsPort = 53
+
 // onward returns the leg that the saved state says comes next. It returns nil if that cannot be told, or if a capture
 // would have shown the packet there and did not.
 func (l *leg) onward() *leg {
@@ -40,7 +42,13 @@ func (l *leg) onward() *leg {
 // wouldShow reports whether the host's capture would hold the leg's packet on an interface.
 func (l *leg) wouldShow(iface string) bool {
 	hidden := l.isOuter() && l.story.Run == nil && l.lastSeen() != nil && l.lastSeen().Tunnel.Kind == packet.NoTunnel && !l.seesTunnels()
-	return l.wouldSee(iface) && !hidden
+	return l.wouldSee(iface) && !hidden && !l.leftFollowedPorts()
+}
+
+// leftFollowedPorts reports whether NAT gave a DNS query a port on which it is not known for one, and so not seen again.
+func (l *leg) leftFollowedPorts() bool {
+	p := l.story.path
+	return p != nil && p.Proto == correlate.UDP && !l.isReply && lastOf(p.Hops).Dst.Port == dnsPort && l.story.server().Port != dnsPort
 }
 
 // next returns a leg on a host for the packet as it ends this one, or nil if its addresses cannot be told.
@@ -201,17 +209,6 @@ func (m *machine) hasGuest(bridge, guest *host.Link) bool {
 func (l *leg) source() netip.Addr {
 	src, _ := l.wire()
 	return src.Addr.IP()
-}
-
-// framer returns the leg that chose the MAC which the packet arrives with, or nil. Those between only passed the frame on,
-// or overheard it.
-func (l *leg) framer() *leg {
-	for earlier := l.previous; earlier != nil; earlier = earlier.previous {
-		if earlier.machine != l.machine && earlier.isOuter() == l.isOuter() && earlier.entry != firewall.Bridged && !earlier.misaddressed() {
-			return earlier
-		}
-	}
-	return nil
 }
 
 // senderAddress returns the address, on the link that the packet came in by, of the host that sent it there. It is

@@ -108,7 +108,7 @@ var recordings = []recording{
 	{"arp-conflict", "!arp-conflict client", "!arp-conflict client", []string{"came from a ("}},
 	{"arp-unanswered", "arp-unanswered router, arp-unanswered server", "arp-unanswered router, arp-unanswered server", []string{"by NDP"}},
 	{"pod-gone", "arp-unanswered n2", "arp-unanswered n2", nil},
-	{"snat-no-return", "arp-unanswered server", "arp-unanswered server", []string{"cannot send the reply"}},
+	{"snat-no-return", "arp-unanswered server", "arp-unanswered server", []string{"cannot send the reply", "not one of its own addresses"}},
 	{"snat-ports", "snat-port-collision router", "lost-in-host router", []string{"--random-fully"}},
 
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},

@@ -12,6 +12,8 @@ import (
 	"synpath/diagnose/firewall"
 )
 
+const kubeProxyLogs = "kubectl -n kube-system logs -l k8s-app=kube-proxy --prefix"
+
 // proxyRules is what kube-proxy's rules on one host show, by address.
 type proxyRules struct {
 	firewall.Cluster
@@ -141,43 +143,11 @@ func (v service) title() string {
 	return "service " + v.name
 }
 
-// noteStrayService rewrites a finding about a request that left its node still addressed to a cluster IP. What becomes of
-// such a packet is beside the point: no rule took it to a pod.
-func (s *story) noteStrayService(d *draft) {
-	dst, cause := s.server(), s.cause
-	if !cause.vague && cause.code != "no-route" && cause.code != "routing-loop" || !s.isClusterIP(dst.Addr.IP()) || !s.leftNodeUntranslated() {
-		return
-	}
-	d.Evidence = append([]string{d.Summary}, d.Evidence...)
-	d.Fixes = nil
-	known, names := s.serviceAt(s.proto(), dst), s.serviceNames(dst.Addr.IP())
-	switch {
-	case s.proto() == correlate.ICMPEcho:
-		d.summarize("%s is a Service address, and those do not answer ping.", dst.Addr)
-		d.advise("Test the Service on one of its ports instead.")
-	case known.name != "":
-		d.summarize("%s is %s, but no rule on the client's node translated it to a pod.", dst, known.title())
-		d.prescribe(nil, "kubectl -n kube-system logs -l k8s-app=kube-proxy --prefix", "See that kube-proxy runs on that node and reaches the API server.")
-	case len(names) > 0:
-		d.summarize("Service %s has no port %d/%s, so the request left the node untranslated.", names[0], dst.Port, s.proto())
-		d.prescribe(nil, service{name: names[0]}.kubectl("get"), "Use one of the Service's ports, or add this one to it.")
-	default:
-		d.summarize("%s is in the Service range, but no rule on the client's node translated it to a pod.", dst)
-		d.prescribe(nil, "kubectl get services -A", "See that a Service has this address and port, and that kube-proxy runs on that node.")
-	}
-}
-
 func (a *atlas) isClusterIP(addr netip.Addr) bool {
 	if a.rangeOf(cluster.ServiceRange, addr) != nil {
 		return a.rangeOf(cluster.PodRange, addr) == nil && a.holder(addr) == nil
 	}
 	return a.cluster == nil && slices.ContainsFunc(a.kubeProxy().byAddr[addr], func(s *firewall.Service) bool { return s.ClusterIP.Addr() == addr })
-}
-
-func (s *story) leftNodeUntranslated() bool {
-	return slices.ContainsFunc(s.requestLegs(), func(l *leg) bool {
-		return l.isNode() && l.left != nil && l.left.Dst == s.server()
-	})
 }
 
 func (m *machine) isNode() bool { return m.node != nil || m.runsKubeProxy() }

@@ -163,6 +163,7 @@ func (s *story) draft(c *claim) *draft {
 	}
 	if c == s.cause && s.path != nil {
 		s.noteStrayService(d)
+		s.noteRedirection(d)
 	}
 	if s.purpose != "" {
 		d.Basis = Predicted
@@ -203,7 +204,8 @@ func (s *story) target() target {
 	if s.purpose != "" {
 		return target{purpose: s.purpose}
 	}
-	return target{proto: s.proto(), dst: s.server()}
+	src, _ := s.ends()
+	return target{proto: s.proto(), src: src.Addr, dst: s.server()}
 }
 
 func (s *story) title() string {

@@ -24,10 +24,15 @@ func (l *leg) adviseUnblock(d *draft, e firewall.Event) {
 	case "Docker":
 		d.advise(`Docker lets through only its own bridges' traffic. Allow this in its chain DOCKER-USER from the host's firewall ` +
 			`configuration or, from Docker 28, set "ip-forward-no-drop": true in /etc/docker/daemon.json.`)
+	case "fail2ban":
+		d.prescribe(l.machine, shell("fail2ban-client unban", l.source()), "Lift the ban, and list the address under ignoreip if it is not to be banned again.")
 	case "libvirt":
 		d.advise("libvirt admits only replies into a NAT network, and only the network's own addresses out of it. " +
 			"Change the network's forward mode to route or open (virsh net-edit).")
 	case "kube-proxy":
+		if e.Rule.Chain == clusterIPsCheck {
+			return // Past this rule, the packet would still reach no pod.
+		}
 		if v := l.story.service(); v.name != "" {
 			d.prescribe(nil, v.kubectl("get", "-o", "yaml"), "kube-proxy writes this rule from %s: see that its loadBalancerSourceRanges admit %s.", v.title(), l.src.Addr)
 			return
@@ -66,10 +71,7 @@ func (l *leg) classOf(e firewall.Event) firewall.Class {
 
 // bypassForReply returns the command that the reply needs as well, where the same host would stop that too.
 func (l *leg) bypassForReply(e firewall.Event) string {
-	if l.isReply || l.isOuter() || l.segment > 0 || e.Hook != firewall.Forward {
-		return ""
-	}
-	if !e.Packet.Src.IsValid() || !e.Packet.Dst.IsValid() {
+	if l.isReply || l.isOuter() || l.segment > 0 || !e.Packet.Src.IsValid() || !e.Packet.Dst.IsValid() {
 		return ""
 	}
 	trip := l.trip()
@@ -77,14 +79,21 @@ func (l *leg) bypassForReply(e firewall.Event) string {
 		machine: l.machine, story: l.story, isReply: true, proto: l.proto, entry: l.entry, in: e.Packet.Out,
 		src: capture.EndpointOf(e.Packet.Dst), dst: capture.EndpointOf(e.Packet.Src),
 	}
+	switch e.Hook {
+	case firewall.Forward:
+	case firewall.Input:
+		reply.entry = firewall.Sent
+	case firewall.Output:
+		reply.entry = firewall.Received
+	default:
+		return ""
+	}
 	back := reply.trip()
 	back.Conn = firewall.Conn{State: firewall.Established, IsReply: true}
 	back.Conn.Original.Src, back.Conn.Original.Dst = trip.Src, trip.Dst
 	back.Conn.Reply.Src, back.Conn.Reply.Dst = back.Src, back.Dst
-	for _, stop := range l.rules().Walk(back).Stops() {
-		if stop.Certain {
-			return stop.Bypass(l.classOf(e).Replies())
-		}
+	if stop := certainStop(l.rules().Walk(back)); stop != nil {
+		return stop.Bypass(l.classOf(e).Replies())
 	}
 	return ""
 }

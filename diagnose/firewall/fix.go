@@ -13,6 +13,7 @@ type Class struct {
 	Src, Dst         netip.Prefix
 	Proto            uint8
 	SrcPort, DstPort uint16
+	ICMPType         uint8
 	In, Out          string
 	// Established limits it to connections that are under way, as suits a class of replies.
 	Established bool
@@ -130,7 +131,7 @@ func (e Event) iptablesBypass(c Class) string {
 	return spaced(r.tool(), table, "-I", strings.ToUpper(e.Hook.String()),
 		labelled("-i", c.In), labelled("-o", c.Out), labelled("-s", prefixText(c.Src)), labelled("-d", prefixText(c.Dst)),
 		labelled("-p", protoText(c.Proto)), labelled("--sport", numberText(c.SrcPort)), labelled("--dport", numberText(c.DstPort)),
-		state, "-j", target)
+		labelled("--"+protoText(c.Proto)+"-type", numberText(uint16(c.ICMPType))), state, "-j", target)
 }
 
 // tool names the back end where plain iptables may be the other one.
@@ -160,7 +161,8 @@ func (e Event) nftBypass(c Class) string {
 	if c.Src.Addr().Is6() || c.Dst.Addr().Is6() {
 		ip = "ip6"
 	}
-	transport := spaced(labelled(proto+" sport", numberText(c.SrcPort)), labelled(proto+" dport", numberText(c.DstPort)))
+	transport := spaced(labelled(proto+" sport", numberText(c.SrcPort)), labelled(proto+" dport", numberText(c.DstPort)),
+		labelled(proto+" type", numberText(uint16(c.ICMPType))))
 	if transport == "" {
 		transport = labelled("meta l4proto", proto)
 	}

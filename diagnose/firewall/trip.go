@@ -60,12 +60,14 @@ type Packet struct {
 type Conn struct {
 	State   ConnState
 	IsReply bool
+	// Untracked is for a packet that conntrack passes over by itself, as it does NDP.
+	Untracked bool
 	// Original and Reply are the conntrack entry's tuples, by which a later packet is translated. If they are missing,
 	// the packet is not translated, and whether the connection has NAT is unknown.
 	Original, Reply host.Tuple
 }
 
-// ConnState is a conntrack state. Untracked is not among them: the walk finds that out.
+// ConnState is a conntrack state. Whether a rule leaves a packet untracked, the walk finds out.
 type ConnState uint8
 
 // The states.

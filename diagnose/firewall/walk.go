@@ -48,6 +48,9 @@ func (w *walker) start() []way {
 	if s.mark.bits = w.Mark; w.MarkUnknown {
 		s.mark = mark{vague: math.MaxUint32}
 	}
+	if w.Conn.Untracked {
+		s.tracking = untracked
+	}
 	states := []ConnState{w.Conn.State}
 	if w.Conn.State >= UnknownState {
 		states, w.forked = []ConnState{New, Established, Related, Invalid}, true

@@ -65,7 +65,8 @@ type Decision struct {
 	// Strict and Reverse explain RPFilter: the mode, and the host's route back to the source, which is nil if it has none.
 	Strict  bool
 	Reverse *host.Route
-	// Candidates are the decisions that an Undecided one lies between, if they are known.
+	// Candidates are the decisions that an Undecided one lies between, if they are known. The first is that of a host
+	// whose settings that were not saved are all off.
 	Candidates []Decision
 }
 

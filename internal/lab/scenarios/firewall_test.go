@@ -55,6 +55,40 @@ var firewallScenarios = []scenario{
 		causes: []cause{{code: "firewall-drop", host: "router", rule: []string{"passing", "drop"}}},
 	},
 	{
+		name: "both-directions-dropped",
+		build: func(n *network) {
+			_, server, _ := n.pair()
+			server.Sh("iptables -A INPUT -i eth0 -j DROP; iptables -A OUTPUT -o eth0 -j DROP")
+		},
+		probe: toNeighbour, outcome: "no_reply",
+		causes: []cause{{code: "firewall-drop", host: "server", rule: []string{"INPUT"}}},
+	},
+	{
+		name: "dns-answer-dropped-by-client",
+		build: func(n *network) {
+			client, server, _ := n.pair()
+			server.ServeDNS("203.0.113.7")
+			client.Sh("iptables -A INPUT -i eth0 -j DROP")
+		},
+		probe:  probe{host: "client", command: "dig +tries=1 +time=1 @10.1.0.3 example.test"},
+		causes: []cause{{code: "firewall-drop", host: "client", says: "the reply"}},
+	},
+	{
+		name: "ndp-question-dropped",
+		build: func(n *network) {
+			n.routed().server.Feed(`table inet guard { chain incoming { type filter hook input priority filter; policy drop
+				ct state established,related accept; iifname != "eth0" accept; tcp dport 80 accept; }; }`, "nft", "-f", "-")
+		},
+		probe:  acrossIPv6,
+		causes: []cause{{code: "firewall-drop", host: "server", rule: []string{"incoming"}, says: "neighbour discovery"}},
+	},
+	{
+		name:   "ndp-answer-dropped",
+		build:  func(n *network) { n.routed().router.Sh("ip6tables -A INPUT -i eth1 -j DROP") },
+		probe:  acrossIPv6,
+		causes: []cause{{code: "firewall-drop", host: "router", says: "type 136"}},
+	},
+	{
 		name: "reply-dropped", recorded: true,
 		build: func(n *network) {
 			n.routed().router.Sh("iptables -A FORWARD -i eth0 -j ACCEPT; iptables -A FORWARD -i eth1 -j DROP")

@@ -62,6 +62,43 @@ var routingScenarios = []scenario{
 		causes: []cause{{code: "mtu-blackhole", host: "router"}}, alsoTrue: []string{"firewall-drop"},
 	},
 	{
+		name: "too-big-dropped-on-the-way",
+		build: func(n *network) { // a second router, nearer the client, has the narrow route
+			r := n.routed()
+			far := n.segment("far")
+			far.Plug(r.client, "eth1", "10.3.0.1/24")
+			n.hostOn(far, "laptop", "10.3.0.2/24").Gateway("10.3.0.1")
+			r.client.Sh("ip route replace 10.3.0.0/24 dev eth1 mtu lock 1300")
+			r.router.Sh("ip route add 10.3.0.0/24 via 10.1.0.2; iptables -A FORWARD -p icmp -j DROP")
+			r.server.Sh("ethtool -K eth0 tso off gso off")
+		},
+		probe: curl("laptop", "http://10.2.0.2/big"), outcome: "stalled",
+		causes: []cause{{code: "mtu-blackhole", rule: []string{"FORWARD", "icmp"}, says: "On router"}},
+	},
+	{
+		name: "one-armed-firewall",
+		build: func(n *network) { // the reply goes from the router straight to the client
+			r := n.routed()
+			n.hostOn(r.lan, "firewall", "10.1.0.9/24").Sh(`ip route add 10.2.0.0/24 via 10.1.0.1
+				sysctl -qw net.ipv4.conf.{all,eth0}.send_redirects=0
+				iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP`)
+			r.client.Gateway("10.1.0.9")
+		},
+		probe: acrossRouter, outcome: "stalled",
+		causes: []cause{{code: "asymmetric-route", host: "firewall"}},
+	},
+	{
+		name: "low-ttl-is-no-loop",
+		build: func(n *network) {
+			r := n.routed()
+			r.router.Sh("ip route add 10.3.0.0/24 via 10.2.0.2")
+			r.router.Feed("table ip ttl { chain out { type filter hook postrouting priority mangle; ip daddr 10.3.0.2 ip ttl set 1; }; }", "nft", "-f", "-")
+		},
+		probe: curl("client", "http://10.3.0.2"), outcome: "rejected",
+		causes: []cause{{code: "unexplained", says: "router lowers its TTL"}},
+		repair: func(n *network) { n.hosts["server"].Sh("ip addr add 10.3.0.2/32 dev eth0") },
+	},
+	{
 		name: "arp-unanswered", recorded: true,
 		build:  func(n *network) { n.pair() },
 		probe:  curl("client", "http://10.1.0.50"),

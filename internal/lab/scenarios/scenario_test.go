@@ -32,6 +32,7 @@ type scenario struct {
 type cause struct {
 	code, host, owner string
 	rule              []string // words of the rule's chain and text
+	says              string   // words of the summary or the evidence
 }
 
 // A probe is a command, and where it runs.
@@ -47,7 +48,7 @@ func (p probe) in(pod string) probe {
 }
 
 func allScenarios() []scenario {
-	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, hiddenScenarios)
+	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, linkScenarios, natScenarios, hiddenScenarios)
 }
 
 func (s scenario) start(t *testing.T) *network {

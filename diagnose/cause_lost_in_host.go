@@ -2,19 +2,16 @@ package diagnose
 
 import (
 	"cmp"
-	"strings"
+	"fmt"
 
-	"synpath/capture"
 	"synpath/capture/host"
-	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
-// These two are not enlisted: they are what is left when no cause applies.
-
 // lostInHost is for a packet that was last seen inside a host. By the saved state, it got as far as the leg reached.
+// It is not enlisted: it is what is left when no cause applies.
 func lostInHost(l, reached *leg) *claim {
 	if l.handedToPod() {
 		return lostInPod(l)
@@ -38,7 +35,7 @@ func lostInHost(l, reached *leg) *claim {
 			l.story.captureNext(d, "", "Capture with the hosts' state, which decides between them.")
 			return
 		}
-		for reached != l && (reached.machine != l.machine || reached.isReply != l.isReply) {
+		for reached != l && (l.neverWrapped() || reached.machine != l.machine || reached.isReply != l.isReply) {
 			reached = reached.previous
 		}
 		reached.describeDeadEnd(d)
@@ -50,16 +47,15 @@ func lostInHost(l, reached *leg) *claim {
 // describeDeadEnd says what the state of a host has ruled out, and what it has not.
 func (l *leg) describeDeadEnd(d *draft) {
 	if l.misaddressed() {
-		d.observe("The frame was addressed to a MAC that is not that of %s, so %s ignored it.", l.in, l.Name)
-		if sender := l.framer(); sender != nil {
-			sender.observeStaleMAC(d)
-		}
-		d.advise("The sender has a stale neighbour or forwarding entry. On an overlay, restart the network plug-in on the sending node.")
+		l.describeMisaddressed(d)
 		return
 	}
 	if l.left != nil {
-		d.observe("It went into the tunnel device %s, and no wrapped packet came of it.", l.out)
+		d.summarize("%s goes into the tunnel device %s of %s, and no wrapped packet comes of it.", capital(l.what()), l.out, l.Name)
 		d.prescribe(l.machine, shell("bridge fdb show dev", l.out), "See that the far node is listed here. If not, restart the network plug-in.")
+		return
+	}
+	if l.describeUnfollowedPort(d) || l.describeTransparentProxy(d) {
 		return
 	}
 	suspects := l.suspects()
@@ -74,6 +70,9 @@ func (l *leg) describeDeadEnd(d *draft) {
 			d.observe("That link has no carrier.")
 			d.advise("See that %s on %s, and whatever is at its other end, is up.", link.Name, l.Name)
 		}
+	}
+	if l.dst.Addr.IP().Is6() && l.State.Rules6 == nil && l.route().Verdict == routing.Send {
+		d.observe("Its IPv6 policy rules (ip -6 rule) were not saved.")
 	}
 	switch {
 	case !l.hasRules():
@@ -92,6 +91,29 @@ func (l *leg) describeDeadEnd(d *draft) {
 		d.advise("Look again with synpath trace, or capture --drop-reasons: newer kernels say why they drop a packet.")
 	}
 	d.prescribe(l.machine, "tc -s qdisc show; bpftool net show", "Look for a queue or an eBPF program that drops it.")
+}
+
+func (l *leg) describeUnfollowedPort(d *draft) bool {
+	if !l.leftFollowedPorts() || l.route().Verdict != routing.Send {
+		return false
+	}
+	server := l.story.server()
+	d.brief = fmt.Sprintf("not followed to port %d", server.Port)
+	d.summarize("%s sends %s on to %s, and it fails somewhere beyond.", l.Name, l.what(), server)
+	d.observe("A DNS query is not followed once NAT has given it another port, so the fault may lie anywhere beyond.")
+	d.advise("See that a server listens on %s. To see the packets to it as flows of their own, add --udp-port %d.", server, server.Port)
+	return true
+}
+
+func (l *leg) describeTransparentProxy(d *draft) bool {
+	events := l.walk().Of(firewall.TProxy)
+	if len(events) != 1 || !events[0].Certain {
+		return false
+	}
+	d.Rule, d.brief = ruleOf(events[0]), "handed to a transparent proxy"
+	d.summarize("On %s, %s hands %s to a transparent proxy, which does not take it.", l.Name, culprit(events[0]), l.what())
+	d.prescribe(l.machine, "ss -lntup; ip rule", "See that the proxy listens on the rule's port, and that a policy rule routes its mark to lo.")
+	return true
 }
 
 // describeSocket reports whether the host's own program accounts for the silence.
@@ -131,90 +153,4 @@ func lostInPod(l *leg) *claim {
 	})
 	c.vague = true
 	return c
-}
-
-// lostBetweenHosts is for a packet that was last seen leaving a host.
-func lostBetweenHosts(l *leg) *claim {
-	c := l.blame("lost-between-hosts", l.isReply, func(d *draft) {
-		s, next := l.story, l.expectedAt()
-		d.brief = "not seen after this"
-		d.summarize("%s leaves %s and is not seen again.", capital(l.what()), l.Name)
-		l.observeEnd(d)
-		l.observeStaleMAC(d)
-		if l.left.Dir == packet.NoDirection && len(l.hops) > 1 {
-			d.summarize("%s is last seen on %s.", capital(l.what()), l.Name)
-			d.observe("The capture shows no directions, so the packet may not have left the host itself.")
-		} else if !l.isOuter() && isPluginIface(l.left.Iface) || !l.hasLinks() && l.arrived != nil && strings.HasPrefix(l.left.Iface, "if") {
-			d.observe("If %s is a tunnel device or a pod's link, the packet may not have left the host itself.", l.left.Iface)
-		}
-		if next == nil {
-			d.observe("No captured host is known to come next, so it may have gone much further, and the reply may be what is lost.")
-			s.observeFailedCaptures(d)
-			s.captureAt(d, l.nextAddress())
-			return
-		}
-		if why := s.blindness(next, l.left); why != "" {
-			d.observe("It should reach %s next, and may well have: %s.", next.Name, why)
-			s.captureNext(d, next.Name, "Capture on both at once.")
-			return
-		}
-		d.brief = "not seen on " + next.Name
-		d.summarize("%s leaves %s and is not seen on %s.", capital(l.what()), l.Name, next.Name)
-		if next.seesEverything() {
-			d.observe("The capture on %s covers all its interfaces and lacks it, unless a filter hides it.", next.Name)
-		} else {
-			d.observe("The capture on %s lacks it, but covers only some of its interfaces.", next.Name)
-		}
-		d.advise("Look at what lies between the two: a switch, hypervisor, router or security group. Clouds and hypervisors " +
-			"drop packets whose addresses are not the machine's own, unless their source check is off.")
-		s.captureNext(d, next.Name, "If a host of yours lies between, add it to --hosts.")
-	})
-	c.vague = true
-	return c
-}
-
-// nextAddress returns the address of the next place where the packet could be captured.
-func (l *leg) nextAddress() capture.Addr {
-	if l.isOuter() {
-		return l.tunnel.Dst
-	}
-	if next := l.nextHop(); next.IsValid() && !isPluginIface(l.out) {
-		return capture.AddrOf(next)
-	}
-	return l.left.Dst.Addr
-}
-
-// expectedAt returns the host that should see the packet next, or nil.
-func (l *leg) expectedAt() *machine {
-	if l.isReply {
-		legs := l.story.requestLegs()
-		for i := 1; i < len(legs); i++ {
-			if legs[i].machine == l.machine && legs[i-1].machine != l.machine && l.left.Dst.Addr == legs[i-1].leavingSource() {
-				return legs[i-1].machine
-			}
-		}
-	}
-	for _, addr := range []capture.Addr{l.nextAddress(), l.left.Dst.Addr} {
-		if m := l.story.resident(addr); m != nil && m != l.machine {
-			return m
-		}
-	}
-	return nil
-}
-
-func (l *leg) leavingSource() capture.Addr { return lastOf(l.hops).Src.Addr }
-
-// observeStaleMAC says so if the host sends the packet to another MAC than its neighbour has.
-func (l *leg) observeStaleMAC(d *draft) {
-	next := l.nextHop()
-	entry, peer := l.State.Neighbour(next, l.out), l.story.holder(next)
-	if entry == nil || peer == nil || entry.MAC == (packet.MAC{}) || l.story.neighbours().macOwners[entry.MAC] == peer {
-		return
-	}
-	if link := peer.State.Holder(next); link.MAC != entry.MAC && link.MAC != (packet.MAC{}) {
-		d.observe("%s sends it to the MAC %s, but %s has %s on %s.", l.Name, entry.MAC, peer.Name, link.MAC, link.Name)
-		if link.Tunnel == nil {
-			d.prescribe(l.machine, shell("ip neigh del", next, "dev", entry.Iface), "Forget the stale neighbour entry.")
-		}
-	}
 }
