@@ -76,6 +76,12 @@ func datagram(src, dst string, id uint16) packet.Packet {
 	return p
 }
 
+func echo(kind packet.Kind, src, dst string, ttl uint8, id uint16) packet.Packet {
+	p := packet.Packet{Kind: kind, Header: header(src+":0", dst+":0", ttl, id)}
+	p.Proto, p.EchoID, p.EchoSeq, p.Known = packet.ProtoICMP, 7, 1, p.Known|packet.HasEcho
+	return p
+}
+
 func icmpError(from string, icmpType uint8, about packet.Packet) packet.Packet {
 	p := packet.Packet{Kind: packet.ICMPError, Quote: about.Header}
 	p.Src, p.Dst, p.Proto, p.ICMPType = netip.MustParseAddr(from), about.Src, packet.ProtoICMP, icmpType
@@ -104,10 +110,21 @@ func TestWhatRealCapturesDo(t *testing.T) {
 		loop.at("a e in", at, syn(client, server, ttl, 1)).at("a e out", at+.1, syn(client, server, ttl-1, 1)).
 			at("b e in", at, syn(client, server, ttl-1, 1)).at("b e out", at+.1, syn(client, server, ttl-2, 1))
 	}
+	pings := newRecording()
+	for i, pod := range []string{"10.1.0.5", "10.1.0.6"} {
+		const node, target = "10.0.0.1", "10.0.0.2"
+		at, id, link := float64(60_000*i), uint16(100+i), fmt.Sprint("a veth", i)
+		pings.at(link+" in", at, echo(packet.EchoRequest, pod, target, 64, id)).at("a e out", at+.1, echo(packet.EchoRequest, node, target, 63, id)).
+			at("b e in", at, echo(packet.EchoRequest, node, target, 63, id)).at("b e out", at+.1, echo(packet.EchoReply, target, node, 64, id+50)).
+			at("a e in", at+1, echo(packet.EchoReply, target, node, 64, id+50)).at(link+" out", at+1.1, echo(packet.EchoReply, target, pod, 63, id+50))
+	}
 	for name, test := range map[string]struct {
 		*recording
 		want []string
 	}{
+		"two clients' pings with one id stay apart behind a NAT": {
+			pings, []string{"ok [a b] [src 10.1.0.5 10.0.0.1 a>a]", "ok [a b] [src 10.1.0.6 10.0.0.1 a>a]"},
+		},
 		"a lone request at the end of a capture decides nothing": {
 			newRecording().at("a", 0, syn(client, server, 64, 1)), []string{"unknown [a] []"},
 		},

@@ -22,14 +22,15 @@ type matcher struct {
 	chains   keyChains
 	group    []seen // the sightings of one class and key, by host and time
 	legs     []leg
-	legsByID map[legID]int32 // only for a group with many legs
+	legsByID map[legID]int32   // only for a group with many legs
+	pingRuns map[uint32]uint32 // see numberPingRuns
 	requests []*seen
 	links    []link
 }
 
 type legID struct {
 	tuple
-	question uint32 // two DNS queries may share a socket and an id
+	question uint32 // two DNS queries may share a socket and an id, and two ping runs an id
 }
 
 type leg struct {
@@ -46,6 +47,9 @@ const (
 )
 
 func (m *matcher) match(sh *shard) {
+	if m.pingRuns = nil; m.group[0].Kind.Class() == capture.Ping {
+		m.pingRuns = numberPingRuns(m.group)
+	}
 	m.findLegs()
 	if len(m.legs) == 0 {
 		return
@@ -63,9 +67,12 @@ func (m *matcher) match(sh *shard) {
 	m.emit(sh)
 }
 
-func idOf(s *capture.Sighting, t tuple) legID {
-	if s.Kind.Class() == capture.DNS {
+func (m *matcher) idOf(s *seen, t tuple) legID {
+	switch {
+	case s.Kind.Class() == capture.DNS:
 		return legID{t, s.Stamp}
+	case m.pingRuns != nil:
+		return legID{t, m.pingRuns[s.position]}
 	}
 	return legID{tuple: t}
 }
@@ -78,7 +85,7 @@ func (m *matcher) findLegs() {
 			continue
 		}
 		m.requests = append(slab.Grow(m.requests), s)
-		id := idOf(s.Sighting, tupleOf(s.Sighting))
+		id := m.idOf(s, tupleOf(s.Sighting))
 		if s.leg = m.findLeg(id); s.leg == noLeg {
 			s.leg = m.addLeg(id)
 		}
@@ -133,7 +140,7 @@ func (m *matcher) attachReplies() (strays bool) {
 		case capture.Request:
 			continue
 		case capture.Error:
-			if s.leg = m.findLeg(legID{tuple: t}); s.leg == noLeg {
+			if s.leg = m.findLeg(legID{t, m.pingRuns[s.position]}); s.leg == noLeg {
 				s.leg = m.findLeg(legID{tuple: t.reversed()})
 			}
 		default:
@@ -141,7 +148,7 @@ func (m *matcher) attachReplies() (strays bool) {
 				s.leg = m.findLeg(legID{tuple: t})
 				continue
 			}
-			s.leg = m.findLeg(idOf(s.Sighting, t.reversed()))
+			s.leg = m.findLeg(m.idOf(s, t.reversed()))
 			if s.leg != noLeg && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
 				m.legs[s.leg].serverSeq = s.Serial
 			}
@@ -182,7 +189,10 @@ func (m *matcher) attachStrays() {
 		if s.leg != noLeg || isClientReset(s.Sighting) {
 			continue
 		}
-		key := client{s.Destination(), idOf(s.Sighting, tuple{}).question}
+		key := client{s.Destination(), 0}
+		if s.Kind.Class() == capture.DNS {
+			key.question = s.Stamp
+		}
 		if s.Kind.Role() == capture.Error {
 			key = client{Endpoint: s.Source()}
 		}
