@@ -101,6 +101,10 @@ func (r *reader) readContext(text string, line int) {
 		r.readBanner(text, line)
 		return
 	}
+	if host := headingHost(text); host != "" {
+		r.run, r.shellHost = nil, strings.Clone(host)
+		return
+	}
 	if !strings.ContainsAny(text, "$#%>❯➜»λ") && !strings.Contains(text, "tcpdump ") {
 		return
 	}
