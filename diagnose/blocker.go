@@ -48,7 +48,8 @@ func (l *leg) agreesWith(stop firewall.Event) bool {
 		return false
 	}
 	if l.story.turnedAway() {
-		return stop.Kind == firewall.Reject && stop.Answer.Reset == l.story.answer().Reset
+		answer := l.story.answer()
+		return stop.Kind == firewall.Reject && stop.Answer.Reset == answer.Reset && (len(l.hops) > 0 || stop.Answer == answer)
 	}
 	return true
 }

@@ -49,7 +49,7 @@ func neighbourSilent(l *leg) *claim {
 	if !gaveUp && (question == nil || !look.unanswered(question)) {
 		return nil
 	}
-	if c := l.filteredNDP(target, question); c != nil {
+	if c := l.story.filteredNDP(l.machine, target, question); c != nil {
 		return c
 	}
 	if question != nil && len(look.answers) > 0 && !look.unanswered(question) {
@@ -99,6 +99,10 @@ func unansweredLookups(q *inquiry) {
 		}
 		if question == nil || !look.unanswered(question) || !q.matters(look) {
 			continue
+		}
+		if c := q.filteredNDP(look.on, look.target, question); c != nil {
+			c.severity = Warning
+			q.enter(c, nil)
 		}
 		severity := Warning
 		if q.isBalancerAddress(look.target) {

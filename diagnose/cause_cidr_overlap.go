@@ -12,10 +12,9 @@ import (
 
 var _ = onRun(overlappingRanges)
 
-const (
-	hostRange      cluster.RangeKind = "host"
-	kubeadmDefault                   = "kubeadm's default"
-)
+const hostRange cluster.RangeKind = "host"
+
+const kubeadmDefault = "kubeadm's default"
 
 func overlappingRanges(q *inquiry) {
 	if q.cluster == nil && !q.doctor && len(q.flags.Pod)+len(q.flags.Service)+len(q.flags.LB) == 0 {

@@ -12,11 +12,10 @@ var (
 
 // martianByDefault goes by the kernel's defaults where accept_local or route_localnet was not saved.
 func martianByDefault(l *leg) *claim {
-	ways := l.route().Candidates
-	if len(ways) == 0 || l.story.doctor || l.story.turnedAway() || !l.couldHaveEnded() || !l.seesEverything() {
+	if l.State == nil || l.left != nil || l.story.doctor || l.story.turnedAway() || !l.seesEverything() || len(l.route().Candidates) == 0 {
 		return nil
 	}
-	return l.blameMartian(&ways[0])
+	return l.blameMartian(&l.route().Candidates[0])
 }
 
 // blameMartian explains the drop of a packet with an address that may not arrive from outside. The drop may be nil.

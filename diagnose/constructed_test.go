@@ -24,13 +24,16 @@ func endpoint(text string) capture.Endpoint { return capture.EndpointOf(netip.Mu
 func altered(t *testing.T, name, hostName string) (*capture.Evidence, *correlate.Result, *capture.Host) {
 	t.Helper()
 	evidence := load(t, recordingDir(t, name))
-	for _, h := range evidence.Hosts {
-		if h.Name == hostName {
-			return evidence, correlate.Correlate(evidence, correlate.Options{}), h
-		}
+	return evidence, correlate.Correlate(evidence, correlate.Options{}), hostNamed(t, evidence, hostName)
+}
+
+func hostNamed(t *testing.T, evidence *capture.Evidence, name string) *capture.Host {
+	t.Helper()
+	i := slices.IndexFunc(evidence.Hosts, func(h *capture.Host) bool { return h.Name == name })
+	if i < 0 {
+		t.Fatalf("there is no host %s", name)
 	}
-	t.Fatalf("%s has no host %s", name, hostName)
-	return nil, nil, nil
+	return evidence.Hosts[i]
 }
 
 func rose(h *capture.Host, counters ...string) {
@@ -362,21 +365,6 @@ func TestKubeProxyRulesStandInForTheCluster(t *testing.T) {
 	}
 }
 
-func TestSilentNeighbourIsFoundByItsTiming(t *testing.T) {
-	evidence := load(t, captures(t, recordingDir(t, "tc-drop"))...)
-	result := correlate.Correlate(evidence, correlate.Options{})
-	last := lastOf(result.Paths[0].Hops)
-	for delay, want := range map[time.Duration]string{
-		50 * time.Microsecond: "arp-unanswered router", 300 * time.Millisecond: "lost-in-host router, !arp-unanswered router",
-	} {
-		evidence.Neighbours = []capture.Neighbour{{
-			Point: &capture.Point{Host: last.Host, Dir: packet.Out}, Sender: ip("10.2.0.1"), Target: ip("10.2.0.77"),
-			Count: 3, First: last.Time + int64(delay), Last: last.Time + int64(2*time.Second),
-		}}
-		expect(t, Diagnose(evidence, result, capture.Ranges{}), want)
-	}
-}
-
 func TestKubeProxyIsNotBypassedForAStrayClusterIP(t *testing.T) {
 	evidence, result, _ := altered(t, "firewalld-nftables", "w2")
 	path := result.Paths[slices.IndexFunc(result.Paths, func(p *correlate.Path) bool { return p.Origin.Dst.Port == 8181 })]
@@ -388,6 +376,15 @@ func TestKubeProxyIsNotBypassedForAStrayClusterIP(t *testing.T) {
 	if expect(t, d, "firewall-reject w2", "default/kube-dns has no port 81/tcp"); strings.Contains(words(d), "nft insert") {
 		t.Errorf("a way round the rule is offered:\n%s", words(d))
 	}
+}
+
+func TestPortBlockedBySpanningTree(t *testing.T) {
+	evidence, result, hypervisor := altered(t, "docker-bridge", "hv")
+	filterRules(hypervisor, "")
+	for i := range hypervisor.State.Links {
+		hypervisor.State.Links[i].PortState = "blocking"
+	}
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "lost-in-host hv", "spanning tree")
 }
 
 func TestSocketBoundToAnotherInterface(t *testing.T) {

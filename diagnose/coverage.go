@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/correlate"
 )
 
@@ -15,7 +16,13 @@ func (m *machine) capturesAllIfaces() bool {
 }
 
 // seesEverything reports whether a packet that the host's capture lacks is unlikely to have been there.
-func (m *machine) seesEverything() bool { return m.wouldSee("any") }
+func (m *machine) seesEverything() bool {
+	if m.seesAll == nil {
+		missed := func(link host.Link) bool { return !link.Down && !link.Loopback && !m.wouldSee(link.Name) }
+		m.seesAll = new(m.wouldSee("any") || m.hasLinks() && m.wouldSee("") && !slices.ContainsFunc(m.links(), missed))
+	}
+	return *m.seesAll
+}
 
 // wouldSee reports whether a packet on an interface would be in one of the host's captures. "" stands for any one.
 func (m *machine) wouldSee(iface string) bool {
@@ -85,8 +92,8 @@ func (l *leg) observeNarrowCapture(d *draft) {
 			return
 		}
 	}
-	if l.capturesAllIfaces() {
-		d.observe("The capture on %s has a filter, which may hide the packet once it is rewritten or wrapped.", l.Name)
+	if l.seesEverything() {
+		d.observe("A filter on the capture of %s may hide the packet once it is rewritten or wrapped.", l.Name)
 	} else {
 		d.observe("The capture on %s is not known to cover all its interfaces, so the packet may have gone further unseen.", l.Name)
 	}

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,4 +115,18 @@ func TestPodCIDRMissing(t *testing.T) {
 	expect(t, Doctor(&capture.Evidence{Cluster: &cluster.State{Nodes: []cluster.Node{given, without}}}, capture.Ranges{}), "!pod-cidr-missing", "given to b")
 	// A plug-in with its own address management needs none.
 	expect(t, Doctor(&capture.Evidence{Cluster: &cluster.State{Nodes: []cluster.Node{without}}}, capture.Ranges{}), "")
+}
+
+func TestDoctorBlamesNoRouterForAnUntranslatedService(t *testing.T) {
+	evidence := loadState(t, "flannel-healthy")
+	filterRules(hostNamed(t, evidence, "worker-a"), "")
+	if got := words(Doctor(evidence, capture.Ranges{})); !strings.Contains(got, "no rule on worker-a translated it") {
+		t.Error(got)
+	}
+}
+
+func TestDoctorFindsAStaleOverlayMAC(t *testing.T) {
+	evidence := loadState(t, "flannel-healthy")
+	hostNamed(t, evidence, "worker-b").State.Link("flannel.1").MAC[0] = 0x6a
+	expect(t, Doctor(evidence, capture.Ranges{}), "lost-between-hosts cp, lost-between-hosts worker-a", "but worker-b has 6a:")
 }

@@ -117,7 +117,8 @@ func (l *leg) seemsReceived() bool {
 	case l.holds(src.Addr.IP()):
 		return false
 	case l.previous != nil && l.previous.machine == l.machine:
-		return l.previous.isOuter() && len(l.hops) > 1
+		link := l.State.Link(l.hops[0].Iface)
+		return l.previous.isOuter() && (len(l.hops) > 1 || link != nil && link.Tunnel != nil && !l.isOuter())
 	case l.hasLinks() && l.hops[0].Iface != "":
 		decision := l.router().Lookup(routing.Packet{Dst: dst.Addr.IP()})
 		return len(l.hops) > 1 || l.isBridge(l.stackIface(l.hops[0].Iface)) && l.previous != nil || !decision.Leaves(l.stackIface(l.hops[0].Iface))
@@ -150,15 +151,18 @@ func (l *leg) observedEntry() firewall.Entry {
 	return firewall.Received
 }
 
-// crossesBridge reports whether the packet came by a bridge's port in a frame that is addressed to another machine.
+// crossesBridge reports whether the packet came into a bridge in a frame that is addressed to another machine.
 func (l *leg) crossesBridge() bool {
 	bridge := l.State.Bridge(l.in)
+	if l.isBridge(l.in) {
+		bridge = l.State.Link(l.in)
+	}
 	_, dst := l.wire()
 	if bridge == nil || l.State.Holder(dst.Addr.IP()) != nil {
 		return false
 	}
 	if mac := l.arrived.DstMAC; mac != (packet.MAC{}) {
-		return mac != bridge.MAC && mac != l.State.Link(l.in).MAC
+		return !l.hasMAC(mac)
 	}
 	if i := slices.IndexFunc(l.hops, func(hop correlate.Hop) bool { return hop.Iface == bridge.Name }); i >= 0 {
 		return l.hops[i].Dir == packet.Transit

@@ -9,6 +9,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/cluster"
 	"synpath/capture/host"
+	"synpath/capture/packet"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
@@ -22,6 +23,7 @@ type machine struct {
 	ruleset  *firewall.Ruleset
 	routes   *routing.Router
 	hasProxy *bool
+	seesAll  *bool
 	proxy    *proxyRules
 	drops    map[netip.AddrPort][]*host.Drop
 	tracked  map[netip.AddrPort][]*host.Connection
@@ -97,6 +99,10 @@ func (m *machine) stackIfaceAbove(port *host.Link) string {
 func (m *machine) isBridge(iface string) bool {
 	link := m.State.Link(iface)
 	return link != nil && link.Kind == "bridge"
+}
+
+func (m *machine) hasMAC(mac packet.MAC) bool {
+	return slices.ContainsFunc(m.links(), func(link host.Link) bool { return link.MAC == mac })
 }
 
 // isPodLink reports whether an interface leads to a pod's or a container's own network namespace.

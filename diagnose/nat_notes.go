@@ -13,6 +13,9 @@ import (
 
 // noteRedirection says which rule sent the request to the place where nothing answers: that may be what is wrong.
 func (s *story) noteRedirection(d *draft) {
+	if s.path == nil {
+		return
+	}
 	c := s.cause
 	i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst && r.To == s.server() })
 	if i < 0 || c.leg == nil || c.leg.isReply || c.code != "port-closed" && c.key != (key{arpUnanswered, c.on, s.server().Addr}) && !c.vague {

@@ -161,7 +161,7 @@ func (s *story) draft(c *claim) *draft {
 	if c.leg != nil {
 		c.leg.noteKernelDrop(d)
 	}
-	if c == s.cause && s.path != nil {
+	if c == s.cause {
 		s.noteStrayService(d)
 		s.noteRedirection(d)
 	}

@@ -43,6 +43,9 @@ func (s *story) nodeThatLetItStray(d *draft) *machine {
 	if !cause.vague && cause.code != "no-route" && cause.code != "routing-loop" {
 		return nil
 	}
+	if l := cause.leg; s.path == nil && l != nil && l.machine != s.start.machine && l.dst == s.start.dst && s.start.isNode() {
+		return s.start.machine
+	}
 	legs := s.requestLegs()
 	if i := slices.IndexFunc(legs, func(l *leg) bool { return l.isNode() && l.left != nil && l.left.Dst == s.server() }); i >= 0 {
 		return legs[i].machine

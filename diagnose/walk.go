@@ -330,7 +330,16 @@ func (l *leg) routingDrop() *routing.Decision {
 }
 
 // couldHaveEnded reports whether the leg can be where the packet ended: a RST or an ICMP error comes from that place.
-func (l *leg) couldHaveEnded() bool { return l.left == nil && (!l.story.turnedAway() || l.answered()) }
+func (l *leg) couldHaveEnded() bool {
+	return l.left == nil && (!l.story.turnedAway() || l.answered() || l.answeredUnseen())
+}
+
+// answeredUnseen reports whether the ICMP error that the request drew has the address of a host that no capture shows it on.
+func (l *leg) answeredUnseen() bool {
+	p := l.story.path
+	return len(l.hops) == 0 && p.Outcome == correlate.Rejected && p.ICMP != nil && p.ICMP.AboutOuter == l.isOuter() &&
+		p.ICMP.At.Host != l.Host && l.holds(p.ICMP.From.IP())
+}
 
 // answered reports whether the RST or ICMP error that the request drew came from this host's own network stack.
 func (l *leg) answered() bool {

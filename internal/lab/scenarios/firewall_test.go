@@ -86,7 +86,7 @@ var firewallScenarios = []scenario{
 		name:   "ndp-answer-dropped",
 		build:  func(n *network) { n.routed().router.Sh("ip6tables -A INPUT -i eth1 -j DROP") },
 		probe:  acrossIPv6,
-		causes: []cause{{code: "firewall-drop", host: "router", says: "type 136"}},
+		causes: []cause{{code: "firewall-drop", host: "router", says: "NDP answer"}},
 	},
 	{
 		name: "reply-dropped", recorded: true,

@@ -8,13 +8,19 @@ import (
 	"synpath/diagnose/firewall"
 )
 
+var _ = onLeg(atDelivery, wouldMeetStaleMAC)
+
 // misaddressed reports whether the frame was meant for another machine's MAC, and no bridge took it there.
 func (l *leg) misaddressed() bool {
-	if l.arrived == nil || len(l.hops) > 1 || l.arrived.Dir != packet.Transit {
+	if l.arrived == nil || len(l.hops) > 1 {
 		return false
 	}
-	link := l.State.Link(l.in)
-	return link != nil && link.Master == "" && link.Kind != "bridge" && !l.hasChild(l.in)
+	link, to := l.State.Link(l.in), l.arrived.DstMAC
+	if link == nil || link.Master != "" || link.Kind == "bridge" {
+		return false
+	}
+	unwrappedForAnother := link.Tunnel != nil && to != (packet.MAC{}) && to != link.MAC
+	return (l.arrived.Dir == packet.Transit || unwrappedForAnother) && !l.hasChild(l.in)
 }
 
 func (m *machine) hasChild(iface string) bool {
@@ -56,23 +62,43 @@ func (l *leg) describeMisaddressed(d *draft) {
 	d.advise("The sending node has a stale neighbour or forwarding entry (bridge fdb show). Restart the network plug-in there.")
 }
 
-// describeStaleMAC says so, and reports it, if the host sends the packet to another MAC than its neighbour has.
-func (l *leg) describeStaleMAC(d *draft) bool {
+// staleNeighbour returns the entry by which the host sends the packet to another MAC than its neighbour has, or nil.
+func (l *leg) staleNeighbour() *host.Neighbour {
 	next := l.nextHop()
 	entry, peer := l.State.Neighbour(next, l.out), l.story.holder(next)
-	if entry == nil || peer == nil || entry.MAC == (packet.MAC{}) || l.story.neighbours().macOwners[entry.MAC] == peer {
-		return false
+	if entry == nil || peer == nil || entry.MAC == (packet.MAC{}) || entry.State == "REACHABLE" ||
+		peer.hasMAC(entry.MAC) || l.story.neighbours().macOwners[entry.MAC] == peer || peer.State.Holder(next).MAC == (packet.MAC{}) {
+		return nil
 	}
-	link := peer.State.Holder(next)
-	if link.MAC == entry.MAC || link.MAC == (packet.MAC{}) {
-		return false
-	}
-	// In a cloud, or under proxy ARP, one MAC answers for every neighbour, and nothing is stale.
+	// In a cloud, or under proxy ARP, one MAC answers for every neighbour.
 	if slices.ContainsFunc(l.State.Neighbours, func(n host.Neighbour) bool {
 		return n.MAC == entry.MAC && n.Addr != next && n.Addr.BitLen() == next.BitLen() && !n.Addr.IsLinkLocalUnicast()
-	}) || entry.State == "REACHABLE" {
+	}) {
+		return nil
+	}
+	return entry
+}
+
+// wouldMeetStaleMAC is for a made-up packet. Only an entry that was set by hand, or by a plug-in, does not heal.
+func wouldMeetStaleMAC(l *leg) *claim {
+	if !l.story.doctor {
+		return nil
+	}
+	entry := l.staleNeighbour()
+	if entry == nil || entry.State != "PERMANENT" {
+		return nil
+	}
+	return l.blame("lost-between-hosts", entry, func(d *draft) { l.describeStaleMAC(d) })
+}
+
+// describeStaleMAC reports whether there is a stale entry to describe.
+func (l *leg) describeStaleMAC(d *draft) bool {
+	entry := l.staleNeighbour()
+	if entry == nil {
 		return false
 	}
+	next, peer := entry.Addr, l.story.holder(entry.Addr)
+	link := peer.State.Holder(next)
 	d.brief = "sent to a MAC that " + peer.Name + " does not have"
 	d.summarize("%s sends %s to the MAC %s, but %s has %s on %s.", l.Name, l.what(), entry.MAC, peer.Name, link.MAC, link.Name)
 	d.observe("The neighbour entry of %s for %s is %s.", l.Name, next, entry.State)

@@ -1,0 +1,68 @@
+package diagnose
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/correlate"
+)
+
+// These tests take part of a recording's evidence away.
+
+func TestSilentNeighbourIsFoundByItsTiming(t *testing.T) {
+	evidence := load(t, captures(t, recordingDir(t, "tc-drop"))...)
+	result := correlate.Correlate(evidence, correlate.Options{})
+	last := lastOf(result.Paths[0].Hops)
+	for delay, want := range map[time.Duration]string{
+		50 * time.Microsecond: "arp-unanswered router", 300 * time.Millisecond: "lost-in-host router, !arp-unanswered router",
+	} {
+		evidence.Neighbours = []capture.Neighbour{{
+			Point: &capture.Point{Host: last.Host, Dir: packet.Out}, Sender: ip("10.2.0.1"), Target: ip("10.2.0.77"),
+			Count: 3, First: last.Time + int64(delay), Last: last.Time + int64(2*time.Second),
+		}}
+		expect(t, Diagnose(evidence, result, capture.Ranges{}), want)
+	}
+}
+
+// onlyState takes a host's captures away, and leaves what was saved of it.
+func onlyState(t *testing.T, name, hostName string) *capture.Evidence {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS(recordingDir(t, name))); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Remove(filepath.Join(dir, hostName, "any.pcap")); err != nil {
+		t.Fatal(err)
+	}
+	return load(t, dir)
+}
+
+func TestRuleIsNamedOnTheUncapturedSenderOfAnError(t *testing.T) {
+	d, _ := diagnoseAll(onlyState(t, "libvirt-inbound", "kvm"))
+	expect(t, d, "firewall-reject kvm", "LIBVIRT_FWI")
+}
+
+func TestFrameSeenOnlyOnABridgeIsNotRouted(t *testing.T) {
+	evidence, result, hypervisor := altered(t, "docker-bridge", "hv")
+	filterRules(hypervisor, "")
+	hypervisor.State.Routes = []host.Route{}
+	path := result.Paths[0]
+	at := slices.IndexFunc(path.Hops, func(hop correlate.Hop) bool { return hop.Host == hypervisor })
+	bridge := hypervisor.State.Bridge(path.Hops[at].Iface).Name
+	path.Hops, hypervisor.Sources[0].Iface = path.Hops[:at+1], bridge
+	path.Hops[at].Point = &capture.Point{Host: hypervisor, Iface: bridge, DstMAC: packet.MAC{2, 0, 0, 0, 0, 9}}
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "lost-in-host hv")
+}
+
+func TestCapturingTheOnlyLinkSeesEverything(t *testing.T) {
+	evidence, result, server := altered(t, "reply-drop-server", "server")
+	filterRules(server, "[3:180] -A INPUT -m recent --update -j DROP")
+	server.Sources[0].Iface = result.Paths[0].Hops[len(result.Paths[0].Hops)-1].Iface
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-drop server", "-m recent")
+}
