@@ -32,6 +32,23 @@ func TestTcpdumpWithoutStrace(t *testing.T) {
 	s.wantNothingLeft()
 }
 
+func TestTcpdumpCapturesInATunnel(t *testing.T) {
+	s := newSite(t, "tcpdump")
+	for _, h := range s.hosts() {
+		forbidPrograms(h)
+	}
+	const overlay = "ip link add overlay up type vxlan id 7 remote %s dstport 8472; ip addr add %s/24 dev overlay; ip addr add %s/64 dev overlay"
+	s.client.Shf(overlay, "10.0.2.2", "172.16.0.1", "fd00::1")
+	s.server.Shf(overlay, "10.0.1.2", "172.16.0.2", "fd00::2")
+	s.server.ServeDNS("172.16.0.2")
+	capture := s.capture()
+	s.client.Sh("echo nameserver 172.16.0.2 >/etc/resolv.conf; curl -4s http://web.default.svc.cluster.local; curl -s http://[fd00::2]")
+	s.stop(capture)
+	s.contains(strings.Join(s.flows(), "\n"),
+		"tcp 172.16.0.2:80 ok client router server", "tcp [fd00::2]:80 ok client router server", "udp 172.16.0.2:53 ok client router server")
+	s.contains(s.packets("router"), "web.default.svc.cluster.local")
+}
+
 func TestTcpdumpShowsAStall(t *testing.T) {
 	s := newSite(t, "tcpdump", "strace")
 	for _, h := range s.hosts() {
