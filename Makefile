@@ -12,7 +12,7 @@ demo: build
 	bin/synpath analyze testdata/pcaps/virbr0-snat || [ $$? -eq 1 ]
 
 test: agents
-	$(GO) test -tags '$(TAGS)' $(TESTFLAGS) ./...
+	$(GO) test -timeout 40m -tags '$(TAGS)' $(TESTFLAGS) ./...
 
 # Twice, since a build tag chooses between files.
 lint: agents

@@ -114,6 +114,7 @@ func (b *builder) identify() {
 		f.ID, f.HasID = first.Key, first.Known.Has(packet.HasSeq)
 	case capture.DNS:
 		f.ID, f.HasID, f.Question = first.Key, first.Known.Has(packet.HasDNSID), b.Sightings.Question(first.Stamp)
+		f.question = first.Stamp
 	case capture.Ping:
 		f.ID, f.HasID = uint32(first.srcPort), first.Known.Has(packet.HasEcho)
 	}

@@ -269,3 +269,17 @@ func TestLargeCaptureGroupsHealthyFlowsAndKeepsItsTotals(t *testing.T) {
 		t.Errorf("visited %d flows: %v", visited, err)
 	}
 }
+
+func TestAPathSaysWhetherItsQuestionsDiffer(t *testing.T) {
+	for second, want := range map[string]bool{"a.example": false, "b.example": true} {
+		r := newRecording()
+		for i, name := range []string{"a.example", second} {
+			query := datagram("10.0.0.1:4000", "10.0.0.2:53", uint16(i))
+			query.Kind, query.DNSID, query.Question, query.QuestionType = packet.DNS, uint16(i), []byte(name), 1
+			r.at("a e out", float64(i), query)
+		}
+		if paths := r.result().Paths; len(paths) != 1 || paths[0].Count != 2 || paths[0].OtherQuestions != want {
+			t.Errorf("a.example and %s give %+v", second, paths[0])
+		}
+	}
+}

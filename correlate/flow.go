@@ -40,6 +40,8 @@ type Flow struct {
 	// Guessed means that nothing but the clocks, or the names of the hosts, ordered some of the hops.
 	Guessed bool
 	Stall   *Stall // set if Outcome is Stalled
+
+	question uint32 // the number of Question
 }
 
 // Hop is one place that a packet passed.
@@ -166,6 +168,8 @@ type Path struct {
 	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked are grouped so,
 	// and only in a large capture.
 	Mixed bool
+	// OtherQuestions means that some of the flows ask another DNS question than the example.
+	OtherQuestions bool
 	// Next is the path of the connection that a proxy seems to have opened on behalf of this one, or nil.
 	Next *Path
 }

@@ -10,24 +10,26 @@ import (
 
 // tally counts the flows of one shape.
 type tally struct {
-	shape   uint64
-	exact   uint64 // the example's shape with all its addresses
-	example runRef
-	time    int64
-	id      uint64 // orders flows of the same time
-	count   int
-	mixed   bool
-	outcome Outcome
-	path    uint32 // its index in Result.paths
+	shape                 uint64
+	exact                 uint64 // the example's shape with all its addresses
+	example               runRef
+	time                  int64
+	id                    uint64 // orders flows of the same time
+	count                 int
+	question              uint32 // the example's Stamp
+	mixed, otherQuestions bool
+	outcome               Outcome
+	path                  uint32 // its index in Result.paths
 }
 
 // add keeps the earliest flow as the example.
 func (t *tally) add(more *tally) {
 	count, mixed := t.count+more.count, t.mixed || more.mixed || t.exact != more.exact
+	otherQuestions := t.otherQuestions || more.otherQuestions || t.question != more.question
 	if more.time < t.time || more.time == t.time && more.id < t.id {
 		*t = *more
 	}
-	t.count, t.mixed = count, mixed
+	t.count, t.mixed, t.otherQuestions = count, mixed, otherQuestions
 }
 
 // tallies is a set of shapes. It holds no pointers, since there may be a million.
@@ -167,7 +169,7 @@ func (r *Result) buildPaths() {
 		for i := range some {
 			t, path := &r.tallies.list[some[i].tally], &r.paths[first+i]
 			examples[i], t.path, r.Paths[first+i] = t.example, uint32(first+i), path
-			path.Count, path.Mixed = t.count, t.mixed
+			path.Count, path.Mixed, path.OtherQuestions = t.count, t.mixed, t.otherQuestions
 		}
 		builders[worker].buildEach(examples[:len(some)], func(i int, f *Flow) { builders[worker].keep(f, &r.paths[first+i].Flow) })
 	})

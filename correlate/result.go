@@ -149,7 +149,7 @@ func (s *survey) count(f *Flow, ref runRef) {
 		s.rewritten++
 	}
 	shape, exact := s.shapes(f)
-	s.uncounted = append(s.uncounted, tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1, outcome: f.Outcome})
+	s.uncounted = append(s.uncounted, tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1, outcome: f.Outcome, question: f.question})
 	if len(s.uncounted) == 256 {
 		s.flush()
 	}

@@ -32,10 +32,7 @@ func indexTranslations(state *host.State) *translations {
 		if c.Original.Src == c.Reply.Dst && c.Original.Dst == c.Reply.Src {
 			continue
 		}
-		before, after, proto := convert(c.Original), convert(c.Reply).reversed(), Proto(c.Proto)
-		if c.Proto == packet.ProtoICMPv6 {
-			proto = ICMPEcho
-		}
+		before, after, proto := convert(c.Original), convert(c.Reply).reversed(), Proto(packet.PlainProto(c.Proto))
 		t.forward[protoTuple{before, proto}], t.backward[protoTuple{after, proto}] = after, before
 	}
 	return t

@@ -134,6 +134,8 @@ func gist(flow *correlate.Flow) string {
 func (b *builder) about(source *correlate.Path) keyword {
 	parts := []string{outcomeWords(source.Outcome.String())}
 	switch {
+	case source.OtherQuestions:
+		parts = append(parts, join(" ", "DNS", b.scrub.question(source.Question), "and other questions"))
 	case source.Question != "":
 		parts = append(parts, "DNS "+b.scrub.question(source.Question))
 	case source.Proto == correlate.UDP:

@@ -38,7 +38,9 @@ type exporter struct {
 	out          *pcapfile.Writer
 	note         []byte // the comment being written
 	explanations map[*correlate.Path]diagnose.Explanation
-	interfaces   map[exportedLink]*pcapfile.Interface
+	// lastLink serves for a host that has no packets, since tcpdump reads only files of one link type.
+	lastLink   packet.LinkType
+	interfaces map[exportedLink]*pcapfile.Interface
 	// firsts holds one interface of each source, to carry the times that it started and stopped.
 	firsts map[*capture.Source]*pcapfile.Interface
 }
@@ -60,7 +62,7 @@ func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
 	e := &exporter{
 		builder: &builder{Analysis: analysis, scrub: scrub}, out: out,
 		explanations: map[*correlate.Path]diagnose.Explanation{}, interfaces: map[exportedLink]*pcapfile.Interface{},
-		firsts: map[*capture.Source]*pcapfile.Interface{},
+		lastLink: packet.LinkRaw, firsts: map[*capture.Source]*pcapfile.Interface{},
 	}
 	addresses := map[capture.Addr]bool{}
 	index := analysis.Result.Locator(func(flow *correlate.Flow, _ *correlate.Path) { addAddresses(addresses, flow) })
@@ -103,7 +105,7 @@ func (e *exporter) writeFrame(f *flowFrame) error {
 	if e.scrub.redactor != nil {
 		link, frame.Data, frame.WireLen = e.scrub.redactor.Frame(f.packet, link)
 	}
-	frame.Time, frame.Interface = f.time, e.interfaceOf(exportedLink{f.source, iface, link})
+	e.lastLink, frame.Time, frame.Interface = link, f.time, e.interfaceOf(exportedLink{f.source, iface, link})
 	return e.out.Write(&frame, string(e.note))
 }
 
@@ -131,7 +133,7 @@ func (e *exporter) writeSpans() error {
 		for _, source := range h.Sources {
 			iface := e.firsts[source]
 			if iface == nil {
-				iface = e.interfaceOf(exportedLink{source, source.Iface, packet.LinkRaw})
+				iface = e.interfaceOf(exportedLink{source, source.Iface, e.lastLink})
 			}
 			if source.Last != 0 {
 				offset := e.offset(h)

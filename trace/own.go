@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"synpath/capture"
-	"synpath/capture/agent"
 	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/capture/stream"
@@ -45,7 +44,7 @@ type attempt struct {
 // request returns a conntrack entry's request as it came and as it left. A ping has no destination port.
 func request(entry *host.Connection) (came, left host.Tuple) {
 	came, left = entry.Original, host.Tuple{Src: entry.Reply.Dst, Dst: entry.Reply.Src}
-	if agent.PlainProto(entry.Proto) == packet.ProtoICMP {
+	if packet.PlainProto(entry.Proto) == packet.ProtoICMP {
 		came.Dst, left.Dst = netip.AddrPortFrom(came.Dst.Addr(), 0), netip.AddrPortFrom(left.Dst.Addr(), 0)
 	}
 	return came, left
@@ -66,7 +65,7 @@ func (o *owner) attempts() (attempts []attempt) {
 		s := &o.command.Sockets[i]
 		a := attempt{s, host.ProtoNumber(s.Proto), []host.Tuple{{Src: s.Local, Dst: s.Remote}}}
 		for _, entry := range byPort[s.Local.Port()] {
-			if came, left := request(entry); agent.PlainProto(entry.Proto) == a.proto && fits(s.Local, came.Src) && came.Dst == s.Remote {
+			if came, left := request(entry); packet.PlainProto(entry.Proto) == a.proto && fits(s.Local, came.Src) && came.Dst == s.Remote {
 				a.forms = append(a.forms, came, left)
 			}
 		}

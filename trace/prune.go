@@ -125,7 +125,7 @@ func newPruner(evidence *capture.Evidence, index *correlate.Index, own map[*corr
 }
 
 func (p *pruner) addRequest(proto uint8, request host.Tuple) {
-	key := protoPort{agent.PlainProto(proto), request.Src.Port()}
+	key := protoPort{packet.PlainProto(proto), request.Src.Port()}
 	if !slices.Contains(p.requests[key], request) {
 		p.requests[key] = append(p.requests[key], request)
 	}
@@ -133,7 +133,7 @@ func (p *pruner) addRequest(proto uint8, request host.Tuple) {
 }
 
 func (p *pruner) hasRequest(proto uint8, request host.Tuple) bool {
-	return slices.ContainsFunc(p.requests[protoPort{agent.PlainProto(proto), request.Src.Port()}], func(own host.Tuple) bool {
+	return slices.ContainsFunc(p.requests[protoPort{packet.PlainProto(proto), request.Src.Port()}], func(own host.Tuple) bool {
 		return fits(own.Src, request.Src) && own.Dst == request.Dst
 	})
 }
@@ -146,7 +146,7 @@ func (p *pruner) ownsConnection(entry *host.Connection) bool {
 // ownsDrop goes by the client's end alone, since a packet may be dropped between its DNAT and its SNAT.
 func (p *pruner) ownsDrop(drop *host.Drop) bool {
 	for _, ends := range [...][2]netip.AddrPort{{drop.Src, drop.Dst}, {drop.Dst, drop.Src}} {
-		if slices.ContainsFunc(p.requests[protoPort{agent.PlainProto(drop.Proto), ends[0].Port()}], func(own host.Tuple) bool {
+		if slices.ContainsFunc(p.requests[protoPort{packet.PlainProto(drop.Proto), ends[0].Port()}], func(own host.Tuple) bool {
 			return ends[0].Port() != 0 && fits(own.Src, ends[0])
 		}) {
 			return true

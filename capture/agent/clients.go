@@ -72,17 +72,9 @@ func (c *Clients) has(proto uint8, end netip.AddrPort) bool {
 // place hashes an end into its bucket, and the mark that stands for it there.
 func (c *Clients) place(proto uint8, addr netip.Addr, port uint16) (*[4]atomic.Uint32, uint32) {
 	octets, hash := addr.As16(), uint64(0)
-	for _, word := range [...]uint64{binary.LittleEndian.Uint64(octets[:]), binary.LittleEndian.Uint64(octets[8:]), uint64(PlainProto(proto))<<16 | uint64(port), 0} {
+	for _, word := range [...]uint64{binary.LittleEndian.Uint64(octets[:]), binary.LittleEndian.Uint64(octets[8:]), uint64(packet.PlainProto(proto))<<16 | uint64(port), 0} {
 		hash = (hash ^ word) * 0x9e3779b97f4a7c15
 		hash ^= hash >> 32
 	}
 	return &c.buckets[hash>>(64-bucketBits)], uint32(hash) | 1
-}
-
-// PlainProto lets ICMP stand for ICMPv6 too, as flows and sockets do.
-func PlainProto(proto uint8) uint8 {
-	if proto == packet.ProtoICMPv6 {
-		return packet.ProtoICMP
-	}
-	return proto
 }

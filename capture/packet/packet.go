@@ -145,6 +145,14 @@ const (
 	ProtoICMPv6 = 58
 )
 
+// PlainProto lets ICMP stand for ICMPv6 too, as flows and sockets do.
+func PlainProto(proto uint8) uint8 {
+	if proto == ProtoICMPv6 {
+		return ProtoICMP
+	}
+	return proto
+}
+
 // Tunnel is the outer packet of an encapsulation.
 type Tunnel struct {
 	Kind             TunnelKind
