@@ -125,6 +125,15 @@ func TestWhatRealCapturesDo(t *testing.T) {
 		"two clients' pings with one id stay apart behind a NAT": {
 			pings, []string{"ok [a b] [src 10.1.0.5 10.0.0.1 a>a]", "ok [a b] [src 10.1.0.6 10.0.0.1 a>a]"},
 		},
+		"a pod bridge shows the request after its DNAT, and the reply with that undone": {
+			newRecording().at("a cni0 in", 0, syn(client, server, 64, 1)).at("a cni0 out", 1, synAck("172.20.0.10:80", client)), []string{"unknown [a] []"},
+		},
+		"a reply from a Service's address was restored, wherever it was captured": {
+			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(service, client)), []string{"unknown [a] []"},
+		},
+		"a reply from any other address is wrong": {
+			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)), []string{"reply_lost [a] [] wrong-reply"},
+		},
 		"a lone request at the end of a capture decides nothing": {
 			newRecording().at("a", 0, syn(client, server, 64, 1)), []string{"unknown [a] []"},
 		},

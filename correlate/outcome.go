@@ -1,7 +1,10 @@
 package correlate
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"synpath/capture/packet"
 )
@@ -38,6 +41,7 @@ func (b *builder) judgeHandshake() Outcome {
 func (b *builder) judgeAnswered() Outcome {
 	f, first := &b.flow, &b.request[0]
 	var arrived *step
+	restored := false
 	for i := range b.reply {
 		st := &b.reply[i]
 		switch {
@@ -46,6 +50,10 @@ func (b *builder) judgeAnswered() Outcome {
 		case !b.isAtClient(st):
 		case st.tuple == first.reversed():
 			arrived = st
+		case st.dst == first.src && st.tuple == b.origin().reversed():
+			arrived = st
+		case st.dst == first.src && b.seemsRestored(st):
+			restored = true
 		case st.dst == first.src && (st.dir != packet.NoDirection || !b.mirrorsRequestAt(st) || b.clientReset(st)):
 			f.WrongReply = true
 		}
@@ -63,7 +71,7 @@ func (b *builder) judgeAnswered() Outcome {
 		return ReplyLost
 	case !tap.twoWay && f.Attempts == 1 || tap.oneWayFilter || !b.ranOn(first) && f.Attempts == 1:
 		return Unknown
-	case b.mayReturnDirectly():
+	case restored || b.mayReturnDirectly():
 		return Unknown
 	}
 	return ReplyLost
@@ -87,6 +95,25 @@ func (b *builder) isAtClient(st *step) bool {
 // and the client asked no more.
 func (b *builder) leftByAnotherWay(st *step) bool {
 	return st == &b.reply[len(b.reply)-1] && st.tuple == b.request[0].reversed() && b.flow.Proto == TCP && b.flow.Attempts == 1 && st.seen == 1
+}
+
+// seemsRestored reports whether a reply's strange source may be the very address that the client asked. A capture on a
+// bridge with br_netfilter shows a request after its DNAT, and the reply after that is undone.
+func (b *builder) seemsRestored(reply *step) bool {
+	first := &b.request[0]
+	if slices.ContainsFunc(b.request, func(st step) bool { return st.dst == reply.src }) || first.dir == packet.Out {
+		return false
+	}
+	place := cmp.Or(first.point.Iface, first.point.Host.Name)
+	onPodBridge := slices.ContainsFunc([]string{"cni", "cbr", "docker", "kube-bridge", "weave"}, func(name string) bool { return strings.HasPrefix(place, name) })
+	return onPodBridge || isUsualServiceAddress(reply.src.IP()) && !isUsualServiceAddress(first.dst.IP())
+}
+
+// The Service ranges of kubeadm and of k3s.
+var kubeadmServices, k3sServices = netip.MustParsePrefix("10.96.0.0/12"), netip.MustParsePrefix("10.43.0.0/16")
+
+func isUsualServiceAddress(addr netip.Addr) bool {
+	return kubeadmServices.Contains(addr) || k3sServices.Contains(addr)
 }
 
 func (b *builder) mirrorsRequestAt(st *step) bool {
