@@ -292,3 +292,17 @@ func TestAPathSaysWhetherItsQuestionsDiffer(t *testing.T) {
 		}
 	}
 }
+
+func TestFilesOfOneHostAreOrderedWhicheverIsReadFirst(t *testing.T) {
+	seen := map[string]packet.Packet{"veth1": syn("10.1.0.5:4000", "10.96.0.1:80", 64, 1), "cni0": syn("10.1.0.5:4000", "10.1.1.7:80", 64, 1)}
+	for _, files := range [][]string{{"veth1", "cni0"}, {"cni0", "veth1"}} {
+		r := newRecording()
+		for _, iface := range files {
+			r.at("a "+iface+" in", 0, seen[iface])
+			delete(r.sources, "a")
+		}
+		if got := r.result().Paths[0].Hops[0].Iface; got != "veth1" {
+			t.Errorf("read as %v, the path starts at %s", files, got)
+		}
+	}
+}

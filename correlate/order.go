@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"synpath/capture/host"
 	"synpath/capture/packet"
 )
 
@@ -28,7 +29,7 @@ func (b *builder) order(steps []step, isReply bool) {
 			size++
 		}
 		if size > 1 {
-			slices.SortStableFunc(rest[:size], compareOnHost)
+			slices.SortStableFunc(rest[:size], b.compareOnHost)
 		}
 		b.remaining, rest = append(b.remaining, rest[:size]), rest[size:]
 	}
@@ -75,15 +76,42 @@ func (b *builder) earliest(isReply bool) (first int) {
 }
 
 // compareOnHost goes by time, unless the two were timed by different attempts.
-func compareOnHost(a, b step) int {
+func (s *scene) compareOnHost(a, b step) int {
 	byTTL := 0
 	if (a.Known & b.Known).Has(packet.HasTTL) {
 		byTTL = cmp.Compare(b.TTL, a.TTL)
 	}
-	if a.hasReference && b.hasReference {
+	switch {
+	case byTTL == 0 && a.Time == b.Time:
+		return s.compareAcrossFiles(&a, &b)
+	case a.hasReference && b.hasReference:
 		return cmp.Or(cmp.Compare(a.Time, b.Time), byTTL)
 	}
 	return cmp.Or(byTTL, cmp.Compare(a.Time, b.Time))
+}
+
+// compareAcrossFiles orders sightings of one instant, as a received packet keeps its timestamp on its way up the stack.
+// Those of one file stay in its order.
+func (s *scene) compareAcrossFiles(a, b *step) int {
+	if x, y := s.Sightings.Taps[a.tap].Sources, s.Sightings.Taps[b.tap].Sources; len(x) == 0 || len(y) == 0 || x[0] == y[0] {
+		return 0
+	}
+	return cmp.Or(depthInStack(a)-depthInStack(b), cmp.Compare(a.point.Iface, b.point.Iface))
+}
+
+// depthInStack rises along a packet's way: wrapped, by a port, by a bridge, and out again in the opposite order.
+func depthInStack(st *step) int {
+	const wrapped, port, bridge, sent = 0, 1, 2, 5
+	depth := port
+	if link := st.point.Host.State.Link(st.point.Iface); st.tunnelled {
+		depth = wrapped
+	} else if link != nil && link.Kind == "bridge" || host.IsPodBridge(st.point.Iface) {
+		depth = bridge
+	}
+	if st.dir == packet.Out {
+		return sent - depth
+	}
+	return depth
 }
 
 func firstVisit(steps []step) visit {

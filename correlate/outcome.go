@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
+	"synpath/capture/host"
 	"synpath/capture/packet"
 )
 
@@ -104,8 +104,7 @@ func (b *builder) seemsRestored(reply *step) bool {
 	if slices.ContainsFunc(b.request, func(st step) bool { return st.dst == reply.src }) || first.dir == packet.Out {
 		return false
 	}
-	place := cmp.Or(first.point.Iface, first.point.Host.Name)
-	onPodBridge := slices.ContainsFunc([]string{"cni", "cbr", "docker", "kube-bridge", "weave"}, func(name string) bool { return strings.HasPrefix(place, name) })
+	onPodBridge := host.IsPodBridge(cmp.Or(first.point.Iface, first.point.Host.Name))
 	return onPodBridge || isUsualServiceAddress(reply.src.IP()) && !isUsualServiceAddress(first.dst.IP())
 }
 

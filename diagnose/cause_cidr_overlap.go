@@ -47,7 +47,7 @@ func (a *atlas) configured(kind cluster.RangeKind) []cluster.Range {
 
 // lanSubnets returns a link's subnets, if it joins the host to other machines and is not the pod network's own.
 func (m *machine) lanSubnets(link *host.Link) (subnets []netip.Prefix) {
-	if link.Loopback || link.Down || link.Tunnel != nil || link.Kind == "dummy" || isPluginIface(link.Name) || isPodBridge(link.Name) || m.isPodLink(link.Name) ||
+	if link.Loopback || link.Down || link.Tunnel != nil || link.Kind == "dummy" || isPluginIface(link.Name) || host.IsPodBridge(link.Name) || m.isPodLink(link.Name) ||
 		hasAnyPrefix(link.Name, "kube-", "ovn-k8s", "br-", "virbr") && !m.isUplink(link) {
 		return nil
 	}

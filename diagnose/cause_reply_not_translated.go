@@ -127,6 +127,6 @@ func bridgesThatSkipNAT(q *inquiry) {
 
 func (a *atlas) holdsPods(link host.Link, is6 bool) bool {
 	return slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool {
-		return own.Addr().Is6() == is6 && isPodBridge(link.Name) && a.podPrefix(own.Addr()).IsValid()
+		return own.Addr().Is6() == is6 && host.IsPodBridge(link.Name) && a.podPrefix(own.Addr()).IsValid()
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -204,18 +205,14 @@ func (l *leg) handedToPod() bool {
 	}
 	// What a node takes out of the overlay is for one of its own pods.
 	unwrapped := !l.hasLinks() && !l.isOuter() && l.previous != nil && l.previous.isOuter() && l.previous.machine == l.machine
-	return unwrapped || l.isPodLink(l.left.Iface) || isPodBridge(l.left.Iface)
+	return unwrapped || l.isPodLink(l.left.Iface) || host.IsPodBridge(l.left.Iface)
 }
 
 // headsForPod reports whether the host's state sends the packet on to a pod, by a link that was not captured.
 func (l *leg) headsForPod() bool {
 	way := l.wayOut()
-	return l.left == nil && !l.isOuter() && way != nil && (l.isPodLink(way.Iface) || isPodBridge(way.Iface)) && !l.wouldSee(way.Iface) &&
+	return l.left == nil && !l.isOuter() && way != nil && (l.isPodLink(way.Iface) || host.IsPodBridge(way.Iface)) && !l.wouldSee(way.Iface) &&
 		l.walk().Fate == firewall.Left
-}
-
-func isPodBridge(iface string) bool {
-	return hasAnyPrefix(iface, "cni", "docker", "podman", "cbr", "kube-bridge") || iface == "weave"
 }
 
 // role says which of the flow's packets this is.
