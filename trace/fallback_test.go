@@ -101,3 +101,15 @@ func TestTcpdumpStopsAnUnansweredLookUp(t *testing.T) {
 		t.Error("the command was not stopped early")
 	}
 }
+
+// strace never learns the port of a connect that does not finish, so only the time ties the SYN to it.
+func TestTcpdumpKeepsASYNThatWaitedForARP(t *testing.T) {
+	s := newSite(t, "tcpdump", "strace")
+	forbidPrograms(s.client)
+	s.client.Sh("ip neigh flush all")
+	s.router.Sh(`iptables -A FORWARD -j DROP
+		nft 'add table arp slow; add chain arp slow in { type filter hook input priority 0; }'
+		nft 'add rule arp slow in arp saddr ip 10.0.1.2 numgen inc mod 100 0 drop'`)
+	s.trace("curl", "-sm3", "http://10.0.2.2")
+	s.wantFlows("tcp 10.0.2.2:80 no_reply client router")
+}

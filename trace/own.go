@@ -30,6 +30,8 @@ type owner struct {
 	command *capture.Command
 	// translated are the conntrack entries of the command's host.
 	translated []host.Connection
+	// neighbours are the ARP and NDP messages of all hosts.
+	neighbours []capture.Neighbour
 	// captured is false if the command's host gave no packets.
 	captured bool
 }
@@ -129,6 +131,8 @@ func (o *owner) sameSource(a *attempt, flow *correlate.Flow, request host.Tuple)
 func (o *owner) sameMoment(a *attempt, flow *correlate.Flow, request host.Tuple) bool {
 	until := a.Returned
 	switch {
+	case a.Local.Port() == 0 && o.awaitedNeighbour(a):
+		until += int64(queueTime)
 	case a.Local.Port() == 0 || !o.captured:
 	case a.Answered && request.Src.Addr() == a.Local.Addr():
 		until += int64(relayTime)
@@ -137,6 +141,13 @@ func (o *owner) sameMoment(a *attempt, flow *correlate.Flow, request host.Tuple)
 	}
 	return request.Dst.Addr() == a.Remote.Addr() && (request.Dst.Port() == a.Remote.Port() || a.Remote.Port() == 0) &&
 		o.startsWithin(flow, a.Began, until)
+}
+
+// awaitedNeighbour reports whether the host asked for a MAC during the call, so that the first packet left only after it.
+func (o *owner) awaitedNeighbour(a *attempt) bool {
+	return slices.ContainsFunc(o.neighbours, func(n capture.Neighbour) bool {
+		return !n.Answer && n.Point.Host.Name == o.command.Host && n.First <= a.Returned+int64(relayTime) && n.Last >= a.Began-int64(sameClock)
+	})
 }
 
 // choose returns the command's flows, and marks the sockets that have none. Surer tests go first.

@@ -36,6 +36,7 @@ func (t *tracer) keepOwn(ctx context.Context) error {
 
 	evidence, err := folder.Load(ctx, []string{AsInput(t.Dir)}, folder.Options{UDPPorts: t.run.UDPPorts})
 	if err == nil {
+		o.neighbours = evidence.Neighbours
 		index := correlate.Correlate(evidence, correlate.Options{Keep: t.mayBeOwn(evidence, attempts)}).Index()
 		own := o.choose(attempts, index.Matches)
 		for i := range t.blind {
