@@ -163,7 +163,7 @@ func isRequest(h *packet.Header) bool {
 	case packet.ProtoTCP:
 		return h.Flags&(packet.SYN|packet.ACK) == packet.SYN
 	case packet.ProtoUDP:
-		return h.DstPort == packet.DNSPort
+		return h.DstPort == packet.DNSPort || h.Known.Has(packet.HasDNSID) && !h.DNSReply
 	}
 	return h.Known.Has(packet.HasEcho) && packet.ICMPKind(h.Proto, h.ICMPType) == packet.EchoRequest
 }
@@ -184,7 +184,7 @@ func (r *Recorder) addError(time int64, p *packet.Packet) {
 	}
 	switch {
 	case quote.Proto == packet.ProtoTCP:
-	case quote.Proto == packet.ProtoUDP && (quote.DstPort == packet.DNSPort || quote.SrcPort == packet.DNSPort):
+	case quote.Proto == packet.ProtoUDP && (quote.DstPort == packet.DNSPort || quote.SrcPort == packet.DNSPort || quote.Known.Has(packet.HasDNSID)):
 		e.Kind, e.Key = KindOf(DNS, Error), uint32(quote.DNSID)
 	case quote.Proto == packet.ProtoUDP:
 		e.Kind = KindOf(UDP, Error)

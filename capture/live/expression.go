@@ -42,7 +42,7 @@ func handshakes(plan *stream.Plan) []string {
 	return []string{
 		"tcp[13] & 6 != 0",
 		"(ip6[6] = 6 and ip6[53] & 6 != 0)",
-		anyOf("udp port %d", append(widen(plan.UDPPorts), packet.DNSPort, packet.GenevePort)),
+		anyOf("udp port %d", append(wantedUDPPorts(plan), packet.GenevePort)),
 		"(" + vxlan + " and not (" + tunnelledSegment + "))",
 	}
 }

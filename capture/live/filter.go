@@ -90,7 +90,7 @@ func (a *assembler) transport() {
 }
 
 func (a *assembler) udp(plan *stream.Plan) {
-	wanted := append(widen(plan.UDPPorts), packet.DNSPort)
+	wanted := wantedUDPPorts(plan)
 	a.mark("udp")
 	a.emit(load(0, 2))
 	a.ifAny("keep", packet.DNSPort)
@@ -126,6 +126,10 @@ func (a *assembler) tunnels() {
 	a.emit(load(12, 2), save, bpf.LoadConstant{Val: 14})
 	a.advance()
 	a.jump("inner network")
+}
+
+func wantedUDPPorts(plan *stream.Plan) []uint32 {
+	return append(widen(slices.Concat(plan.UDPPorts, packet.BackendDNSPorts)), packet.DNSPort)
 }
 
 func widen(ports []uint16) (values []uint32) {

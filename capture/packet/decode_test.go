@@ -307,3 +307,24 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestDNSOnABackendsPort(t *testing.T) {
+	for _, test := range []struct {
+		dst              string
+		srcPort, dstPort uint16
+		reply            bool
+		want             Kind
+	}{
+		{"10.0.0.2", 40000, 5353, false, DNS}, {"10.0.0.2", 1053, 40000, true, DNS},
+		{"224.0.0.251", 40000, 5353, false, UDP}, {"10.0.0.2", 5353, 5353, false, UDP},
+		{"10.0.0.2", 8053, 443, false, UDP}, {"10.0.0.2", 40000, 5354, false, UDP},
+	} {
+		ip := &layers.IPv4{Version: 4, Protocol: ProtoUDP, SrcIP: net.IP{10, 0, 0, 1}, DstIP: net.ParseIP(test.dst)}
+		udp := &layers.UDP{SrcPort: layers.UDPPort(test.srcPort), DstPort: layers.UDPPort(test.dstPort)}
+		_ = udp.SetNetworkLayerForChecksum(ip)
+		frame := serialize(t, stack{ip, udp, &layers.DNS{ID: 7, QR: test.reply, Questions: []layers.DNSQuestion{{Name: []byte("a.test"), Type: 1}}}})
+		if got := new(Decoder).Decode(LinkRaw, frame, len(frame)).Kind; got != test.want {
+			t.Errorf("%+v: got the kind %d", test, got)
+		}
+	}
+}

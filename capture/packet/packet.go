@@ -38,7 +38,7 @@ const (
 	Other Kind = iota
 	TCP
 	UDP
-	DNS // over UDP, to or from port 53
+	DNS // over UDP, to or from DNSPort or one of BackendDNSPorts
 	EchoRequest
 	EchoReply
 	ICMPError

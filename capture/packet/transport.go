@@ -1,7 +1,12 @@
 package packet
 
+import "slices"
+
 // DNSPort is the UDP port on which datagrams are read as DNS.
 const DNSPort = 53
+
+// BackendDNSPorts are where the DNS pods of OpenShift, Gardener and others listen, behind a Service's port 53.
+var BackendDNSPorts = []uint16{1053, 5353, 8053}
 
 func (d *Decoder) tcp(h *Header, at, length int) {
 	b := d.frame[at:]
@@ -59,10 +64,23 @@ func (d *Decoder) udp(h *Header, at int) {
 	h.Known |= HasPorts
 	d.HeaderLen = at + 8
 	// A client's random port may equal a tunnel's, so DNS comes first.
-	if (h.SrcPort == DNSPort || h.DstPort == DNSPort) && d.dns(h, at+8) || d.udpTunnel(h, at) {
+	if (h.SrcPort == DNSPort || h.DstPort == DNSPort) && d.dns(h, at+8) || d.udpTunnel(h, at) ||
+		isBackendDNS(h, b[8:]) && d.dns(h, at+8) {
 		return
 	}
 	d.setKind(UDP)
+}
+
+// isBackendDNS is strict, since such a port may be any client's, and multicast DNS expects no answer from its destination.
+func isBackendDNS(h *Header, message []byte) bool {
+	const isReply, opcode = 0x80, 0x78
+	if len(message) < 6 || message[2]&opcode != 0 || be.Uint16(message[4:]) != 1 || h.SrcPort == h.DstPort || h.Dst.IsMulticast() {
+		return false
+	}
+	if message[2]&isReply != 0 {
+		return slices.Contains(BackendDNSPorts, h.SrcPort)
+	}
+	return slices.Contains(BackendDNSPorts, h.DstPort)
 }
 
 func (d *Decoder) dns(h *Header, at int) bool {
