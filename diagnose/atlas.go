@@ -34,7 +34,8 @@ type atlas struct {
 	arp         *neighbourhood
 	pools       map[cluster.RangeKind][]cluster.Range
 	proxy       *proxyRules
-	routedPods  *bool
+
+	routedPods, podsRoutedByNodes *bool
 }
 
 func newAtlas(evidence *capture.Evidence, result *correlate.Result, flags capture.Ranges) *atlas {

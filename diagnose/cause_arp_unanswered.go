@@ -55,6 +55,10 @@ func neighbourSilent(l *leg) *claim {
 	if question != nil && len(look.answers) > 0 && !look.unanswered(question) {
 		return nil
 	}
+	if c := l.story.arpFailsReversePath(l.machine, question); c != nil {
+		c.leg = l
+		return c
+	}
 	return l.blame(arpUnanswered, target, func(d *draft) {
 		l.story.observeSilence(d, l.machine, target, question)
 		if !l.describeWrongLink(d) {
@@ -98,6 +102,11 @@ func unansweredLookups(q *inquiry) {
 			question = q.soleWitness(look)
 		}
 		if question == nil || !look.unanswered(question) || !q.matters(look) {
+			continue
+		}
+		if c := q.arpFailsReversePath(look.on, question); c != nil {
+			c.severity = Warning
+			q.enter(c, nil)
 			continue
 		}
 		if c := q.filteredNDP(look.on, look.target, question); c != nil {

@@ -10,6 +10,7 @@ import (
 var (
 	_ = onLeg(atNamedRule, droppedAsInvalid)
 	_ = onLeg(atSuspicion, replyWentAstray)
+	_ = onPath(replyStrayedToDeadEnd)
 )
 
 // droppedAsInvalid finds a stateful firewall that sees only one direction of the connection.
@@ -72,6 +73,19 @@ func replyWentAstray(l *leg) *claim {
 			d.prescribe(l.machine, shell(ipCommand(client)+" route replace", alone(client), "via", sender), "Until the next boot, send the replies back the same way.")
 		}
 	})
+}
+
+// replyStrayedToDeadEnd names the host that sent the reply to a router which the request never passed, and which has no
+// route for it.
+func replyStrayedToDeadEnd(s *story) {
+	c := s.cause
+	if c == nil || c != s.end || c.code != "no-route" || c.leg == nil || c.leg.previous == nil || crosses(s.path.Hops, c.leg.Host) {
+		return
+	}
+	if astray := replyWentAstray(c.leg.previous); astray != nil {
+		astray.severity = Warning
+		s.note(astray)
+	}
 }
 
 func hostsOf(hops []correlate.Hop) (names []string) {

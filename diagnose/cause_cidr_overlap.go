@@ -38,6 +38,28 @@ func overlappingRanges(q *inquiry) {
 	for _, pool := range balancers {
 		q.checkPoolForHosts(pool)
 	}
+	q.eachLink(q.checkBridgeForPods)
+}
+
+// checkBridgeForPods finds a node's Docker or libvirt network that covers the pods of another node.
+func (q *inquiry) checkBridgeForPods(m *machine, link *host.Link) {
+	if m.node == nil || link.Down || !isContainerBridge(link) {
+		return
+	}
+	for _, own := range link.Addrs {
+		subnet := cluster.RangeOf(hostRange, own.Masked(), "")
+		i := slices.IndexFunc(q.cluster.Ranges, func(r cluster.Range) bool { return r.Node != "" && r.Node != m.node.Name && r.Overlaps(subnet) })
+		// Some plug-ins put the node's own pods on Docker's bridge.
+		if i < 0 || len(m.podRoutes()) == 0 || slices.ContainsFunc(m.node.PodCIDRs, func(share netip.Prefix) bool { return share.Contains(own.Addr()) }) {
+			continue
+		}
+		q.report(key{"cidr-overlap", m, subnet}, Warning, func(d *draft) {
+			share := q.cluster.Ranges[i]
+			d.Basis = Seen
+			d.summarize("The network %s of %s on %s overlaps %s, the pods of %s.", subnet, link.Name, m.Name, share, share.Node)
+			adviseMoveBridge(d, link)
+		})
+	}
 }
 
 // configured returns the ranges of a kind, less those that were only guessed from routes.

@@ -124,6 +124,9 @@ func (l *leg) describeSocket(d *draft) bool {
 	}
 	listener, _ := l.State.Listening(uint8(l.proto), dst.AddrPort())
 	switch {
+	case l.proto == correlate.ICMPEcho:
+		d.prescribe(l.machine, "sysctl net.ipv4.icmp_echo_ignore_all net.ipv6.icmp.echo_ignore_all", "See whether it is set to ignore ping.")
+		return false
 	case listener == nil:
 		return false
 	case l.proto == correlate.UDP:

@@ -143,27 +143,33 @@ func saidNoRoute(l *leg) *claim {
 func (l *leg) takesDefaultRouteToPod() bool {
 	route := l.route().Route
 	return !l.isOuter() && l.wayOut() != nil && route != nil && route.Dst.Bits() == 0 &&
-		l.story.isPod(capture.AddrOf(l.routedTo()[0].Addr())) && len(l.podRoutes()) > 0
+		l.story.isPod(capture.AddrOf(l.routedTo()[0].Addr())) && (l.isNode() || len(l.podRoutes()) > 0)
 }
 
-// routesOtherPods reports whether the node is meant to have a route for each other node's pods. In a cloud, the gateway may
-// have them instead.
-func (l *leg) routesOtherPods() bool {
-	return slices.ContainsFunc(l.links(), func(link host.Link) bool {
-		return link.Tunnel != nil && isPluginIface(link.Name) && len(link.Addrs) > 0
-	}) ||
-		slices.ContainsFunc(l.State.Routes, func(r host.Route) bool {
-			return len(r.Nexthops) > 0 && r.Nexthops[0].Gateway.IsValid() && r.Dst.Bits() > 0 && l.story.podPrefix(r.Dst.Addr()).IsValid()
-		})
+// nodesRoutePods reports whether a node is meant to have a route for each other node's pods, as it is if any has one. In
+// a cloud, the gateway may have them instead.
+func (a *atlas) nodesRoutePods() bool {
+	if a.podsRoutedByNodes == nil {
+		isOverlay := func(link host.Link) bool {
+			return link.Tunnel != nil && isPluginIface(link.Name) && len(link.Addrs) > 0
+		}
+		leadsToPeer := func(r host.Route) bool {
+			return len(r.Nexthops) > 0 && r.Nexthops[0].Gateway.IsValid() && r.Dst.Bits() > 0 && a.podPrefix(r.Dst.Addr()).IsValid()
+		}
+		a.podsRoutedByNodes = new(slices.ContainsFunc(a.machines, func(m *machine) bool {
+			return len(m.podRoutes()) > 0 && (slices.ContainsFunc(m.links(), isOverlay) || slices.ContainsFunc(m.State.Routes, leadsToPeer))
+		}))
+	}
+	return *a.podsRoutedByNodes
 }
 
 func strayedFromPodNetwork(s *story) {
 	c := s.cause
-	if c == nil || !s.hasState || !c.vague && !slices.Contains([]string{"no-route", "routing-loop", "asymmetric-route"}, c.code) {
+	if c == nil || !s.hasState || !c.vague && c.code != "no-route" && c.code != "asymmetric-route" {
 		return
 	}
 	for _, l := range slices.Concat(s.requestLegs(), s.replyLegs()) {
-		if l.left == nil || !l.takesDefaultRouteToPod() || !l.routesOtherPods() {
+		if l.left == nil || !l.takesDefaultRouteToPod() || !s.nodesRoutePods() {
 			continue
 		}
 		if home := s.resident(l.left.Dst.Addr); home == nil || !crosses(l.hopsAfter(), home.Host) {
@@ -182,7 +188,7 @@ func (l *leg) hopsAfter() []correlate.Hop {
 }
 
 func wouldStray(l *leg) *claim {
-	if l.story.doctor && l.takesDefaultRouteToPod() && l.routesOtherPods() {
+	if l.story.doctor && l.takesDefaultRouteToPod() && l.story.nodesRoutePods() {
 		return l.blameStray()
 	}
 	return nil
@@ -195,9 +201,17 @@ func (l *leg) blameStray() *claim {
 		d.summarize("%s has no route to %s, so %s leaves the pod network by the default route.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
 		d.observe("It takes the route %q.", l.route().Route)
 		if node := l.story.nodeOfPod(dst); node != nil && node == l.node {
+			if l.story.cluster.PodAt(dst) == nil {
+				d.advise("The address is in this node's own share, and no pod has it. See where the client gets it from.")
+				return
+			}
 			d.advise("The pod is this node's own, so its bridge has lost its address or the pod its route. Recreate the pods of %s.", l.Name)
 			return
 		}
-		d.advise("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.", l.Name)
+		l.adviseRestartPlugin(d)
 	})
+}
+
+func (m *machine) adviseRestartPlugin(d *draft) {
+	d.advise("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.", m.Name)
 }

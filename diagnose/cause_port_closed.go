@@ -14,6 +14,7 @@ var (
 	_ = onLeg(atDelivery, nothingListens)
 	_ = onLeg(atDelivery, refusedByPod)
 	_ = onLeg(atSuspicion, refusedByDestination)
+	_ = onLeg(atSuspicion, closedInSilence)
 )
 
 // soundsClosed reports whether the request drew what a closed port answers. For TCP that is never an ICMP error.
@@ -33,6 +34,19 @@ func nothingListens(l *leg) *claim {
 	if !l.soundsClosed() && (l.proto != correlate.UDP || l.story.turnedAway()) {
 		return nil
 	}
+	return l.blameClosedPort()
+}
+
+// closedInSilence takes the kernel's word for a closed TCP port whose reset is not seen.
+func closedInSilence(l *leg) *claim {
+	if l.isOuter() || l.isReply || l.segment > 0 || l.dropReason() != "NO_SOCKET" || l.route().Verdict != routing.Local {
+		return nil
+	}
+	return l.blameClosedPort()
+}
+
+// blameClosedPort returns nil unless the host is known to have no socket for the request.
+func (l *leg) blameClosedPort() *claim {
 	dst := l.routedTo()[0]
 	if listener, known := l.State.Listening(uint8(l.proto), dst); !known || listener != nil && !l.boundElsewhere(dst) {
 		return nil

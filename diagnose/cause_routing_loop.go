@@ -3,7 +3,9 @@ package diagnose
 import (
 	"slices"
 
+	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
@@ -15,7 +17,8 @@ const ordinaryTTL = 60
 func routingLoop(s *story) *claim {
 	p := s.path
 	expired := isTimeExceeded(p.ICMP) && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == nil
-	if !p.Loops && !expired {
+	loops := p.Loops || s.returnsToSender()
+	if !loops && !expired {
 		return nil
 	}
 	legs := s.requestLegs()
@@ -24,7 +27,7 @@ func routingLoop(s *story) *claim {
 	}
 	last := lastOf(legs)
 	c := &claim{key: key{code: "routing-loop"}, severity: Error}
-	if p.Loops {
+	if loops {
 		c.on = loopCulprit(legs).machine
 	} else {
 		c.detail = p.ICMP.From
@@ -33,16 +36,20 @@ func routingLoop(s *story) *claim {
 		_, dst := last.final()
 		d.brief = "goes round in a loop"
 		d.summarize("Packets to %s go round in a routing loop until their TTL runs out.", s.label(dst.Addr))
-		if p.Loops {
+		if loops {
 			d.Basis = Seen
+		}
+		if p.Loops {
 			d.observe("One packet passed the same place again with a lower TTL.")
+		} else if loops {
+			d.summarize("Packets to %s go round in a routing loop, back to %s, which sent them.", s.label(dst.Addr), last.Name)
 		}
 		if isTimeExceeded(p.ICMP) {
 			d.observe("%s answered with ICMP time exceeded.", s.label(p.ICMP.From))
 		}
 		var told []*machine
 		for _, l := range legs {
-			if route := l.route(); p.Loops && l.arrived != nil && route.Verdict == routing.Send && !slices.Contains(told, l.machine) {
+			if route := l.route(); loops && l.arrived != nil && route.Verdict == routing.Send && !slices.Contains(told, l.machine) {
 				told = append(told, l.machine)
 				d.observe("%s sends it on by its route %q.", l.Name, route.Route)
 			}
@@ -56,6 +63,15 @@ func routingLoop(s *story) *claim {
 		}
 	}
 	return c
+}
+
+// returnsToSender reports whether routers handed the request back to the host that it started on, unchanged. A loop
+// then ends after one round, since a host takes in no packet from its own address.
+func (s *story) returnsToSender() bool {
+	first, last := &s.path.Hops[0], &s.path.Hops[len(s.path.Hops)-1]
+	return s.path.Outcome == correlate.NoReply && first.Host == last.Host && first.Dir == packet.Out && last.Dir == packet.In &&
+		first.Src == last.Src && first.Dst == last.Dst && first.HasTTL && last.HasTTL && last.TTL < first.TTL &&
+		first.Host.State.Owns(first.Src.Addr.IP()) && lastOf(s.requestLegs()).entry == firewall.Received
 }
 
 // ttlCutAt returns the sighting at which one host has taken more from the TTL than routing does, or nil.

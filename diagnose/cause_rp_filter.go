@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 
+	"synpath/capture"
 	"synpath/capture/host"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
@@ -36,23 +38,53 @@ func reversePathFilter(l *leg) *claim {
 	default:
 		return nil
 	}
-	in, src := l.inIface(), l.source()
-	return l.blame("rp-filter", in, func(d *draft) {
+	return l.blame("rp-filter", l.inIface(), func(d *draft) {
 		l.observeEnd(d)
-		l.observeGrowth(d, host.ReversePathFilter)
-		d.brief = fmt.Sprintf("rp_filter: no route to %s by %s", src, in)
-		d.summarize("rp_filter on %s drops %s: it comes in by %s, and the route back to %s does not go that way.", l.Name, l.what(), in, src)
-		switch {
-		case drop.Reverse != nil:
-			d.observe("The route back is %s.", drop.Reverse)
-		case drop.Sysctl != "":
-			d.observe("%s has no route to %s.", l.Name, src)
-		}
-		if drop.Sysctl != "" {
-			d.observe("%s is %s.", drop.Sysctl, l.State.Sysctls[drop.Sysctl])
-		}
-		l.adviseReversePath(d, drop)
+		l.describeReversePath(d, l.what(), drop)
 	})
+}
+
+func (l *leg) describeReversePath(d *draft, what string, drop *routing.Decision) {
+	in, src := l.inIface(), l.source()
+	l.observeGrowth(d, host.ReversePathFilter)
+	d.brief = fmt.Sprintf("rp_filter: no route to %s by %s", src, in)
+	d.summarize("rp_filter on %s drops %s: it comes in by %s, and the route back to %s does not go that way.", l.Name, what, in, src)
+	switch {
+	case drop.Reverse != nil:
+		d.observe("The route back is %s.", drop.Reverse)
+	case drop.Sysctl != "":
+		d.observe("%s has no route to %s.", l.Name, src)
+	}
+	if drop.Sysctl != "" {
+		d.observe("%s is %s.", drop.Sysctl, l.State.Sysctls[drop.Sysctl])
+	}
+	l.adviseReversePath(d, drop)
+}
+
+// arpFailsReversePath finds a neighbour that is silent because rp_filter applies to ARP too, or returns nil. Linux asks
+// in the name of the waiting packet's source, which need not be on the link. The question may be nil.
+func (q *inquiry) arpFailsReversePath(asker *machine, question *capture.Neighbour) *claim {
+	if question == nil {
+		return nil
+	}
+	sender, target := question.Sender, question.Target
+	peer := q.holder(target.IP())
+	if peer == nil || peer == asker || !target.IP().Is4() || !q.mayHaveHeard(peer, target) {
+		return nil
+	}
+	in := peer.State.Holder(target.IP()).Name
+	drop := peer.router().Route(routing.Packet{Src: sender.IP(), Dst: target.IP(), In: in})
+	if drop.Verdict != routing.RPFilter {
+		return nil
+	}
+	return &claim{key: key{"rp-filter", peer, in}, severity: Error, write: func(d *draft) {
+		asked := &leg{
+			machine: peer, story: &story{inquiry: q}, entry: firewall.Received, in: in, src: capture.Endpoint{Addr: sender},
+			previous: &leg{machine: asker, out: asker.stackIface(question.Point.Iface)},
+		}
+		d.observe("%s asked %s, and no answer came.", place(question.Point), plural(question.Count, "time"))
+		asked.describeReversePath(d, fmt.Sprintf("the ARP question from %s for %s", sender, target), &drop)
+	}}
 }
 
 func (l *leg) adviseRouteBack(d *draft) {
@@ -68,6 +100,11 @@ func (l *leg) adviseRouteBack(d *draft) {
 func (l *leg) adviseReversePath(d *draft, drop *routing.Decision) {
 	in := l.inIface()
 	if link := l.State.Link(in); link != nil && link.Tunnel != nil {
+		if l.story.podPrefix(l.source()).IsValid() {
+			// With a looser check, the reply would still miss the tunnel.
+			l.adviseRestartPlugin(d)
+			return
+		}
 		d.advise("Have the sender use its address in the pod range, as a node does unless a program binds to another.")
 	} else {
 		l.adviseRouteBack(d)

@@ -5,6 +5,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/packet"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
@@ -13,6 +14,7 @@ const tunnelBlocked = "tunnel-blocked"
 
 var (
 	_ = onLeg(atDelivery, tunnelNotListening)
+	_ = onPath(tunnelMissesNode)
 	_ = onLeg(atSuspicion, tunnelNotUnwrapped)
 	_ = onLeg(atSuspicion, tunnelNotArrived)
 )
@@ -25,8 +27,18 @@ func (l *leg) seesTunnels() bool {
 
 // neverWrapped reports whether the packet went into a tunnel device, and no outer packet came of it.
 func (l *leg) neverWrapped() bool {
-	link := l.State.Link(l.out)
-	return !l.isOuter() && link != nil && link.Tunnel != nil && l.seesTunnels()
+	if l.isOuter() {
+		return false
+	}
+	if link := l.State.Link(l.out); link != nil {
+		return link.Tunnel != nil && l.seesTunnels()
+	}
+	// Without state, the device is known by the request that came out of it.
+	if !l.isReply || l.out == "" {
+		return false
+	}
+	request := l.request()
+	return request != nil && request.in == l.out && request.previous != nil && request.previous.isOuter() && request.previous.machine == l.machine
 }
 
 func tunnelNotListening(l *leg) *claim {
@@ -49,6 +61,30 @@ func tunnelNotListening(l *leg) *claim {
 		}
 		d.advise("See that the network plug-in runs on %s, with the same port and VNI as on the other nodes.", l.Name)
 	})
+}
+
+// tunnelMissesNode finds an outer packet that fails because it is sent to an address that the pod's node does not have, as
+// after a node has changed its address or the plug-in has picked the wrong interface.
+func tunnelMissesNode(s *story) {
+	if s.cause != s.end || s.end == nil || s.end.leg == nil || !s.end.leg.isOuter() {
+		return
+	}
+	sender := s.end.leg
+	for sender.previous != nil && sender.previous.isOuter() {
+		sender = sender.previous
+	}
+	remote, meant := sender.tunnel.Dst, s.byNode[s.nodeOfPod(sender.dst.Addr.IP())]
+	if sender.entry != firewall.Sent || meant == nil || meant == sender.machine || !meant.hasLinks() ||
+		meant.holds(remote.IP()) || s.cluster.NodeAt(remote.IP()) != nil || isPublic(remote.IP()) {
+		return
+	}
+	s.cause.vague = true
+	s.supersede(sender.blame(tunnelBlocked, remote, func(d *draft) {
+		d.summarize("%s sends the overlay's packets for the pods of %s to %s, which is not an address of that node.", sender.Name, meant.Name, s.label(remote))
+		s.end.leg.observeEnd(d)
+		d.advise("Restart the network plug-in on %s, so that it announces its address anew, and see that it picks the right interface (flannel: --iface).", meant.Name)
+		d.prescribe(sender.machine, "bridge fdb show", "See where the tunnel device sends each node's frames.")
+	}))
 }
 
 // tunnelNotUnwrapped needs no state: the outer packet reached its host, and the inner one never came out.

@@ -70,6 +70,7 @@ func (q *inquiry) examineSocket(m *machine, socket capture.Socket) {
 	if s.cause == nil {
 		s.cause = neverSent(l, socket, inPod)
 	}
+	s.setStrayApart()
 	q.enterStory(s)
 }
 

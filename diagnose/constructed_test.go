@@ -392,3 +392,13 @@ func TestSocketBoundToAnotherInterface(t *testing.T) {
 	server.State.Listeners = append(server.State.Listeners, host.Listener{Proto: packet.ProtoTCP, Port: 83, Iface: "lo"})
 	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-reject router, firewall-reject server, port-closed server", "the interface lo")
 }
+
+func TestOverlayPacketSentToAnAddressThatTheNodeLacks(t *testing.T) {
+	evidence, result, _ := altered(t, "vxlan-blocked", "worker-b")
+	for _, hop := range result.Paths[0].Hops {
+		if hop.Tunnel.Kind != packet.NoTunnel {
+			hop.Tunnel.Dst = ip("172.31.3.77")
+		}
+	}
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked worker-a", "172.31.3.77, which is not an address of that node")
+}

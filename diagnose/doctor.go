@@ -164,6 +164,7 @@ func (q *inquiry) forecast(purpose string, start *leg, src netip.Addr, dst netip
 	if s.cause, _ = s.follow(start); s.cause == nil {
 		return
 	}
+	s.setStrayApart()
 	// A network policy may well be meant to stop a made-up packet.
 	if l := s.cause.leg; l.isOuter() || !slices.ContainsFunc(l.walk().Stops(), enforcesPolicy) {
 		q.enterStory(s)

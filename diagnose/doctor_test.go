@@ -2,13 +2,13 @@ package diagnose
 
 import (
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
 	"synpath/capture"
 	"synpath/capture/cluster"
 	"synpath/capture/folder"
+	"synpath/capture/host"
 	"synpath/correlate"
 )
 
@@ -62,6 +62,9 @@ func TestDoctorChecksSettings(t *testing.T) {
 	}{
 		{"tunnel too wide", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("flannel.1").MTU = 1500 }, "!mtu-blackhole cp", "mtu 1450"},
 		{"one host with jumbo frames", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("eth0").MTU = 9000 }, "!mtu-blackhole", "do not agree"},
+		{"Docker over another node's pods", func(_ *capture.Evidence, h *capture.Host) {
+			h.State.Links = append(h.State.Links, host.Link{Name: "docker0", Kind: "bridge", Addrs: prefixes("10.244.2.129/25")})
+		}, "!cidr-overlap cp", "the pods of worker-b"},
 		{"conntrack nearly full", func(_ *capture.Evidence, h *capture.Host) {
 			h.State.Sysctls[conntrackMax], h.State.Sysctls["net.netfilter.nf_conntrack_count"] = "100000", "91000"
 		}, "!conntrack-full cp", "nf_conntrack_max=200000"},
@@ -120,9 +123,14 @@ func TestPodCIDRMissing(t *testing.T) {
 func TestDoctorBlamesNoRouterForAnUntranslatedService(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	filterRules(hostNamed(t, evidence, "worker-a"), "")
-	if got := words(Doctor(evidence, capture.Ranges{})); !strings.Contains(got, "no rule on worker-a translated it") {
-		t.Error(got)
-	}
+	expect(t, Doctor(evidence, capture.Ranges{}), "no-route worker-a", "service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
+}
+
+func TestDoctorOnlyWarnsOfABridgeSNATThatTheReplySurvives(t *testing.T) {
+	evidence := loadState(t, "virbr0-snat")
+	sysctls := hostNamed(t, evidence, "kvm-host").State.Sysctls
+	sysctls["net.ipv4.conf.all.rp_filter"], sysctls["net.ipv4.conf.virbr0.rp_filter"] = "0", "0"
+	expect(t, Doctor(evidence, capture.Ranges{}), "!bridge-snat kvm-host")
 }
 
 func TestDoctorFindsAStaleOverlayMAC(t *testing.T) {

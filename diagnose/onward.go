@@ -122,12 +122,12 @@ func (l *leg) tunnelEnd(t *host.Tunnel) netip.Addr {
 	return netip.Addr{}
 }
 
-// localReply returns the leg of the reply that the host's own socket makes.
+// localReply returns the leg of the reply that the host makes: its socket's, or a closed TCP port's reset.
 func (l *leg) localReply() *leg {
 	if l.isReply || l.segment > 0 || l.story.turnedAway() || l.story.doctor || l.entry == firewall.Sent {
 		return nil
 	}
-	if listener, _ := l.State.Listening(uint8(l.proto), l.routedTo()[0]); listener == nil && l.proto != correlate.ICMPEcho {
+	if listener, _ := l.State.Listening(uint8(l.proto), l.routedTo()[0]); listener == nil && l.proto == correlate.UDP {
 		return nil
 	}
 	reply := l.next(l.machine, firewall.Sent, "")

@@ -36,6 +36,7 @@ func (s *story) examine() {
 	for _, check := range pathChecks {
 		check(s)
 	}
+	s.setStrayApart()
 }
 
 func (s *story) explainFailure() *claim {

@@ -3,19 +3,37 @@ package diagnose
 import (
 	"slices"
 
+	"synpath/capture"
 	"synpath/correlate"
 )
 
 // clusterIPsCheck is the chain in which kube-proxy, in nftables mode, stops what it has not translated.
 const clusterIPsCheck = "cluster-ips-check"
 
-// noteStrayService rewrites a finding about a request that got past its node's NAT still addressed to a cluster IP. What
-// becomes of such a packet is beside the point: no rule took it to a pod.
-func (s *story) noteStrayService(d *draft) {
-	dst, node := s.server(), s.nodeThatLetItStray(d)
-	if node == nil || !s.isClusterIP(dst.Addr.IP()) {
+// strayed is the detail of a claim about a request that got past its node's NAT still addressed to a cluster IP.
+type strayed struct {
+	proto correlate.Proto
+	dst   capture.Endpoint
+}
+
+// setStrayApart gives such a request a finding of its own, on that node. Strays all end at the gateway, which is not at
+// fault, and each has its own reason.
+func (s *story) setStrayApart() {
+	if s.cause == nil || !s.isClusterIP(s.server().Addr.IP()) {
 		return
 	}
+	if node := s.nodeThatLetItStray(); node != nil {
+		s.cause.key, s.cause.perTarget = key{s.cause.code, node, strayed{s.proto(), s.server()}}, false
+	}
+}
+
+// noteStrayService rewrites that finding. What becomes of the packet is beside the point: no rule took it to a pod.
+func (s *story) noteStrayService(d *draft) {
+	stray, ok := s.cause.detail.(strayed)
+	if !ok {
+		return
+	}
+	dst, node := stray.dst, s.cause.on
 	d.Evidence = append([]string{d.Summary}, d.Evidence...)
 	d.Fixes = nil
 	known, names := s.serviceAt(s.proto(), dst), s.serviceNames(dst.Addr.IP())
@@ -35,9 +53,9 @@ func (s *story) noteStrayService(d *draft) {
 	}
 }
 
-func (s *story) nodeThatLetItStray(d *draft) *machine {
+func (s *story) nodeThatLetItStray() *machine {
 	cause := s.cause
-	if d.Rule != nil && d.Rule.Owner == "kube-proxy" && d.Rule.Chain == clusterIPsCheck {
+	if at, ok := cause.detail.(site); ok && at.rule.Chain == clusterIPsCheck {
 		return cause.on
 	}
 	if !cause.vague && cause.code != "no-route" && cause.code != "routing-loop" {

@@ -51,7 +51,7 @@ func (l *leg) classOf(e firewall.Event) firewall.Class {
 		class.SrcPort, class.DstPort, class.Established = e.Packet.Src.Port(), 0, l.conn().State == firewall.Established
 	}
 	if l.story.purpose == "" && !l.isOuter() {
-		return class
+		return l.withEveryBackend(class)
 	}
 	// Every node needs the overlay, and a made-up packet stands for all of its kind.
 	widen := func(p netip.Prefix) netip.Prefix {
@@ -65,6 +65,18 @@ func (l *leg) classOf(e firewall.Event) firewall.Class {
 	}
 	if !l.isOuter() && l.dst.Port == anyPodPort {
 		class.Proto, class.DstPort = 0, 0
+	}
+	return class
+}
+
+// withEveryBackend widens a Service's pod to the pod range, since the next connection may be given to another.
+func (l *leg) withEveryBackend(class firewall.Class) firewall.Class {
+	backend := &class.Dst
+	if l.isReply {
+		backend = &class.Src
+	}
+	if addr := backend.Addr(); addr.IsValid() && l.story.isPod(capture.AddrOf(addr)) && l.story.service().name != "" {
+		*backend = l.story.networkOf(addr)
 	}
 	return class
 }

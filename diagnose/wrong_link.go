@@ -24,7 +24,7 @@ func (l *leg) describeWrongLink(d *draft) bool {
 		return l.story.observeReturnAddress(d)
 	case !way.Gateway.IsValid() && l.isOffLink(dst, link, router):
 		l.describeShadowedAddress(d, link, dst, router)
-	case link.NoCarrier:
+	case link.NoCarrier && !host.IsPodBridge(link.Name): // That has none once its last pod is gone.
 		d.brief = link.Name + " has no carrier"
 		d.summarize("%s cannot reach %s: its link %s has no carrier.", l.Name, l.nextHop(), link.Name)
 		d.advise("See that the cable, switch port or virtual link at the other end of %s is up.", link.Name)
@@ -50,11 +50,14 @@ func (l *leg) describeShadowedAddress(d *draft, link *host.Link, dst, router net
 	}
 	if !isContainerBridge(link) {
 		d.advise("Correct the netmask or route of %s on %s: %s is too wide.", link.Name, l.Name, covering)
-	} else if link.NoCarrier {
+	} else if link.NoCarrier && !l.isPodElsewhere(dst) {
 		d.observe("No container or guest is running on %s.", link.Name)
 		d.advise("If %s is a container or guest of %s, start it. If not, move the network of %s to a free range (Docker: bip and default-address-pools).", dst, l.Name, link.Name)
 	} else {
-		d.advise("Move the network of %s to a range that nothing else uses (Docker: bip and default-address-pools).", link.Name)
+		adviseMoveBridge(d, link)
+	}
+	if l.isPodElsewhere(dst) {
+		return // The default gateway would not lead to it either.
 	}
 	if hops := l.defaultHops(); !router.IsValid() {
 		if i := slices.IndexFunc(hops, func(hop host.Nexthop) bool { return hop.Gateway.BitLen() == dst.BitLen() }); i >= 0 && !hops[i].Gateway.IsLinkLocalUnicast() {
@@ -62,6 +65,15 @@ func (l *leg) describeShadowedAddress(d *draft, link *host.Link, dst, router net
 		}
 	}
 	l.prescribeRoute(d, dst, router)
+}
+
+func adviseMoveBridge(d *draft, link *host.Link) {
+	d.advise("Move the network of %s to a range that nothing else uses (Docker: bip and default-address-pools).", link.Name)
+}
+
+func (l *leg) isPodElsewhere(addr netip.Addr) bool {
+	node := l.story.nodeOfPod(addr)
+	return node != nil && node != l.node
 }
 
 func (l *leg) prescribeRoute(d *draft, dst, router netip.Addr) {
@@ -106,7 +118,7 @@ func (l *leg) isOffLink(addr netip.Addr, link *host.Link, router netip.Addr) boo
 	if theirs := l.story.subnetAround(addr); theirs.IsValid() {
 		return len(link.Addrs) > 0 && !slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return theirs.Contains(own.Addr()) })
 	}
-	return router.IsValid() && l.story.holder(addr) == nil || link.NoCarrier && isContainerBridge(link)
+	return router.IsValid() && l.story.holder(addr) == nil || isContainerBridge(link) && (link.NoCarrier || l.isPodElsewhere(addr))
 }
 
 func isContainerBridge(link *host.Link) bool {

@@ -24,7 +24,7 @@ type report struct {
 type finding struct {
 	Code, Severity, Host, Summary string
 	Rule                          struct{ Chain, Text, Owner string }
-	Evidence                      []string
+	Evidence, Fixes               []string
 	Commands                      []command
 }
 
@@ -50,7 +50,7 @@ func (r report) String() string {
 func (c cause) matches(f finding) bool {
 	rule := f.Rule.Chain + " " + f.Rule.Text
 	return f.Code == c.code && (c.host == "" || f.Host == c.host) && (c.owner == "" || f.Rule.Owner == c.owner) &&
-		strings.Contains(fmt.Sprint(f.Summary, f.Evidence), c.says) && !slices.ContainsFunc(c.rule, func(word string) bool { return !strings.Contains(rule, word) })
+		strings.Contains(fmt.Sprint(f.Summary, f.Evidence, f.Fixes), c.says) && !slices.ContainsFunc(c.rule, func(word string) bool { return !strings.Contains(rule, word) })
 }
 
 // judge ends the test unless the report says what is true of the scenario, and nothing else.

@@ -179,7 +179,34 @@ var kubernetesScenarios = []scenario{
 		name:  "docker-forward-policy",
 		build: func(n *network) { healthyCluster(n).b.Sh(dockerRules) },
 		probe: clientToWeb, outcome: "no_reply",
-		causes: []cause{{code: "firewall-drop", host: "worker-b", rule: []string{"FORWARD", "DROP"}}},
+		causes: []cause{{code: "firewall-drop", host: "worker-b", rule: []string{"FORWARD", "DROP"}, says: "-s 10.244.1.5 -d 10.244.0.0/16 -p tcp"}},
+	},
+	{
+		name: "pod-route-missing-under-rp-filter",
+		build: func(n *network) {
+			healthyCluster(n).b.Sh("ip route del 10.244.1.0/24; sysctl -qw net.ipv4.conf.all.rp_filter=1")
+		},
+		probe: clientToWeb, outcome: "no_reply",
+		causes: []cause{{code: "rp-filter", host: "worker-b", says: "Restart it on worker-b"}},
+		repair: func(n *network) {
+			n.hosts["worker-b"].Sh("ip route add 10.244.1.0/24 via 10.244.1.0 dev flannel.1 onlink")
+		},
+	},
+	{
+		name:  "overlay-device-gone",
+		build: func(n *network) { healthyCluster(n).a.Sh("ip link del flannel.1") },
+		probe: clientToWeb, flags: clusterRanges,
+		causes: []cause{{code: "no-route", host: "worker-a"}}, beyondRepair: true,
+	},
+	{
+		name: "loop-for-a-vacant-pod-address",
+		build: func(n *network) {
+			c := healthyCluster(n)
+			c.b.Sh("ip route del 10.244.2.0/24; ip route add 10.244.2.7 dev cni0")
+			c.outside.Sh("ip route add 10.244.2.0/24 via 172.31.3.103")
+		},
+		probe: curl("outside", "http://10.244.2.99"), flags: clusterRanges,
+		causes: []cause{{code: "routing-loop", host: "worker-b"}}, beyondRepair: true,
 	},
 	{
 		name: "unexpected-snat",

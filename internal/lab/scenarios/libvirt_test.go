@@ -64,6 +64,30 @@ var (
 var libvirtScenarios = []scenario{
 	virbr0SNAT,
 	{
+		name: "virbr0-snat-defeats-an-allow-list",
+		build: func(n *network) {
+			n.kvmCluster("virbr0-snat", false)
+			n.hosts["node-2"].Sh("iptables -I FORWARD -p tcp --dport 80 ! -s 192.168.122.9 -j DROP")
+		},
+		probe: curl("master", "http://192.168.122.9"), outcome: "no_reply",
+		causes: []cause{
+			{code: "bridge-snat", host: "kvm-host", says: "would admit 192.168.122.9"},
+			{code: "firewall-drop", host: "node-2", says: "Put bridge-snat right first"},
+		},
+	},
+	{
+		name: "bridge-snat-to-a-public-address",
+		build: func(n *network) {
+			_, server, lan := n.pair()
+			lan.Host.Sh(`sysctl -qw net.bridge.bridge-nf-call-iptables=1
+				iptables -t nat -A POSTROUTING -s 10.1.0.2 -j SNAT --to 198.51.100.2`)
+			server.Sh("ip route add default via 10.1.0.2")
+		},
+		probe:  curl("client", "http://10.1.0.3"),
+		causes: []cause{{code: "bridge-snat"}},
+		repair: func(n *network) { n.hosts["lan"].Sh("iptables -t nat -F") },
+	},
+	{
 		name:  "virbr0-isolated",
 		build: func(n *network) { n.kvmCluster("virbr0-fixed", true) },
 		probe: curl("master", "http://192.168.122.9"), outcome: "ok",

@@ -15,6 +15,41 @@ var routingScenarios = []scenario{
 		causes: []cause{{code: "rp-filter", host: "server"}},
 	},
 	{
+		name: "rp-filter-on-arp",
+		build: func(n *network) {
+			client, server, _ := n.pair()
+			client.Sh("ip addr add 10.9.0.2/32 dev lo")
+			server.Sh("sysctl -qw net.ipv4.conf.eth0.rp_filter=1")
+		},
+		probe:  curl("client", "--interface 10.9.0.2 http://10.1.0.3"),
+		causes: []cause{{code: "rp-filter", host: "server", says: "the ARP question from 10.9.0.2"}},
+	},
+	{
+		name:  "reset-has-no-route-back",
+		build: func(n *network) { n.routed().server.Sh("ip route del default") },
+		probe: curl("client", "http://10.2.0.2:81"), outcome: "no_reply",
+		causes: []cause{{code: "no-route", host: "server"}}, beyondRepair: true,
+	},
+	{
+		name: "reset-dropped",
+		build: func(n *network) {
+			n.routed().server.Sh("iptables -A OUTPUT -p tcp --sport 81 --tcp-flags RST RST -j DROP")
+		},
+		probe: curl("client", "http://10.2.0.2:81"), outcome: "no_reply",
+		causes: []cause{{code: "port-closed", host: "server"}},
+		repair: func(n *network) { n.hosts["server"].ServeWeb(81) },
+	},
+	{
+		name: "reply-strays-to-a-dead-end",
+		build: func(n *network) {
+			r := n.routed()
+			n.hostOn(r.wan, "other-router", "10.2.0.9/24")
+			r.server.Gateway("10.2.0.9")
+		},
+		probe: acrossRouter, outcome: "reply_lost",
+		causes: []cause{{code: "asymmetric-route", host: "server"}, {code: "no-route", host: "other-router"}},
+	},
+	{
 		name: "ipv6-forwarding-off", recorded: true,
 		build: func(n *network) { n.routed().router.Sh("sysctl -qw net.ipv6.conf.all.forwarding=0") },
 		probe: acrossIPv6, outcome: "no_reply",

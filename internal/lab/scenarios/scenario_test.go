@@ -22,7 +22,7 @@ type scenario struct {
 	remains []string
 	// repair stands in where no command on a captured host can help, such as when a server must be started.
 	repair func(*network)
-	// beyondRepair marks a fault that only building the cluster anew removes.
+	// beyondRepair marks a fault that no one command removes.
 	beyondRepair bool
 	// recorded scenarios are kept by `make fixtures` as testdata/pcaps/lab-NAME.
 	recorded bool
@@ -32,7 +32,7 @@ type scenario struct {
 type cause struct {
 	code, host, owner string
 	rule              []string // words of the rule's chain and text
-	says              string   // words of the summary or the evidence
+	says              string   // words of the summary, the evidence or the fixes
 }
 
 // A probe is a command, and where it runs.
