@@ -20,7 +20,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -70,16 +69,16 @@ var probeNamespaces = sync.OnceValue(func() error { return isolate(exec.Command(
 // RequireTools skips the test unless the tools are installed. It does not ask for root.
 func RequireTools(t testing.TB, tools ...string) {
 	t.Helper()
-	dirs := filepath.SplitList(systemPath + ":" + os.Getenv("PATH"))
+	widenPath()
 	for _, tool := range tools {
-		if !slices.ContainsFunc(dirs, func(dir string) bool {
-			_, err := exec.LookPath(filepath.Join(dir, tool))
-			return err == nil
-		}) {
+		if _, err := exec.LookPath(tool); err != nil {
 			Unavailable(t, tool)
 		}
 	}
 }
+
+// widenPath lets a test run what a host could: an ordinary user's PATH lacks sbin, where some systems keep tcpdump.
+var widenPath = sync.OnceFunc(func() { _ = os.Setenv("PATH", os.Getenv("PATH")+":"+systemPath) })
 
 // Unavailable skips the test for want of something. With CI=true it fails instead, so that no test is lost unseen.
 func Unavailable(t testing.TB, what string) {
