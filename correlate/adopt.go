@@ -3,7 +3,6 @@ package correlate
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -50,6 +49,9 @@ type adoption struct {
 	pairs   bitset // of the orphans' addresses, to pass over most requests quickly
 	parents map[partialTuple][]parent
 	unsent  map[uint32]uint32 // the point of each host's unsent requests
+	// These are nil unless an error is unquoted.
+	answered map[exchange]bool
+	claimed  map[claim]bool
 }
 
 // adoptOrphans returns the errors and keyless packets as sightings with keys. An error's Serial indexes scene.errors.
@@ -105,6 +107,9 @@ func (a *adoption) expect(orphan *capture.Sighting, anyClass bool) {
 	if !slices.Contains(a.shapes, key.shape) {
 		a.shapes = append(a.shapes, key.shape)
 	}
+	if a.answered == nil && isUnquoted(orphan) {
+		a.answered, a.claimed = map[exchange]bool{}, map[claim]bool{}
+	}
 	a.parents[key] = nil
 	a.pairs.add(pairHash(orphan.Src, orphan.Dst))
 }
@@ -115,6 +120,8 @@ func (a *adoption) gatherParents() {
 			for j := range chunk {
 				if s := &chunk[j]; s.Kind.Role() == capture.Request {
 					a.offerRequest(s)
+				} else if a.answered != nil && a.pairs.has(pairHash(s.Src, s.Dst)) {
+					a.answered[exchangeOf(s)] = true
 				}
 			}
 		}
@@ -153,11 +160,7 @@ func (a *adoption) offer(t tuple, class capture.Class, candidate parent) {
 // parentOf picks the request that the orphan's own numbers name; else the last one that its host saw before it; else
 // the only one that any host saw.
 func (a *adoption) parentOf(orphan *capture.Sighting, anyClass bool) (parent, bool) {
-	const (
-		searched = 64
-		// A host gives up on ARP after three seconds, and only then sends its error.
-		patience = int64(5 * time.Second)
-	)
+	const searched = 64
 	parents, host := a.parents[partialOf(orphan, anyClass)], a.spots[orphan.Point].host
 	after, _ := slices.BinarySearchFunc(parents, orphan, func(p parent, orphan *capture.Sighting) int {
 		return cmp.Or(cmp.Compare(p.host, host), cmp.Compare(p.Time, orphan.Time), -1)
@@ -169,18 +172,16 @@ func (a *adoption) parentOf(orphan *capture.Sighting, anyClass bool) (parent, bo
 		}
 	}
 	if after > 0 && parents[after-1].host == host {
+		if isUnquoted(orphan) {
+			return a.provoker(orphan, parents[max(after-searched, 0):after])
+		}
 		p := parents[after-1]
-		exact := orphan.Known.Has(packet.HasPorts) && orphan.Kind.Role() == capture.Error
-		return p, exact || orphan.Time-p.Time < patience || a.isTooBig(orphan)
+		return p, orphan.Kind.Role() == capture.Error || orphan.Time-p.Time < arpPatience
 	}
 	if len(near) == 0 || slices.ContainsFunc(near, func(p parent) bool { return p.Key != near[0].Key || tupleOf(p.Sighting) != tupleOf(near[0].Sighting) }) {
 		return parent{}, false
 	}
 	return near[0], true
-}
-
-func (a *adoption) isTooBig(orphan *capture.Sighting) bool {
-	return orphan.Kind.Role() == capture.Error && a.errors[orphan.Serial].MTU != 0
 }
 
 // names reports whether the orphan carries a number that picks out this request.

@@ -1,6 +1,9 @@
 package correlate
 
 import (
+	"strings"
+	"time"
+
 	"synpath/capture"
 	"synpath/capture/packet"
 )
@@ -13,7 +16,7 @@ func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
 	const sameInstant, lingering = 2e6, 4e9 // a packet waits at most for ARP
 	known, gap := a.Known&b.Known, max(a.Time-b.Time, b.Time-a.Time)
 	// An IPv4 id does not survive translation to IPv6, where the length changes too.
-	comparableIDs := known.Has(packet.HasID) && (a.Length == b.Length || a.Src.IP().Is4() == b.Src.IP().Is4())
+	comparableIDs := known.Has(packet.HasID) && (a.ID == b.ID && a.Length == b.Length || a.Src.IP().Is4() == b.Src.IP().Is4())
 	otherID := comparableIDs && a.ID != b.ID
 	score += points(comparableIDs && a.ID == b.ID && a.ID != 0, 2)
 	score += points(a.Destination() == b.Destination(), 1)
@@ -34,11 +37,19 @@ func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
 			return 0
 		}
 		// A resolver may forward a query under the same id, so in text only a shared end makes it the same packet.
-		sharesEnd := samePort || a.Destination() == b.Destination() || comparableIDs
-		return points(sharesEnd, score+points(samePort, 2)+points(a.Stamp == b.Stamp && !crowded, 1))
+		translated := !samePort && (!comparableIDs || a.ID == 0) && !crowded && m.isNoResolverBetween(a, b)
+		sharesEnd := samePort || a.Destination() == b.Destination() || comparableIDs || translated
+		return points(sharesEnd, score+points(translated, 1)+points(samePort, 2)+points(a.Stamp == b.Stamp && !crowded, 1))
 	case capture.Ping:
 		const guessableID = 256 // Windows and new Linux number their pings from 1
-		return score + points(samePort && a.SrcPort >= guessableID, 1) + points(samePort && a.Src == b.Src && !crowded, 1)
+		score += points(samePort && a.SrcPort >= guessableID, 1) + points(samePort && a.Src == b.Src && !crowded, 1)
+		switch {
+		case score >= enoughAgreement || m.large:
+			return score
+		case crowded:
+			return score + points(samePort && a.host == b.host && gap < sameInstant, 1)
+		}
+		return score + points(isNAT64(a.Dst, b.Dst), 1) + points(m.seemsHandedOn(a, b, samePort), 1)
 	default:
 		return score - 1 + points(samePort, 1) + points(a.Src == b.Src, 1)
 	}
@@ -59,11 +70,49 @@ func (m *matcher) synAgreement(a, b *seen, crowded, otherID bool) int8 {
 	case stamped && stampGap == 0:
 		return score + points(a.Stamp > guessableStamp, 2) - points(otherID, 1)
 	case stamped && stampGap < retransmitSpan: // each capture may hold another attempt
-		return score - 1
+		return score - points(strict || m.large, 1)
 	case stamped:
 		return score - 2 - points(otherID, 1)
 	}
 	return score - points(otherID, 1)
+}
+
+// isNoResolverBetween reports whether two queries with one id differ by a NAT, and not by a resolver that forwarded one.
+func (m *matcher) isNoResolverBetween(a, b *seen) bool {
+	const quickerThanResolver = int64(100 * time.Microsecond)
+	switch {
+	case m.large || a.Stamp != b.Stamp || a.Stamp == 0 || a.Dst == b.Src || b.Dst == a.Src:
+		return false
+	case a.host == b.host && m.taps[a.tap].dated && max(a.Time-b.Time, b.Time-a.Time) < quickerThanResolver:
+		return true
+	}
+	// A cluster's resolver answers for the cluster's names itself.
+	behindService := isUsualServiceAddress(a.Dst.IP()) != isUsualServiceAddress(b.Dst.IP())
+	return isNAT64(a.Dst, b.Dst) || behindService && strings.HasSuffix(m.Sightings.Question(a.Stamp), ".cluster.local")
+}
+
+// seemsHandedOn reports whether one host's ping seems to be another's: the clocks put them at one instant, or it has the
+// same id, leaves the one, and reaches the other from no known sender. Two clients that ping one address do neither.
+func (m *matcher) seemsHandedOn(a, b *seen, sameID bool) bool {
+	const instant = 50 * time.Millisecond
+	if a.host == b.host || a.dir == packet.Out && b.dir == packet.Out {
+		return false
+	}
+	arrives := func(s *seen) bool { return s.dir.Received() && !m.legs[s.leg].sent }
+	if sameID && (a.dir == packet.Out && arrives(b) || b.dir == packet.Out && arrives(a)) {
+		return true
+	}
+	return m.taps[a.tap].dated && m.taps[b.tap].dated && withoutTimeZone(a.Time-b.Time).Abs() < instant
+}
+
+// isNAT64 reports whether one address is an IPv6 address that ends in the other.
+func isNAT64(a, b capture.Addr) bool {
+	x, y := a.IP(), b.IP()
+	if !x.IsValid() || !y.IsValid() || x.Is4() == y.Is4() {
+		return false
+	}
+	longX, longY := x.As16(), y.As16()
+	return [4]byte(longX[12:]) == [4]byte(longY[12:])
 }
 
 func points(earned bool, worth int8) int8 {

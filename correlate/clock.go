@@ -50,6 +50,12 @@ func (t transits) sample(s *scene, steps []step) {
 	}
 }
 
+// withoutTimeZone takes whole half hours out of the gap between two hosts' times.
+func withoutTimeZone(nanos int64) time.Duration {
+	gap := time.Duration(nanos)
+	return gap - gap.Round(30*time.Minute)
+}
+
 // between returns b's clock relative to a's, if any packet passed between them.
 func (t transits) between(a, b uint32) Clock {
 	// With one direction only, a gap that a network could explain is taken for transit.

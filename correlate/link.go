@@ -2,8 +2,10 @@ package correlate
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
+	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/internal/slab"
 )
@@ -141,9 +143,26 @@ func (m *matcher) sideBySide(a, b *seen) bool {
 		return false
 	}
 	portScan := a.Source() == b.Source() && a.Dst == b.Dst
-	if a.definite || portScan {
+	if a.definite || portScan || a.Kind.Class() != capture.TCP && !a.Known.Has(packet.HasID) && looksAskedTwice(a, b) {
 		return true
 	}
 	p, q := a.point, b.point
 	return p.DstMAC != (packet.MAC{}) && (p.DstMAC == q.DstMAC || p.SrcMAC == q.SrcMAC)
 }
+
+// looksAskedTwice reports whether two queries or pings differ as a client's own do, and no NAT's would: they are from two
+// of its ports, or for two public addresses, or two neighbours.
+func looksAskedTwice(a, b *seen) bool {
+	const subnetBits = 24
+	if a.Src != b.Src || a.Dst == b.Dst {
+		return a.Src == b.Src
+	}
+	x, y := a.Dst.IP(), b.Dst.IP()
+	if !x.Is4() || !y.Is4() {
+		return false
+	}
+	return !x.IsPrivate() && !y.IsPrivate() && !sharedRange.Contains(x) && !sharedRange.Contains(y) || netip.PrefixFrom(x, subnetBits).Contains(y)
+}
+
+// sharedRange is carriers' own, and some clusters take their pods' and Services' addresses from it.
+var sharedRange = netip.MustParsePrefix("100.64.0.0/10")

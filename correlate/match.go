@@ -39,6 +39,7 @@ type leg struct {
 	serverSeq uint32 // of the SYN-ACK with its addresses; 0 if there is none
 	size      uint32 // of the whole flow's run, and then where its next sighting goes
 	dropped   bool
+	sent      bool // of a ping: some host was seen to send it
 }
 
 const (
@@ -53,6 +54,11 @@ func (m *matcher) match(sh *shard) {
 	m.findLegs()
 	if len(m.legs) == 0 {
 		return
+	}
+	if m.group[0].Kind.Class() == capture.Ping {
+		for _, s := range m.requests {
+			m.legs[s.leg].sent = m.legs[s.leg].sent || s.dir == packet.Out
+		}
 	}
 	strays := m.attachReplies()
 	if len(m.legs) > 1 {

@@ -22,6 +22,20 @@ func (b *builder) order(steps []step, isReply bool) {
 	if len(steps) < 2 {
 		return
 	}
+	guessed := b.flow.Guessed
+	if b.mergeVisits(steps, isReply); !keepLegsTogether(steps) {
+		return
+	}
+	if splitAroundHairpins(b.unordered) {
+		b.flow.Guessed = guessed
+		copy(steps, b.unordered)
+		b.mergeVisits(steps, isReply)
+		keepLegsTogether(steps)
+	}
+}
+
+// mergeVisits leaves each host's steps, in their order, in b.unordered.
+func (b *builder) mergeVisits(steps []step, isReply bool) {
 	b.unordered, b.remaining = append(b.unordered[:0], steps...), b.remaining[:0]
 	for rest := b.unordered; len(rest) > 0; {
 		size := 1
@@ -42,7 +56,26 @@ func (b *builder) order(steps []step, isReply bool) {
 			b.remaining = slices.Delete(b.remaining, first, first+1)
 		}
 	}
-	keepLegsTogether(steps)
+}
+
+// splitAroundHairpins finds the rewrites that two captures without directions both show, as do a bridge and the guest
+// that sends the packet back over it. The host that saw the two forms further apart was visited before and after.
+func splitAroundHairpins(steps []step) (split bool) {
+	rewritesAt := func(i int) bool {
+		return steps[i].host == steps[i+1].host && steps[i].tuple != steps[i+1].tuple && steps[i].hasReference && steps[i+1].hasReference
+	}
+	for i := range len(steps) - 1 {
+		if steps[i].dir != packet.NoDirection || !rewritesAt(i) {
+			continue
+		}
+		for j := range len(steps) - 1 {
+			if rewritesAt(j) && steps[j].tuple == steps[i].tuple && steps[j+1].tuple == steps[i+1].tuple &&
+				(steps[j].dir != packet.NoDirection || steps[j+1].Time-steps[j].Time < steps[i+1].Time-steps[i].Time) {
+				steps[i].endsVisit, split = true, true
+			}
+		}
+	}
+	return split
 }
 
 // earliest picks the host whose next visit has the weakest evidence against its being first. A knock-out would not do:
@@ -84,6 +117,8 @@ func (s *scene) compareOnHost(a, b step) int {
 	switch {
 	case byTTL == 0 && a.Time == b.Time:
 		return s.compareAcrossFiles(&a, &b)
+	case byTTL != 0 && a.dir == packet.NoDirection && max(a.TTL, b.TTL)-min(a.TTL, b.TTL) <= longestPath:
+		return byTTL // the file may be merged from those of two hosts, with two clocks
 	case a.hasReference && b.hasReference:
 		return cmp.Or(cmp.Compare(a.Time, b.Time), byTTL)
 	}
@@ -116,7 +151,7 @@ func depthInStack(st *step) int {
 
 func firstVisit(steps []step) visit {
 	size := 1
-	for size < len(steps) && (steps[size-1].dir != packet.Out || !steps[size].dir.Received()) {
+	for size < len(steps) && !steps[size-1].endsVisit && (steps[size-1].dir != packet.Out || !steps[size].dir.Received()) {
 		size++
 	}
 	return visit{steps[:size]}
@@ -124,7 +159,7 @@ func firstVisit(steps []step) visit {
 
 // keepLegsTogether mends an order in which a rewrite would be undone and done again, as when one capture without
 // directions holds two visits.
-func keepLegsTogether(steps []step) {
+func keepLegsTogether(steps []step) (mended bool) {
 	for i := 2; i < len(steps); i++ {
 		if steps[i].tuple == steps[i-1].tuple {
 			continue
@@ -133,11 +168,12 @@ func keepLegsTogether(steps []step) {
 			if steps[j].tuple == steps[i].tuple {
 				moved := steps[i]
 				copy(steps[j+2:i+1], steps[j+1:i])
-				steps[j+1] = moved
+				steps[j+1], mended = moved, true
 				break
 			}
 		}
 	}
+	return mended
 }
 
 // withoutBystanders drops a host that merely overheard a frame which a switch flooded to every port: the frame went no

@@ -163,12 +163,17 @@ func (b *builder) judgeUnanswered() Outcome {
 		tap := &b.taps[st.tap]
 		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
 		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter)
-		listened = listened || repeated || tap.twoWay && b.ranOn(st)
+		listened = listened || repeated || tap.twoWay && b.ranOn(st) && !b.hidesRefusal(st)
 	}
 	if listened || f.Loops {
 		return NoReply
 	}
 	return Unknown
+}
+
+// hidesRefusal reports whether a SYN that was not repeated may have drawn a reset that the filter kept out.
+func (b *builder) hidesRefusal(st *step) bool {
+	return b.flow.Proto == TCP && !b.large && b.synsOnly()[st.tap]
 }
 
 func (b *builder) ranOn(st *step) bool {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
+	"unicode"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -11,6 +13,9 @@ import (
 
 // guessWeight is the weight of an order that nothing but clocks and habits suggests.
 const guessWeight = 1
+
+// longestPath is more routers than lie between any two hosts.
+const longestPath = 40
 
 // precedence is negative if the packet passed x before y, which is on another host, and positive if after. It is the
 // larger, the surer the evidence. Each test likewise returns a negative number for x, and 0 if it cannot tell.
@@ -24,7 +29,7 @@ func (b *builder) precedence(x, y visit, isReply bool) int {
 			return cmp.Compare(order, 0) * (guessWeight + len(tests) - i)
 		}
 	}
-	guess := cmp.Or(byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host))
+	guess := cmp.Or(b.byHostName(x, y), byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host))
 	return cmp.Compare(guess, 0) * guessWeight
 }
 
@@ -40,7 +45,12 @@ func (*builder) byTTL(x, y visit) int {
 	if !(x.entry().Known & y.entry().Known).Has(packet.HasTTL) {
 		return 0
 	}
-	return cmp.Or(int(y.entry().TTL)-int(x.entry().TTL), int(y.exit().TTL)-int(x.exit().TTL))
+	// A firewall or balancer may set the TTL anew, which shows as a rise within it, or a gap longer than any path.
+	gap := int(y.entry().TTL) - int(x.entry().TTL)
+	if max(gap, -gap) > longestPath || x.exit().TTL > x.entry().TTL || y.exit().TTL > y.entry().TTL {
+		return 0
+	}
+	return cmp.Or(gap, int(y.exit().TTL)-int(x.exit().TTL))
 }
 
 // byEnds puts first a host that the packet only leaves, and last one that takes it in and does not send it on.
@@ -175,6 +185,20 @@ func (b *builder) byKnownClocks(x, y visit) int {
 	return cmp.Compare(x.entry().Time-int64(clockX.Offset), y.entry().Time-int64(clockY.Offset))
 }
 
+// byHostName goes by what people call their captures.
+func (b *builder) byHostName(x, y visit) int {
+	return b.stagesByName[x.entry().host] - b.stagesByName[y.entry().host]
+}
+
+// stageByName is negative for a client's name, and positive for a server's.
+func stageByName(name string) int {
+	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return !unicode.IsLetter(r) })
+	hasAny := func(wanted ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
+	}
+	return preferring(hasAny("client", "source", "src", "sender"), hasAny("server", "destination", "dest", "dst", "receiver", "backend", "target"))
+}
+
 // byGateway takes a source that ends in .1 for the translated one.
 func byGateway(x, y visit) int {
 	isGateway := func(v visit) bool {
@@ -191,5 +215,9 @@ func (b *builder) byRawClocks(x, y visit) int {
 	if packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
 		return 0
 	}
-	return cmp.Or(cmp.Compare(x.entry().Time, y.entry().Time), cmp.Compare(x.exit().Time, y.exit().Time))
+	gap := withoutTimeZone(x.entry().Time - y.entry().Time)
+	if gap.Abs() > time.Second { // that is the clocks' error, and says nothing of the packet
+		return 0
+	}
+	return cmp.Compare(cmp.Or(gap, withoutTimeZone(x.exit().Time-y.exit().Time)), 0)
 }

@@ -112,6 +112,7 @@ func (r *Result) renumbered(a, b []seen) bool {
 			case sameID && sameStamp:
 				certain, likely = certain || samePort || x.Src != y.Src && x.host == y.host, likely || sameDst || !r.large
 			case sameID || sameStamp:
+				certain = certain || sameStamp && samePort && sameDst && !r.large
 				likely = likely || samePort && (sameDst || x.Src == y.Src)
 			default: // only its TTL shows that a firewall lies between, and not just the end of one capture
 				likely = likely || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL && !r.large

@@ -3,6 +3,7 @@ package correlate
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 
 	"synpath/capture"
@@ -25,6 +26,8 @@ type scene struct {
 	translations []func() *translations // by Host.Index
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
+	synsOnly     func() []bool // by Tap.ID
+	stagesByName []int         // by Host.Index
 }
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
@@ -41,7 +44,7 @@ type spot struct {
 // tapView is what a tap's captures could have shown.
 type tapView struct {
 	last             int64
-	timed            bool
+	timed, dated     bool // dated times are those of a wall clock
 	twoWay, segments bool
 	oneWayFilter     bool
 }
@@ -67,8 +70,10 @@ func newScene(evidence *capture.Evidence) *scene {
 	s.large = total > largeCapture
 	for _, host := range evidence.Hosts {
 		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
+		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
 	}
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
+	s.synsOnly = sync.OnceValue(s.findSYNFilters)
 	return s
 }
 
@@ -78,13 +83,42 @@ func viewOf(tap *capture.Tap) tapView {
 		if i == 0 || source.Last > view.last {
 			view.last = source.Last
 		}
-		hides := source.HidesReplies()
+		// Segments in one direction only were answered, or the handshake would not have ended.
+		hides := source.HidesReplies() || source.Segments && !source.TwoWay
 		view.timed = view.timed || source.Clock != capture.NoClock
+		view.dated = view.dated || source.Clock == capture.UnixClock || source.Clock == capture.DayClock
 		view.twoWay = view.twoWay || !source.Excerpt && (source.TwoWay || source.Filter != "" && !hides)
 		view.segments = view.segments || source.Segments
 		view.oneWayFilter = view.oneWayFilter && hides && (source.Excerpt || !source.TwoWay)
 	}
 	return view
+}
+
+// findSYNFilters marks the taps whose filter seems to be tcp-syn, which hides resets and ICMP errors: they hold a SYN-ACK,
+// but no later segment and nothing of another kind.
+func (s *scene) findSYNFilters() []bool {
+	marked, unfiltered := make([]bool, len(s.taps)), make([]bool, len(s.taps))
+	for i := range s.Sightings.Errors {
+		unfiltered[s.spots[s.Sightings.Errors[i].Point].tap] = true
+	}
+	for i := range s.Sightings.Shards {
+		for _, chunk := range s.Sightings.Shards[i].Chunks {
+			for j := range chunk {
+				tap, kind := s.spots[chunk[j].Point].tap, chunk[j].Kind
+				marked[tap] = marked[tap] || kind.Role() == capture.Answer
+				unfiltered[tap] = unfiltered[tap] || kind.Class() != capture.TCP || kind.Role() == capture.Reset
+			}
+		}
+	}
+	for id, tap := range s.Sightings.Taps {
+		stated := slices.ContainsFunc(tap.Sources, func(source *capture.Source) bool { return keepsOnlySYNs(source.Filter) })
+		marked[id] = (stated || marked[id] && s.Run == nil) && !unfiltered[id] && !s.taps[id].segments
+	}
+	return marked
+}
+
+func keepsOnlySYNs(filter string) bool {
+	return strings.Contains(filter, "tcp-syn") && !strings.Contains(filter, "tcp-rst")
 }
 
 // findOwners maps each address that just one host's state holds, or that a host is named by.

@@ -19,6 +19,7 @@ type step struct {
 	lastTTL            uint8
 	hasReference       bool
 	dropped            bool
+	endsVisit          bool // though no direction says so
 }
 
 const (
@@ -114,7 +115,7 @@ func (b *builder) followOnePacket(steps []step, sightings []seen) []step {
 	for i := range steps {
 		st := &steps[i]
 		if st.hasReference || st.dropped || slices.ContainsFunc(steps, func(o step) bool { return o.hasReference && o.tuple == st.tuple }) ||
-			!slices.ContainsFunc(steps, func(o step) bool { return o.hasReference && o.host == st.host }) {
+			!b.tookAnotherWay(st, steps) {
 			continue
 		}
 		for j := range steps {
@@ -122,6 +123,21 @@ func (b *builder) followOnePacket(steps []step, sightings []seen) []step {
 		}
 	}
 	return slices.DeleteFunc(steps, func(st step) bool { return st.dropped })
+}
+
+// tookAnotherWay reports whether a step's host saw the reference packet elsewhere. If that was at the same moment, it
+// is the same attempt, which the host gave a new IP id or timestamp.
+func (b *builder) tookAnotherWay(st *step, steps []step) (other bool) {
+	near := func(x, y int64) bool { return b.taps[st.tap].timed && max(x-y, y-x) < attemptGap }
+	for i := range steps {
+		if o := &steps[i]; o.hasReference && o.host == st.host {
+			if near(o.Time, st.Time) || near(o.Time, st.lastTime) {
+				return false
+			}
+			other = true
+		}
+	}
+	return other
 }
 
 // referencePacket picks the attempt that passed the most steps, counting first those that were answered.

@@ -220,7 +220,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 		aside(fmt.Sprintf("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst))
 	}
 	if source.Guessed {
-		aside("the order of the hops is partly a guess: only the clocks tell it")
+		aside("the order of the hops is partly a guess: nothing in the packets tells it")
 	}
 }
 

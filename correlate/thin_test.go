@@ -1,0 +1,150 @@
+package correlate
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"synpath/capture/packet"
+)
+
+// terse leaves of a packet what tcpdump prints without -v.
+func terse(p packet.Packet) packet.Packet {
+	p.TTL, p.ID, p.Known = 0, 0, p.Known&^(packet.HasTTL|packet.HasID)
+	p.Quote = packet.Header{Src: p.Quote.Src, Dst: p.Quote.Dst}
+	return p
+}
+
+func stamped(p packet.Packet, tsval uint32) packet.Packet {
+	p.TSval, p.Known = tsval, p.Known|packet.HasTSval
+	return p
+}
+
+func query(src, dst, name string) packet.Packet {
+	p := terse(datagram(src, dst, 0))
+	p.Kind, p.DNSID, p.Question, p.QuestionType, p.Known = packet.DNS, 77, []byte(name), 1, p.Known|packet.HasDNSID
+	return p
+}
+
+func TestThinEvidence(t *testing.T) {
+	const client, public, server, service = "10.0.0.1:4000", "192.0.2.1:5000", "10.0.0.2:80", "10.96.0.1:80"
+	first, second := terse(syn(client, server, 0, 0)), terse(tcp("10.0.0.1:4001", "10.0.0.2:81", packet.SYN, 77, 0, 0, 0))
+	rejection := terse(icmpError("10.0.0.2", packet.ICMPUnreachable, first))
+	rejection.ICMPCode = 10
+	tooBig := rejection
+	tooBig.ICMPCode, tooBig.MTU = packet.ICMPNeedsFragmentation, 1400
+	ping := func(src string) packet.Packet { return terse(echo(packet.EchoRequest, src, "192.0.2.9", 0, 0)) }
+	const hourAndABit = 3_700_000
+	for name, test := range map[string]struct {
+		*recording
+		want []string
+	}{
+		"an unquoted error is not about a request that was answered": {
+			newRecording().at("a", 0, second).at("a", 1, first).at("a", 2, terse(synAck(server, client))).at("a", 3, rejection),
+			[]string{"ok [a] []", "rejected [a] []"},
+		},
+		"each unquoted error is about another request": {
+			newRecording().at("a", 0, first).at("a", 1, second).at("a", 2, rejection).at("a", 3, rejection),
+			[]string{"rejected [a] []", "rejected [a] []"},
+		},
+		"a rule rejects at once": {newRecording().at("a", 0, first).at("a", 2000, rejection), []string{"no_reply [a] []"}},
+		"a SYN is never too big": {newRecording().at("a", 0, first).at("a", 1, tooBig), []string{"unknown [a] []"}},
+		"a filter for SYNs hides a reset": {
+			newRecording().at("a", 0, second).at("a", 3000, first).at("a", 3001, synAck(server, client)),
+			[]string{"ok [a] []", "unknown [a] []"},
+		},
+		"segments in one direction show that the filter hides a ping's answers": {
+			newRecording().at("a", 0, ping("10.0.0.1")).at("a", 1000, ping("10.0.0.1")).at("a", 5, tcp(client, server, packet.ACK, 1, 1, 64, 1)),
+			[]string{"unknown [a] []"},
+		},
+		"a bridge shows a hairpin from outside": {
+			newRecording().at("br", 0, syn(client, service, 64, 1)).at("br", 1, syn(public, server, 63, 1)).
+				at("a", 0, syn(client, service, 64, 1)).at("a", 0.1, syn(public, server, 63, 1)),
+			[]string{"unknown [br a br] [dst 10.96.0.1 10.0.0.2 a>a src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"a firewall may give a packet a new IP id": {
+			newRecording().at("a l in", 0, syn(client, server, 64, 1)).at("a r out", 0.1, syn(public, server, 63, 999)),
+			[]string{"unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"two captures may hold different attempts": {
+			newRecording().at("a e out", 0, stamped(syn(client, server, 64, 1), 9000)).at("b e in", 0, stamped(syn(public, server, 63, 2), 10_000)),
+			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"a ping that leaves one host and reaches another is one": {
+			newRecording().at("a e out", 0, ping("10.0.0.1")).at("b e in", hourAndABit, ping("192.0.2.1")),
+			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"so is a ping that two hosts see at one instant": {
+			newRecording().at("a", 0, ping("10.0.0.1")).at("b", 1, ping("192.0.2.1")),
+			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"two clients' pings with a small id are two": {
+			newRecording().at("a", 0, ping("10.0.0.1")).at("b", hourAndABit, ping("10.0.0.3")), []string{"unknown [a] []", "unknown [b] []"},
+		},
+		"a ping whose sender is known is not another's": {
+			newRecording().at("a e out", 0, ping("10.0.0.1")).at("b e in", 0, ping("10.0.0.1")).at("c e out", hourAndABit, ping("10.0.0.3")),
+			[]string{"unknown [a b] []", "unknown [c] []"},
+		},
+		"a ping is followed through a NAT beside another": {
+			newRecording().at("a l in", 0, ping("10.0.0.1")).at("a r out", 0.1, ping("192.0.2.1")).
+				at("a l in", 500, terse(echo(packet.EchoRequest, "10.0.0.1", "192.0.2.8", 0, 0))),
+			[]string{"unknown [a] []", "unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"a client may ask two resolvers at once": {
+			newRecording().at("a", 0, query(client, "8.8.8.8:53", "x.org")).at("a", 0.02, query(client, "1.1.1.1:53", "x.org")),
+			[]string{"unknown [a] []", "unknown [a] []"},
+		},
+		"a TTL that was set anew does not turn the path round": {
+			newRecording().at("a e out", 0, syn(client, server, 64, 1)).at("b e in", 0, syn(public, server, 254, 1)),
+			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"nor does one that rises within a host": {
+			newRecording().at("a l in", 0, syn(client, server, 50, 1)).at("a r out", 0.1, syn(public, server, 64, 1)).at("b e in", 0, syn(public, server, 64, 1)),
+			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"a file that was merged has two clocks": {
+			newRecording().at("a", 0, syn(public, server, 63, 1)).at("a", 50, syn(client, server, 64, 1)),
+			[]string{"unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"a NAT is quicker than a resolver": {
+			newRecording().at("a", 0, query(client, "10.0.0.2:53", "x.org")).at("a", 0.02, query(public, "192.0.2.9:53", "x.org")),
+			[]string{"unknown [a] [dst 10.0.0.2 192.0.2.9 a>a src 10.0.0.1 192.0.2.1 a>a]"},
+		},
+		"a resolver may forward a query under its id": {
+			newRecording().at("a", 0, query(client, "10.0.0.2:53", "x.org")).at("a", 0.5, query(public, "192.0.2.9:53", "x.org")),
+			[]string{"unknown [a] []", "unknown [a] []"},
+		},
+		"but not one for a name of its cluster": {
+			newRecording().at("a e out", 0, query(client, "10.96.0.10:53", "x.cluster.local")).at("b e in", 9, query(public, "10.1.0.2:53", "x.cluster.local")),
+			[]string{"unknown [a b] [dst 10.96.0.10 10.1.0.2 a>b src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"names order hosts better than clocks": {
+			newRecording().at("web-client", 5, first).at("server1", 0, first), []string{"unknown [web-client server1] []"},
+		},
+		"a time zone does not": {
+			newRecording().at("b", 3_600_000, first).at("a", 1, first), []string{"unknown [b a] []"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var got []string
+			for _, f := range flowsOf(test.result()) {
+				got = append(got, summary(f))
+			}
+			slices.Sort(got)
+			if diff := cmp.Diff(test.want, got); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestAQueryIsFollowedThroughNAT64(t *testing.T) {
+	for target, want := range map[string]int{"192.0.2.9": 1, "192.0.2.8": 2} {
+		r := newRecording().at("a e out", 0, query("[fd00::1]:4000", "[64:ff9b::c000:209]:53", "x.org")).
+			at("b e in", 9, query("192.0.2.1:5000", target+":53", "x.org"))
+		if got := r.result().Flows; got != want {
+			t.Errorf("to %s: %d flows, want %d", target, got, want)
+		}
+	}
+}

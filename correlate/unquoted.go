@@ -1,0 +1,75 @@
+package correlate
+
+import (
+	"slices"
+	"time"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+)
+
+// Without -v, tcpdump prints of an ICMP error's quote only the addresses and perhaps one port, which several flows may
+// share. What became of each request tells them apart.
+
+// exchange is what a request and its answer share.
+type exchange struct {
+	tuple
+	key, pingSeq uint32
+}
+
+func exchangeOf(s *capture.Sighting) exchange {
+	e := exchange{tuple: tupleOf(s), key: s.Key}
+	if s.Kind.Role() != capture.Request {
+		e.tuple = e.reversed()
+	}
+	if s.Kind.Class() == capture.Ping {
+		e.pingSeq = s.Serial
+	}
+	return e
+}
+
+// claim says that a place has seen the error that one attempt of a request drew.
+type claim struct {
+	exchange
+	attempt, place uint32
+}
+
+func isUnquoted(orphan *capture.Sighting) bool {
+	return orphan.Kind.Role() == capture.Error && !orphan.Known.Has(packet.HasPorts)
+}
+
+// provoker picks, from the requests that went before an error, the last that could have drawn it and has drawn no other.
+func (a *adoption) provoker(orphan *capture.Sighting, earlier []parent) (parent, bool) {
+	e, at := &a.errors[orphan.Serial], &a.spots[orphan.Point]
+	var fallback parent
+	for _, p := range slices.Backward(earlier) {
+		if p.host != at.host || e.MTU == 0 && orphan.Time-p.Time > patienceFor(e) {
+			break
+		}
+		request := exchangeOf(p.Sighting)
+		answered, taken := a.answered[request], claim{request, packetOf(p.Sighting), at.place}
+		// An error about a reply, or about a segment that is too big, comes after the handshake.
+		aboutLater := p.reversed || e.MTU != 0 && p.Kind.Class() == capture.TCP
+		if answered == aboutLater && (aboutLater || !a.claimed[taken]) {
+			a.claimed[taken] = true
+			return p, true
+		}
+		if fallback.Sighting == nil && (answered || p.reversed || !aboutLater) {
+			fallback = p
+		}
+	}
+	return fallback, fallback.Sighting != nil
+}
+
+// arpPatience allows for a host that gives up on ARP after three seconds, and only then sends its error.
+const arpPatience = int64(5 * time.Second)
+
+// patienceFor is how long after a request its error may come.
+func patienceFor(e *capture.ErrorSighting) int64 {
+	const hostUnreachable, addressUnreachable = 1, 3
+	if e.V6 && e.Type == packet.ICMP6Unreachable && e.Code == addressUnreachable ||
+		!e.V6 && e.Type == packet.ICMPUnreachable && e.Code == hostUnreachable {
+		return arpPatience
+	}
+	return int64(time.Second)
+}
