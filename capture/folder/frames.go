@@ -160,6 +160,7 @@ func (c *captureFile) finish(collector *capture.Collector) error {
 		at.source.Dropped += iface.Dropped
 		widen(at.source, iface.Start, iface.Stop)
 	}
+	c.reportShortSnapshot(collector)
 	var packets int64
 	for source, name := range names {
 		source.Iface = cmp.Or(name, source.Iface)
@@ -169,6 +170,17 @@ func (c *captureFile) finish(collector *capture.Collector) error {
 		}
 	}
 	return c.reportProblems(collector, packets)
+}
+
+func (c *captureFile) reportShortSnapshot(collector *capture.Collector) {
+	const throughTCPHeader = 14 + 40 + 20 // with Ethernet and IPv6
+	for _, iface := range c.interfaces {
+		if iface.SnapLen > 0 && iface.SnapLen < throughTCPHeader {
+			collector.Notice(c.host, "%s keeps only %d bytes of each packet, and one whose headers are cut cannot be followed: capture with -s 256",
+				c.path, iface.SnapLen)
+			return
+		}
+	}
 }
 
 func (c *captureFile) reportProblems(collector *capture.Collector, packets int64) error {

@@ -117,11 +117,14 @@ func TestProblemsAreNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	inFolder(t, map[string][]byte{
+		"short.pcap": slices.Concat(good[:16], []byte{40, 0, 0, 0}, good[20:]), "all.zip": []byte("PK\x03\x04"),
 		"good.pcap": good, "header.pcap": good[:10], "zero.pcap": nil, "cut.pcap.gz": packed.Bytes()[:packed.Len()-40],
 		"damaged.pcap": slices.Concat(good, bytes.Repeat([]byte{0xff}, 50)), "radio.pcapng": pcapng(t, pcapfile.Interface{Link: bluetooth}),
 		"mixed.pcapng": pcapng(t, pcapfile.Interface{Link: bluetooth}, pcapfile.Interface{Link: packet.LinkRaw}), "dir/junk.pcap": []byte("junk"),
 	})
 	for args, want := range map[string]string{
+		"short.pcap":          "notice: short.pcap keeps only 40 bytes",
+		"all.zip":             "error: all.zip: " + errNotCapture.Error() + ". Unpack it first",
 		"header.pcap":         "error: header.pcap: the file ends inside its header",
 		"radio.pcapng":        "error: radio.pcapng: cannot decode link type 201",
 		"dir":                 "error: dir/junk.pcap: not a capture",

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"github.com/klauspost/compress/gzip"
@@ -23,6 +24,9 @@ const bufferSize = 256 << 10
 
 // errNotCapture means that a file is neither a capture nor a capture's text.
 var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
+
+// packedMagics open zip, 7z, xz, bzip2 and lz4 files, which are not read.
+var packedMagics = []string{"PK\x03\x04", "7z\xbc\xaf", "\xfd7zX", "BZh9", "\x04\x22\x4d\x18"}
 
 // worker reads one job after another.
 type worker struct {
@@ -89,6 +93,8 @@ func (w *worker) readWhole(f *file) error {
 		return nil
 	case len(start) == 0:
 		return err
+	case slices.Contains(packedMagics, string(start)):
+		return fmt.Errorf("%w. Unpack it first", errNotCapture)
 	case !pcapfile.IsCapture(start):
 		return w.readText(f, in)
 	}

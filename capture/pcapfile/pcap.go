@@ -21,7 +21,7 @@ func (r *Reader) pcapHeader() error {
 	case magicModified:
 		r.recordHeader = 24
 	}
-	r.Interfaces = []*Interface{{Link: packet.LinkType(r.uint32(r.unread[20:]))}}
+	r.Interfaces = []*Interface{{Link: packet.LinkType(r.uint32(r.unread[20:])), SnapLen: r.uint32(r.unread[16:])}}
 	r.batch.Interface = r.Interfaces[0]
 	r.unread = r.unread[headerLen:]
 	return nil

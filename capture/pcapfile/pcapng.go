@@ -149,7 +149,7 @@ func (r *Reader) simpleBlock(block []byte) (int, error) {
 	}
 	wire, time := r.uint32(block[8:]), r.frames[max(len(r.batch.Frames)-1, 0)].Time
 	captured := min(wire, uint32(len(block)-headerLen-4))
-	if snap := r.section[0].snapLen; snap != 0 {
+	if snap := r.section[0].SnapLen; snap != 0 {
 		captured = min(captured, snap)
 	}
 	r.frames[0] = packet.Frame{Time: time, Start: headerLen, End: headerLen + captured, WireLen: wire}
@@ -158,7 +158,7 @@ func (r *Reader) simpleBlock(block []byte) (int, error) {
 }
 
 func (r *Reader) interfaceBlock(body []byte) {
-	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), snapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
+	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), SnapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
 	r.lateInterface = r.batch.Interface != nil
 	for code, value := range r.options(body[8:]) {
 		switch {

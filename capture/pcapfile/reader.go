@@ -68,10 +68,11 @@ type Interface struct {
 	Index  int // in its section of the file
 	Name   string
 	Filter string
+	// SnapLen is the most bytes kept of a packet; 0 if there is no limit.
+	SnapLen uint32
 	// Start, Stop and Dropped come from pcapng's statistics, which are read last. They are 0 if absent.
 	Start, Stop, Dropped int64
 
-	snapLen        uint32
 	ticksPerSecond uint64
 	nanosPerTick   uint64 // 0 unless it is a whole number
 	offset         int64  // nanoseconds
