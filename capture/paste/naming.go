@@ -14,6 +14,10 @@ type naming struct {
 	several bool
 	// readers are the hosts at which several capture files were read. Each file is then a host, as it would be if given.
 	readers map[string]bool
+	// These are the hosts of the parts that no prompt names: see separate.
+	hostFromLine map[int]string
+	hostOfMargin map[string]string
+	remarks      []string
 }
 
 // survey learns from the runs at a text's start how to name those of the whole.

@@ -50,9 +50,11 @@ func Read(input io.Reader, options Options, each func(*Sighting) error) (Summary
 		return Summary{}, err
 	}
 	names := &naming{Options: options}
-	survey, _ := read(bytes.NewReader(start), names, func(*Sighting) error { return nil })
+	finder := newPartFinder()
+	survey, _ := read(bytes.NewReader(start), names, finder, func(*Sighting) error { return nil })
 	names.survey(survey.Runs)
-	return read(io.MultiReader(bytes.NewReader(start), input), names, each)
+	names.separate(finder.parts)
+	return read(io.MultiReader(bytes.NewReader(start), input), names, nil, each)
 }
 
 // reader tells packets from the lines around them, and follows the runs.
@@ -66,13 +68,16 @@ type reader struct {
 	run       *Run // tcpdump's latest
 	logs      map[logKey]*Run
 	shellHost string
+	headed    bool            // a heading has named the next run's host
+	finder    *partFinder     // nil after the survey
+	parted    map[string]*Run // by host: see enterPart
 	// knownLogs holds copies of the strings that callers may keep.
 	knownLogs map[capture.KernelLog]*capture.KernelLog
 	sighting  Sighting
 }
 
-func read(input io.Reader, names *naming, each func(*Sighting) error) (Summary, error) {
-	r := &reader{names: names, logs: map[logKey]*Run{}, knownLogs: map[capture.KernelLog]*capture.KernelLog{}}
+func read(input io.Reader, names *naming, finder *partFinder, each func(*Sighting) error) (Summary, error) {
+	r := &reader{names: names, finder: finder, parted: map[string]*Run{}, logs: map[logKey]*Run{}, knownLogs: map[capture.KernelLog]*capture.KernelLog{}}
 	r.parser.names = addressBook{}
 	queue := newLineQueue(input)
 	for lines := queue.window(); len(lines) > 0; lines = queue.window() {
@@ -141,7 +146,11 @@ func (r *reader) readPrinted(lines []line) bool {
 	if p.form != unknownForm {
 		r.unread.add(p.form, first.number)
 	}
+	r.enterPart(first)
 	run := r.runFor(first.stamp, first.number)
+	if run.packets == 0 && run.Source.Iface == "" && len(p.IfName) > 0 {
+		run.setIface("any") // only then does tcpdump name each packet's interface
+	}
 	if run.sequences == nil {
 		run.sequences = sequences{}
 	}
@@ -151,7 +160,9 @@ func (r *reader) readPrinted(lines []line) bool {
 		p.ifaceName = slices.Insert(slices.Insert(p.ifaceName, 0, '/'), 0, []byte(netns)...)
 		p.IfName = p.ifaceName
 	}
-	r.sight(run, first.stamp, nil)
+	if r.sight(run, first.stamp, nil); r.finder != nil {
+		r.finder.add(&r.sighting, first.margin)
+	}
 	return true
 }
 
@@ -183,12 +194,14 @@ func (r *reader) readOther(lines []line) (used int) {
 	for used = 1; used < len(lines) && strings.HasSuffix(text, ` \`); used++ {
 		text = text[:len(text)-1] + lines[used].whole
 	}
-	r.readContext(text, first.number)
+	if r.readContext(text, first.number); r.finder != nil {
+		r.finder.passOver(text)
+	}
 	return used
 }
 
 func (r *reader) summary() Summary {
-	s := Summary{Remarks: r.unread.remarks()}
+	s := Summary{Remarks: append(r.unread.remarks(), r.names.remarks...)}
 	for _, run := range r.runs {
 		if !run.isEvidence() {
 			continue

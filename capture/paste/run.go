@@ -17,6 +17,7 @@ type Run struct {
 	command         command
 	line            int // where it starts
 	listening       bool
+	named           bool // by its own prompt or heading, and not by those of the run before
 	packets, unread int64
 	// captured is tcpdump's own count, once counted is set.
 	captured int64
@@ -43,9 +44,10 @@ func (r *Run) remark() (string, bool) {
 }
 
 func (r *reader) startRun(c command, line int) *Run {
-	c.host = cmp.Or(c.host, r.shellHost)
+	named := c.host != "" || c.file != "" || r.headed
+	c.host, r.headed = cmp.Or(c.host, r.shellHost), false
 	c.host, c.file, c.netns = strings.Clone(c.host), strings.Clone(c.file), strings.Clone(c.netns)
-	run := &Run{command: c, line: line}
+	run := &Run{command: c, line: line, named: named}
 	run.Source = capture.Source{Text: true, Filter: strings.Clone(c.filter), Excerpt: c.selects, Clock: capture.NoClock}
 	run.clock.durations, run.clock.deltas = c.times == 3 || c.times >= 5, c.times == 3
 	run.setIface(c.iface)
@@ -102,7 +104,7 @@ func (r *reader) readContext(text string, line int) {
 		return
 	}
 	if host := headingHost(text); host != "" {
-		r.run, r.shellHost = nil, strings.Clone(host)
+		r.run, r.shellHost, r.headed = nil, host, true
 		return
 	}
 	if !strings.ContainsAny(text, "$#%>❯➜»λ") && !strings.Contains(text, "tcpdump ") {
