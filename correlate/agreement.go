@@ -49,7 +49,7 @@ func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
 		case crowded:
 			return score + points(samePort && a.host == b.host && gap < sameInstant, 1)
 		}
-		return score + points(isNAT64(a.Dst, b.Dst), 1) + points(m.seemsHandedOn(a, b, samePort), 1)
+		return score + points(isNAT64(a.Dst, b.Dst), 1) + points(m.seemsHandedOn(a, b, samePort) || m.areBackToBack(a, b), 1)
 	default:
 		return score - 1 + points(samePort, 1) + points(a.Src == b.Src, 1)
 	}
@@ -77,13 +77,19 @@ func (m *matcher) synAgreement(a, b *seen, crowded, otherID bool) int8 {
 	return score - points(otherID, 1)
 }
 
+// areBackToBack reports whether one host saw two packets as close together as its kernel forwards one, which is quicker
+// than a program does.
+func (m *matcher) areBackToBack(a, b *seen) bool {
+	const forwarding = 100 * time.Microsecond
+	return a.host == b.host && m.taps[a.tap].dated && time.Duration(a.Time-b.Time).Abs() < forwarding
+}
+
 // isNoResolverBetween reports whether two queries with one id differ by a NAT, and not by a resolver that forwarded one.
 func (m *matcher) isNoResolverBetween(a, b *seen) bool {
-	const quickerThanResolver = int64(100 * time.Microsecond)
 	switch {
 	case m.large || a.Stamp != b.Stamp || a.Stamp == 0 || a.Dst == b.Src || b.Dst == a.Src:
 		return false
-	case a.host == b.host && m.taps[a.tap].dated && max(a.Time-b.Time, b.Time-a.Time) < quickerThanResolver:
+	case m.areBackToBack(a, b):
 		return true
 	}
 	// A cluster's resolver answers for the cluster's names itself.

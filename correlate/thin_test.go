@@ -107,6 +107,10 @@ func TestThinEvidence(t *testing.T) {
 			newRecording().at("a", 0, syn(public, server, 63, 1)).at("a", 50, syn(client, server, 64, 1)),
 			[]string{"unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
 		},
+		"a NAT may change both ends of a ping": {
+			newRecording().at("a l in", 0, ping("10.0.0.1")).at("a r out", 0.02, terse(echo(packet.EchoRequest, "192.0.2.1", "192.0.2.8", 0, 0))),
+			[]string{"unknown [a] [dst 192.0.2.9 192.0.2.8 a>a src 10.0.0.1 192.0.2.1 a>a]"},
+		},
 		"a NAT is quicker than a resolver": {
 			newRecording().at("a", 0, query(client, "10.0.0.2:53", "x.org")).at("a", 0.02, query(public, "192.0.2.9:53", "x.org")),
 			[]string{"unknown [a] [dst 10.0.0.2 192.0.2.9 a>a src 10.0.0.1 192.0.2.1 a>a]"},
