@@ -160,10 +160,15 @@ func (a *atlas) resident(addr capture.Addr) *machine {
 	return a.residents[addr]
 }
 
-// indexResidents learns from the flows that worked between two hosts where their ends are.
+// indexResidents learns from the flows that worked between two hosts where their ends are, and from any where
+// its tunnels start.
 func (a *atlas) indexResidents() {
 	const enough = 1 << 14 // of the busiest paths
 	a.residents = map[capture.Addr]*machine{}
+	for _, path := range a.paths[:min(len(a.paths), enough)] {
+		a.noteTunnelEnds(path.Hops)
+		a.noteTunnelEnds(path.ReplyHops)
+	}
 	read := 0
 	for _, path := range a.paths {
 		if path.Outcome != correlate.OK || path.Guessed {
@@ -179,6 +184,16 @@ func (a *atlas) indexResidents() {
 		}
 		if read++; read == enough {
 			return
+		}
+	}
+}
+
+// noteTunnelEnds learns that a host which wraps a packet has the outer source address.
+func (a *atlas) noteTunnelEnds(hops []correlate.Hop) {
+	for i := 1; i < len(hops); i++ {
+		if inner, outer := &hops[i-1], &hops[i]; inner.Host == outer.Host && inner.Tunnel.Kind == packet.NoTunnel &&
+			outer.Tunnel.Kind != packet.NoTunnel && outer.Dir == packet.Out {
+			a.residents[outer.Tunnel.Src] = a.machines[outer.Host.Index]
 		}
 	}
 }

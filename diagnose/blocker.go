@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -19,6 +20,17 @@ func (l *leg) blocker() *firewall.Event {
 		return stop
 	}
 	return nil
+}
+
+// wouldAdmit reports whether a rule stops the request, and none would if it came from another address.
+func (l *leg) wouldAdmit(src netip.Addr) bool {
+	if l.isReply || l.isOuter() || !src.IsValid() || l.blocker() == nil {
+		return false
+	}
+	trip := l.trip()
+	trip.Src = netip.AddrPortFrom(src, trip.Src.Port())
+	walk := l.rules().Walk(trip)
+	return len(walk.Stops()) == 0
 }
 
 // certainStop returns the drop or reject that ends every way of a walk, or nil.

@@ -150,17 +150,7 @@ func isPublic(addr netip.Addr) bool {
 
 // causedBlock reports whether a rule stops the request that would have let the old source pass.
 func (b bridged) causedBlock() bool {
-	if b.end == nil || b.end.leg == nil {
-		return false
-	}
-	l := b.end.leg
-	if l.isReply || l.isOuter() || l.src.Addr != b.rewrite.To.Addr || l.blocker() == nil {
-		return false
-	}
-	trip := l.trip()
-	trip.Src = b.rewrite.From.AddrPort()
-	walk := l.rules().Walk(trip)
-	return len(walk.Stops()) == 0
+	return b.end != nil && b.end.leg != nil && b.end.leg.src.Addr == b.rewrite.To.Addr && b.end.leg.wouldAdmit(b.rewrite.From.Addr.IP())
 }
 
 // causedLoss reports whether the reply died because it had to go to the new source.

@@ -11,11 +11,11 @@ import (
 var _ = onPath(podAddressLeaks)
 
 func podAddressLeaks(s *story) {
-	if s.cause == nil || s.path.Outcome != correlate.NoReply && s.path.Outcome != correlate.ReplyLost || !s.knowsPods() {
+	if s.cause == nil || !s.path.Outcome.Failed() || !s.knowsPods() {
 		return
 	}
 	exit := s.clusterExit()
-	if exit == nil || !s.lossFitsLeak() || s.podsAreRouted() {
+	if exit == nil || !s.lossFitsLeak() && !s.libvirtStopsLeak(exit) || s.podsAreRouted() {
 		return
 	}
 	pod, dst := exit.left.Src.Addr, exit.left.Dst.Addr
@@ -64,12 +64,18 @@ func (a *atlas) isOutside(addr capture.Addr) bool {
 func (s *story) lossFitsLeak() bool {
 	c := s.cause
 	switch {
-	case c.leg != nil && c.leg.isNode() && c.leg.left == nil:
+	case s.path.Outcome != correlate.NoReply && s.path.Outcome != correlate.ReplyLost, c.leg != nil && c.leg.isNode() && c.leg.left == nil:
 		return false
 	case c.code == "no-route", c.code == arpUnanswered:
 		return c.leg != nil && c.leg.isReply
 	}
 	return c.vague || c.code == "rp-filter" || c.code == "asymmetric-route"
+}
+
+// libvirtStopsLeak reports whether the hypervisor turns the pod's address away, and would let its node's out.
+func (s *story) libvirtStopsLeak(exit *leg) bool {
+	l, way := s.cause.leg, exit.wayOut()
+	return l != nil && way != nil && l.blocker() != nil && l.blocker().Owner() == "libvirt" && l.wouldAdmit(way.Src)
 }
 
 // podsAreRouted reports whether some pod reached the outside with its own address, as it does under BGP or in a VPC.

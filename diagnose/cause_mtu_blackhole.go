@@ -228,7 +228,7 @@ func mismatchedMTUs(q *inquiry) {
 			if !seen {
 				first[subnet] = side{m, link}
 			} else if other.machine != m && other.link.MTU != link.MTU && link.MTU > 0 && other.link.MTU > 0 && link.Kind != "bridge" {
-				q.report(key{code: mtuBlackhole, detail: subnet}, Warning, func(d *draft) {
+				q.report(key{code: mtuBlackhole, detail: other.link}, Warning, func(d *draft) {
 					d.Basis = Predicted
 					d.summarize("The hosts on %s do not agree on its MTU, so large packets between them may vanish.", subnet)
 					d.observe("%s of %s has %d, and %s of %s has %d.", other.link.Name, other.Name, other.link.MTU, link.Name, m.Name, link.MTU)

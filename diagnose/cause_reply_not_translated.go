@@ -59,9 +59,7 @@ func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) 
 		}
 		if on.seesEverything() && !crosses(s.path.ReplyHops, on.Host) && client.IsValid() && server.IsValid() {
 			d.observe("The reply does not pass %s: the server has a shorter way to the client.", on.Name)
-			d.advise("Have %s masquerade this traffic too, so that the reply returns through it, or give the client the server's own address.", on.Name)
-			d.prescribe(on, shell(iptables(server)+" -t nat -I POSTROUTING -s", client, "-d", server)+" -m conntrack --ctstate DNAT -j MASQUERADE",
-				"Until the rules are reloaded, masquerade it. The server then sees the address of %s.", on.Name)
+			on.adviseMasqueradeDNAT(d, client, server)
 			return
 		}
 	}
@@ -85,6 +83,12 @@ func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) 
 	if on == nil || on.State == nil {
 		s.captureNext(d, "", "Capture on the host that rewrites it, with its state.")
 	}
+}
+
+func (m *machine) adviseMasqueradeDNAT(d *draft, client, server netip.Addr) {
+	d.advise("Have %s masquerade this traffic too, so that the reply returns through it, or give the client the server's own address.", m.Name)
+	d.prescribe(m, shell(iptables(server)+" -t nat -I POSTROUTING -s", client, "-d", server)+" -m conntrack --ctstate DNAT -j MASQUERADE",
+		"Until the rules are reloaded, masquerade it. The server then sees the address of %s.", m.Name)
 }
 
 func bridgeFilterSysctl(is6 bool) string {

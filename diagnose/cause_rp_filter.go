@@ -97,12 +97,26 @@ func (l *leg) adviseRouteBack(d *draft) {
 	}
 }
 
+// dnatWithoutSNAT returns the earlier leg that redirected another machine's request here and kept its source, or nil.
+func (l *leg) dnatWithoutSNAT() *leg {
+	for earlier := l.previous; earlier != nil && !l.isReply; earlier = earlier.previous {
+		if earlier.machine != l.machine && earlier.arrived != nil && earlier.left != nil && earlier.src == l.src && earlier.dst != earlier.left.Dst {
+			return earlier
+		}
+	}
+	return nil
+}
+
 func (l *leg) adviseReversePath(d *draft, drop *routing.Decision) {
 	in := l.inIface()
 	if link := l.State.Link(in); link != nil && link.Tunnel != nil {
 		if l.story.podPrefix(l.source()).IsValid() {
 			// With a looser check, the reply would still miss the tunnel.
 			l.adviseRestartPlugin(d)
+			return
+		}
+		if first := l.dnatWithoutSNAT(); first != nil {
+			first.adviseMasqueradeDNAT(d, l.source(), l.dst.Addr.IP())
 			return
 		}
 		d.advise("Have the sender use its address in the pod range, as a node does unless a program binds to another.")

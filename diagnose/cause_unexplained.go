@@ -61,7 +61,7 @@ func (l *leg) adviseFindRefuser(d *draft, from capture.Addr) {
 		if next := l.nextAddress(); next != from {
 			from = next
 		} else {
-			d.advise("Look for a firewall or a bridge with rules between %s and %s.", l.Name, named.Name)
+			d.advise("Look for a firewall or a bridge with rules between %s and %s, or for a second machine with that address.", l.Name, named.Name)
 			return
 		}
 	}

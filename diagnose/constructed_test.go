@@ -402,3 +402,22 @@ func TestOverlayPacketSentToAnAddressThatTheNodeLacks(t *testing.T) {
 	}
 	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked worker-a", "172.31.3.77, which is not an address of that node")
 }
+
+func TestTheRepliesOfALastPingAreWalked(t *testing.T) {
+	evidence, result, server := altered(t, "reply-drop-server", "server")
+	filterRules(server, "[1:84] -A OUTPUT -p icmp -j DROP")
+	result.Paths = result.Paths[:1]
+	result.Paths[0].Proto, result.Paths[0].Outcome = correlate.ICMPEcho, correlate.Unknown
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-drop server", "drops the reply")
+}
+
+func TestATunnelsFarEndIsKnownFromTheRequest(t *testing.T) {
+	evidence, result, _ := altered(t, "tunnel-reply", "n1")
+	path := result.Paths[0]
+	path.ReplyHops = slices.DeleteFunc(path.ReplyHops, func(hop correlate.Hop) bool { return hop.Host.Name == "n1" })
+	evidence.Neighbours, evidence.Cluster = nil, nil
+	for _, h := range evidence.Hosts {
+		h.State = nil
+	}
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked", "The network between n2 and n1")
+}

@@ -6,6 +6,7 @@ import (
 
 	"synpath/capture"
 	"synpath/correlate"
+	"synpath/diagnose/routing"
 )
 
 // story is the examination of one path, or of a packet that no capture saw.
@@ -29,14 +30,29 @@ func (s *story) examine() {
 	case s.path.Outcome.Failed():
 		s.end = s.explainFailure()
 	case s.path.Outcome == correlate.Unknown && s.hasState && len(s.path.ReplyHops) == 0:
-		// The capture ended too soon to tell, but the state may leave no doubt.
-		s.end = s.lastLeg().ask(atNamedRule, atDelivery)
+		s.end = s.explainUnknown()
 	}
 	s.cause = s.end
 	for _, check := range pathChecks {
 		check(s)
 	}
 	s.setStrayApart()
+}
+
+// explainUnknown is for a capture that ended too soon to tell, where the state may leave no doubt. A query or a ping that
+// is sent only once often is a quiet host's last packet, so for those the counters and the host's own reply count too.
+func (s *story) explainUnknown() *claim {
+	l := s.lastLeg()
+	if c := l.ask(atNamedRule, atDelivery); c != nil || s.path.Proto == correlate.TCP || l.left != nil || !l.walkable() {
+		return c
+	}
+	if l.isOuter() || l.route().Verdict != routing.Local {
+		return l.ask(atCounters, atSuspicion)
+	}
+	if reply := l.localReply(); reply != nil {
+		return reply.ask(atNamedRule, atDelivery)
+	}
+	return nil
 }
 
 func (s *story) explainFailure() *claim {

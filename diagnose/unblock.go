@@ -75,7 +75,11 @@ func (l *leg) withEveryBackend(class firewall.Class) firewall.Class {
 	if l.isReply {
 		backend = &class.Src
 	}
-	if addr := backend.Addr(); addr.IsValid() && l.story.isPod(capture.AddrOf(addr)) && l.story.service().name != "" {
+	addr := backend.Addr()
+	if !addr.IsValid() && !l.isReply && len(l.routedTo()) > 0 { // The DNAT picks one at random.
+		addr = l.routedTo()[0].Addr()
+	}
+	if addr.IsValid() && l.story.isPod(capture.AddrOf(addr)) && l.story.service().name != "" {
 		*backend = l.story.networkOf(addr)
 	}
 	return class

@@ -209,6 +209,16 @@ var kubernetesScenarios = []scenario{
 		causes: []cause{{code: "routing-loop", host: "worker-b"}}, beyondRepair: true,
 	},
 	{
+		name: "node-port-not-masqueraded",
+		build: func(n *network) {
+			c := healthyCluster(n)
+			c.nodes[0].Sh("iptables -t nat -I POSTROUTING -o flannel.1 -j ACCEPT")
+			c.b.Sh("sysctl -qw net.ipv4.conf.all.rp_filter=1")
+		},
+		probe: curl("outside", "http://172.31.3.101:30933"), flags: clusterRanges, outcome: "no_reply",
+		causes: []cause{{code: "rp-filter", host: "worker-b"}},
+	},
+	{
 		name: "unexpected-snat",
 		build: func(n *network) {
 			healthyCluster(n).a.Sh("iptables -t nat -I POSTROUTING -s 10.244.1.0/24 ! -o cni0 -j MASQUERADE")

@@ -88,6 +88,19 @@ var libvirtScenarios = []scenario{
 		repair: func(n *network) { n.hosts["lan"].Sh("iptables -t nat -F") },
 	},
 	{
+		name: "virbr0-rejects-a-pod-address",
+		build: func(n *network) {
+			n.kvmCluster("virbr0-snat", false)
+			kvm, internet := n.hosts["kvm-host"], n.Host("internet")
+			lab.Cable(kvm, "eth0", internet, "eth0")
+			kvm.Sh("ip addr add 203.0.113.1/24 dev eth0; sysctl -qw net.ipv4.conf.all.rp_filter=0")
+			internet.Address("eth0", "203.0.113.80/24")
+			internet.ServeWeb(80)
+		},
+		probe: curl("node-2", "http://203.0.113.80").in("nginx"), flags: clusterRanges,
+		causes: []cause{{code: "missing-snat", host: "node-2"}, {code: "firewall-reject", host: "kvm-host", owner: "libvirt"}},
+	},
+	{
 		name:  "virbr0-isolated",
 		build: func(n *network) { n.kvmCluster("virbr0-fixed", true) },
 		probe: curl("master", "http://192.168.122.9"), outcome: "ok",
