@@ -6,16 +6,12 @@ import (
 	"slices"
 
 	"synpath/capture"
-	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
 )
 
-var (
-	_ = onFlow(stalled)
-	_ = onRun(mismatchedMTUs)
-)
+var _ = onFlow(stalled)
 
 const (
 	mtuBlackhole = "mtu-blackhole"
@@ -95,7 +91,10 @@ func (s *story) describeBlackhole(d *draft) {
 	if stall.SmallPass || stall.Passed > 0 {
 		d.observe("Smaller packets in the same direction got through.")
 	}
-	fits := s.observeNarrowLink(d)
+	fits := s.observeNarrowRoute(d)
+	if fits == 0 {
+		fits = s.observeNarrowLink(d)
+	}
 	if icmp != nil && icmp.MTU > 0 {
 		d.Basis, fits = Seen, int(icmp.MTU)
 		if icmp.AboutOuter {
@@ -131,6 +130,20 @@ func (s *story) tunnelOverhead() int {
 		}
 	}
 	return 0
+}
+
+// observeNarrowRoute names the route whose own MTU stops the segment, and returns that, or 0.
+func (s *story) observeNarrowRoute(d *draft) int {
+	l := s.stalledLeg()
+	if l == nil {
+		return 0
+	}
+	route := l.route().Route
+	if route == nil || route.MTU == 0 || route.MTU >= l.segment {
+		return 0
+	}
+	d.observe("%s forwards it by the route %q.", l.Name, route)
+	return route.MTU
 }
 
 // observeNarrowLink names the saved link on the path that is too narrow for the segment, and returns what it carries, or 0.
@@ -209,54 +222,4 @@ func (s *story) adviseClamp(d *draft, fits int) {
 	mss := fits - overheadOf(packet.IPIP, server.Addr.IP()) - 20
 	d.prescribe(l.machine, shell(iptables(server.Addr.IP())+" -t mangle -I POSTROUTING", side, server.Addr)+
 		fmt.Sprintf(" -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss %d", mss), "Until the rules are reloaded, hold new connections' segments %s.", why)
-}
-
-// mismatchedMTUs finds a tunnel that is too wide for the link under it, and hosts on one subnet whose MTUs differ.
-func mismatchedMTUs(q *inquiry) {
-	if !q.doctor {
-		return
-	}
-	type side struct {
-		*machine
-		link *host.Link
-	}
-	first := map[netip.Prefix]side{}
-	q.eachLink(func(m *machine, link *host.Link) {
-		q.checkTunnelMTU(m, link)
-		for _, subnet := range m.lanSubnets(link) {
-			other, seen := first[subnet]
-			if !seen {
-				first[subnet] = side{m, link}
-			} else if other.machine != m && other.link.MTU != link.MTU && link.MTU > 0 && other.link.MTU > 0 && link.Kind != "bridge" {
-				q.report(key{code: mtuBlackhole, detail: other.link}, Warning, func(d *draft) {
-					d.Basis = Predicted
-					d.summarize("The hosts on %s do not agree on its MTU, so large packets between them may vanish.", subnet)
-					d.observe("%s of %s has %d, and %s of %s has %d.", other.link.Name, other.Name, other.link.MTU, link.Name, m.Name, link.MTU)
-					d.advise("Give every host on the subnet the MTU that its switches carry.")
-				})
-			}
-		}
-	})
-}
-
-func (q *inquiry) checkTunnelMTU(m *machine, link *host.Link) {
-	t := link.Tunnel
-	if t == nil || t.External || link.Down || link.Master != "" {
-		return
-	}
-	under := m.State.Link(t.Underlay)
-	if under == nil {
-		under = m.State.Holder(t.Local)
-	}
-	if under == nil || under.MTU == 0 {
-		return
-	}
-	if room := under.MTU - overheadOf(t.Kind, t.Local); link.MTU > room {
-		q.report(key{mtuBlackhole, m, link.Name}, Warning, func(d *draft) {
-			d.Basis = Predicted
-			d.summarize("%s on %s has an MTU of %d, but %s under it leaves room for only %d.", link.Name, m.Name, link.MTU, under.Name, room)
-			d.advise("Set the network plug-in's MTU to %d, and recreate the pods.", room)
-			d.prescribe(m, shell("ip link set", link.Name, "mtu", room), "Until the plug-in restarts, lower it.")
-		})
-	}
 }

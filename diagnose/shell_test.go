@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"os/exec"
 	"testing"
 
 	"synpath/capture"
@@ -17,5 +18,17 @@ func TestRerunReachesTheHostsTheSameWay(t *testing.T) {
 		if got := q.rerun([]string{"laptop", "a", "b"}); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
+	}
+}
+
+func TestShellKeepsEachValueOneWord(t *testing.T) {
+	for _, value := range []string{"eth0", "", "a b", "it's", "$(echo x)", "`echo x`", "a;b", "*", "~", "#", `a\`, "é"} {
+		out, err := exec.Command("sh", "-c", shell("printf '[%s]'", value)).Output()
+		if err != nil || string(out) != "["+value+"]" {
+			t.Errorf("%q came out as %q, %v", value, out, err)
+		}
+	}
+	if got := shell("ip link set", "a\nb\x1b"); got != "ip link set 'a?b?'" {
+		t.Errorf("control codes: got %q", got)
 	}
 }

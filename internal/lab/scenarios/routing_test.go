@@ -50,6 +50,16 @@ var routingScenarios = []scenario{
 		causes: []cause{{code: "asymmetric-route", host: "server"}, {code: "no-route", host: "other-router"}},
 	},
 	{
+		name: "route-mtu",
+		build: func(n *network) {
+			r := n.routed()
+			r.server.Sh("ethtool -K eth0 tso off gso off")
+			r.router.Sh("ip route add 10.1.0.2 dev eth0 mtu lock 1200; iptables -A OUTPUT -p icmp -j DROP")
+		},
+		probe: curl("client", "http://10.2.0.2/big"), outcome: "stalled",
+		causes: []cause{{code: "mtu-blackhole", host: "router", says: "mtu 1200"}},
+	},
+	{
 		name: "ipv6-forwarding-off", recorded: true,
 		build: func(n *network) { n.routed().router.Sh("sysctl -qw net.ipv6.conf.all.forwarding=0") },
 		probe: acrossIPv6, outcome: "no_reply",
