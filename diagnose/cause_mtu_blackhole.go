@@ -29,7 +29,7 @@ func stalled(s *story) *claim {
 	tooBig := s.path.ICMP != nil && s.path.ICMP.MTU > 0
 	if l != nil && !tooBig {
 		if c := l.ask(atNamedRule, atRouting); c != nil {
-			return c
+			return l.blameSize(c)
 		}
 	}
 	size := stall.Size + stall.Overhead
@@ -45,18 +45,42 @@ func stalled(s *story) *claim {
 	return &claim{key: key{code: mtuBlackhole, on: on}, severity: Error, write: s.describeBlackhole}
 }
 
+// blameSize turns a claim against a rule into a black hole, if the rule lets a small segment pass.
+func (l *leg) blameSize(c *claim) *claim {
+	small := *l
+	small.segment, small.walked = smallPacket, nil
+	if len(small.walk().Stops()) > 0 {
+		return c
+	}
+	write := c.write
+	c.code, c.write = mtuBlackhole, func(d *draft) {
+		write(d)
+		d.observe("It stops a packet of %d bytes and passes small ones, so the connection opens and then stalls.", l.segment)
+	}
+	return c
+}
+
 // stalledLeg returns the leg on which the resent segment was last seen, or nil.
 func (s *story) stalledLeg() *leg {
 	stall, legs := s.path.Stall, s.requestLegs()
-	if stall.FromServer {
+	if stall.Reached == nil {
+		return nil
+	}
+	reached := *stall.Reached
+	if stall.FromServer { // The place is one of the request's, which the server's data passes the other way.
 		legs = s.replyLegs()
+		if reached.Dir == packet.Out {
+			reached.Dir = packet.In
+		} else if reached.Dir.Received() {
+			reached.Dir = packet.Out
+		}
 	}
 	for _, l := range legs {
-		at := slices.IndexFunc(l.hops, func(hop correlate.Hop) bool { return samePlace(hop.Point, stall.Reached) })
-		if at < 0 || l.isOuter() || l.arrived == nil || stall.Reached.Dir == packet.Out && stall.Reached.Iface != l.in {
+		at := slices.IndexFunc(l.hops, func(hop correlate.Hop) bool { return samePlace(hop.Point, &reached) })
+		if at < 0 || l.isOuter() || l.arrived == nil || reached.Dir == packet.Out && reached.Iface != l.in {
 			continue
 		}
-		if stall.Reached.Dir == packet.Out { // Segments are counted by interface, so on one arm, in and out look alike.
+		if reached.Dir == packet.Out { // Segments are counted by interface, so on one arm, in and out look alike.
 			at = 0
 		}
 		data := *l
@@ -67,7 +91,7 @@ func (s *story) stalledLeg() *leg {
 }
 
 func samePlace(a, b *capture.Point) bool {
-	return b != nil && a.Host == b.Host && a.Iface == b.Iface && a.Dir.Received() == b.Dir.Received() && a.Tunnel.Kind == b.Tunnel.Kind
+	return a.Host == b.Host && a.Iface == b.Iface && a.Dir.Received() == b.Dir.Received() && a.Tunnel.Kind == b.Tunnel.Kind
 }
 
 func (s *story) observeStall(d *draft) {

@@ -60,6 +60,12 @@ var routingScenarios = []scenario{
 		causes: []cause{{code: "mtu-blackhole", host: "router", says: "mtu 1200"}},
 	},
 	{
+		name:  "large-replies-dropped-by-a-rule",
+		build: func(n *network) { n.routed().router.Sh("iptables -A FORWARD -i eth1 -m length --length 1000: -j DROP") },
+		probe: curl("client", "http://10.2.0.2/big"), outcome: "stalled",
+		causes: []cause{{code: "mtu-blackhole", host: "router", rule: []string{"--length"}}},
+	},
+	{
 		name: "ipv6-forwarding-off", recorded: true,
 		build: func(n *network) { n.routed().router.Sh("sysctl -qw net.ipv6.conf.all.forwarding=0") },
 		probe: acrossIPv6, outcome: "no_reply",
