@@ -9,7 +9,7 @@ func hairpinOff(l *leg) *claim {
 	if l.isReply || l.isOuter() || l.story.path == nil || l.story.turnedAway() || l.dst.Addr == l.src.Addr || l.holds(l.source()) {
 		return nil
 	}
-	if to := l.routedTo(); l.story.server().Addr != l.src.Addr && (len(to) != 1 || to[0].Addr() != l.source()) {
+	if to := l.routedTo(); l.story.server().Addr != l.src.Addr && (len(to) != 1 || !l.source().IsValid() || to[0].Addr() != l.source()) {
 		return nil
 	}
 	if l.left != nil && l.left.Iface == l.in {

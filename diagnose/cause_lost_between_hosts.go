@@ -73,7 +73,9 @@ func (l *leg) expectedAt() *machine {
 	if l.isReply {
 		legs := l.story.requestLegs()
 		for i := 1; i < len(legs); i++ {
-			if legs[i].machine == l.machine && legs[i-1].machine != l.machine && l.left.Dst.Addr == legs[i-1].leavingSource() {
+			// The two sources differ where a NAT that was not captured lies between.
+			retraces := l.left.Dst.Addr == legs[i-1].leavingSource() || l.left.Dst.Addr == legs[i].src.Addr
+			if legs[i].machine == l.machine && legs[i-1].machine != l.machine && retraces {
 				return legs[i-1].machine
 			}
 		}

@@ -1,0 +1,43 @@
+package diagnose
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// diagnosePastes takes each host's lines, and repeats them a second later, as a client that gets no answer does.
+func diagnosePastes(t *testing.T, hosts map[string][]string) *Diagnosis {
+	t.Helper()
+	dir := t.TempDir()
+	for name, lines := range hosts {
+		var text strings.Builder
+		for _, second := range []string{"00", "01", "03"} {
+			for i, line := range lines {
+				text.WriteString("10:00:" + second + ".00000" + string(rune('1'+i)) + " " + line + ", win 64240, length 0\n")
+			}
+		}
+		if err := os.WriteFile(filepath.Join(dir, name+".txt"), []byte(text.String()), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	d, _ := diagnoseAll(load(t, dir))
+	return d
+}
+
+func TestTwoNamesAreNotOneAddress(t *testing.T) {
+	d := diagnosePastes(t, map[string][]string{"node": {"eth0  In  IP laptop.4000 > web.80: Flags [S], seq 5000"}})
+	expect(t, d, "lost-in-host node")
+}
+
+func TestReplyLostBehindAnUncapturedNAT(t *testing.T) {
+	d := diagnosePastes(t, map[string][]string{
+		"client": {"eth0  Out IP 192.168.1.10.4000 > 198.51.100.7.80: Flags [S], seq 5000"},
+		"server": {
+			"eth0  In  IP 203.0.113.1.4000 > 198.51.100.7.80: Flags [S], seq 5000",
+			"eth0  Out IP 198.51.100.7.80 > 203.0.113.1.4000: Flags [S.], seq 9000, ack 5001",
+		},
+	})
+	expect(t, d, "lost-between-hosts server", "is not seen on client")
+}
