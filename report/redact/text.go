@@ -119,6 +119,10 @@ func (r *Redactor) address(text string) (token, replacement string) {
 		if err != nil {
 			continue
 		}
+		// What stays as it is must not be the start of a longer row of numbers, which may end in a real address.
+		if addr.Is4() && isAnonymous(addr) && wordAt(text) != token && strings.HasPrefix(text[len(token):], ".") {
+			break
+		}
 		if length := prefixBits().FindStringSubmatch(text[len(token):]); length != nil {
 			bits, _ := strconv.Atoi(length[1])
 			if prefix := netip.PrefixFrom(addr, bits); prefix.IsValid() && prefix.Masked() == prefix {

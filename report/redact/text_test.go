@@ -73,6 +73,7 @@ func TestTextReplacesMACs(t *testing.T) {
 
 func FuzzText(f *testing.F) {
 	f.Add("-s ", "/32 ")
+	f.Add("0.", "0")
 	f.Add(`--comment "`, `.`)
 	f.Add("pod default/", "_:")
 	f.Add("::ffff:", "\xff")
