@@ -82,7 +82,8 @@ func replyStrayedToDeadEnd(s *story) {
 	if c == nil || c != s.end || c.code != "no-route" || c.leg == nil || c.leg.previous == nil || crosses(s.path.Hops, c.leg.Host) {
 		return
 	}
-	if astray := replyWentAstray(c.leg.previous); astray != nil {
+	// A node that lacks a route to a pod gets a finding that says so.
+	if astray := replyWentAstray(c.leg.previous); astray != nil && !c.leg.previous.takesDefaultRouteToPod() {
 		astray.severity = Warning
 		s.note(astray)
 	}

@@ -182,6 +182,12 @@ var kubernetesScenarios = []scenario{
 		causes: []cause{{code: "firewall-drop", host: "worker-b", rule: []string{"FORWARD", "DROP"}, says: "-s 10.244.1.5 -d 10.244.0.0/16 -p tcp"}},
 	},
 	{
+		name:  "pod-route-back-missing",
+		build: func(n *network) { healthyCluster(n).b.Sh("ip route del 10.244.1.0/24") },
+		probe: clientToWeb, flags: clusterRanges, outcome: "reply_lost",
+		causes: []cause{{code: "no-route", host: "worker-b"}}, beyondRepair: true,
+	},
+	{
 		name: "pod-route-missing-under-rp-filter",
 		build: func(n *network) {
 			healthyCluster(n).b.Sh("ip route del 10.244.1.0/24; sysctl -qw net.ipv4.conf.all.rp_filter=1")
