@@ -26,6 +26,9 @@ type datagramKey struct {
 // sight fills an empty sighting with what every kind of sighting has. h is p's own header, or the one that it quotes.
 func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
 	r.kept++
+	if !r.tap.Saw(kind) {
+		r.tap.kinds.Or(1 << kind)
+	}
 	r.seen.TwoWay = r.seen.TwoWay || kind.Role() != Request
 	s.Src, s.Dst, s.Point = r.addrs.of(h.Src), r.addrs.of(h.Dst), r.point(p)
 	s.Time, s.Key, s.Kind, s.OuterSrcPort = time, key, kind, p.Tunnel.SrcPort

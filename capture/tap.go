@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"synpath/capture/packet"
 )
@@ -15,12 +16,20 @@ type Tap struct {
 	Iface   string
 	Sources []*Source // that saw packets on it
 
+	kinds atomic.Uint32 // a bit for each Kind that was sighted
+
 	mu     sync.Mutex
 	points map[pointKey]uint32
 	places map[pointKey]uint32
 	logs   []*KernelLog
 	logIDs map[KernelLog]uint32
 }
+
+// Saw reports whether the tap has a sighting of the kind. Every ICMP error counts as one about TCP.
+func (t *Tap) Saw(kind Kind) bool { return t.kinds.Load()&(1<<kind) != 0 }
+
+// SawOnly reports whether all the tap's sightings are of these two kinds.
+func (t *Tap) SawOnly(a, b Kind) bool { return t.kinds.Load()&^(1<<a|1<<b) == 0 }
 
 // pointKey is a Point on a known tap, packed into words that compare quickly.
 type pointKey struct {

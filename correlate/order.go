@@ -22,6 +22,10 @@ func (b *builder) order(steps []step, isReply bool) {
 	if len(steps) < 2 {
 		return
 	}
+	if len(steps) == 2 && steps[0].host != steps[1].host {
+		b.orderPair(steps, isReply)
+		return
+	}
 	guessed := b.flow.Guessed
 	if b.mergeVisits(steps, isReply); !keepLegsTogether(steps) {
 		return
@@ -32,6 +36,15 @@ func (b *builder) order(steps []step, isReply bool) {
 		b.mergeVisits(steps, isReply)
 		keepLegsTogether(steps)
 	}
+}
+
+// orderPair spares the commonest shape of a large capture, one place on each of two hosts, the general merge.
+func (b *builder) orderPair(steps []step, isReply bool) {
+	weight := b.precedence(visit{steps[1:]}, visit{steps[:1]}, isReply)
+	if weight < 0 {
+		steps[0], steps[1] = steps[1], steps[0]
+	}
+	b.flow.Guessed = b.flow.Guessed || !isReply && max(weight, -weight) <= guessWeight
 }
 
 // mergeVisits leaves each host's steps, in their order, in b.unordered.

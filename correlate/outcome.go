@@ -173,7 +173,7 @@ func (b *builder) judgeUnanswered() Outcome {
 
 // hidesRefusal reports whether a SYN that was not repeated may have drawn a reset that the filter kept out.
 func (b *builder) hidesRefusal(st *step) bool {
-	return b.flow.Proto == TCP && !b.large && b.synsOnly()[st.tap]
+	return b.flow.Proto == TCP && !b.large && b.seemsToKeepOnlySYNs(b.Sightings.Taps[st.tap])
 }
 
 func (b *builder) ranOn(st *step) bool {

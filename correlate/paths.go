@@ -34,10 +34,15 @@ func (t *tally) add(more *tally) {
 
 // tallies is a set of shapes. It holds no pointers, since there may be a million.
 type tallies struct {
-	index  map[uint64]uint32 // 1 + a position in list
-	warmed int
-	list   []tally
+	index  map[uint64]uint32 // 1 + a position in chunks
+	warmed int               // keeps the compiler from dropping addAll's loads
+	chunks [][]tally
+	pool   slab.Pool[tally]
 }
+
+const tallyChunkLen = 64
+
+func (ts *tallies) at(i uint32) *tally { return &ts.chunks[i/tallyChunkLen][i%tallyChunkLen] }
 
 // addAll looks every shape up before it touches any, so that the waits for memory overlap.
 func (ts *tallies) addAll(more []tally) {
@@ -49,7 +54,7 @@ func (ts *tallies) addAll(more []tally) {
 		}
 		for _, number := range numbers[:len(some)] {
 			if number > 0 {
-				ts.warmed += ts.list[number-1].count
+				ts.warmed += ts.at(number - 1).count
 			}
 		}
 		for i := range some {
@@ -63,14 +68,18 @@ func (ts *tallies) add(t *tally, number uint32) {
 		number = ts.index[t.shape]
 	}
 	if number > 0 {
-		ts.list[number-1].add(t)
+		ts.at(number - 1).add(t)
 		return
 	}
 	if ts.index == nil {
 		ts.index = map[uint64]uint32{}
 	}
-	ts.list = append(slab.Grow(ts.list), *t)
-	ts.index[t.shape] = uint32(len(ts.list))
+	if len(ts.index)%tallyChunkLen == 0 {
+		ts.chunks = append(ts.chunks, ts.pool.Chunk(tallyChunkLen))
+	}
+	last := &ts.chunks[len(ts.chunks)-1]
+	*last = append(*last, *t)
+	ts.index[t.shape] = uint32(len(ts.index) + 1)
 }
 
 func tieBreak(f *Flow) uint64 {
@@ -128,7 +137,7 @@ func subnetOf(addr capture.Addr) uint64 {
 type rank struct {
 	weight uint64
 	time   int64
-	tally  int
+	tally  uint32
 }
 
 func (a rank) compare(b rank) int {
@@ -139,9 +148,9 @@ func (a rank) compare(b rank) int {
 }
 
 func (ts *tallies) ranked() []rank {
-	ranks := slab.Make[rank](len(ts.list))
-	for i := range ts.list {
-		t, group := &ts.list[i], uint64(2)
+	ranks := slab.Make[rank](len(ts.index))
+	for i := range uint32(len(ranks)) {
+		t, group := ts.at(i), uint64(2)
 		if t.outcome.Failed() {
 			group = 0
 		} else if t.outcome == Unknown {
@@ -167,7 +176,7 @@ func (r *Result) buildPaths() {
 		var examples [batch]runRef
 		some := ranks[first:min(first+batch, len(ranks))]
 		for i := range some {
-			t, path := &r.tallies.list[some[i].tally], &r.paths[first+i]
+			t, path := r.tallies.at(some[i].tally), &r.paths[first+i]
 			examples[i], t.path, r.Paths[first+i] = t.example, uint32(first+i), path
 			path.Count, path.Mixed, path.OtherQuestions = t.count, t.mixed, t.otherQuestions
 		}

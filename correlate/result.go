@@ -75,7 +75,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		surveys = r.surveyAll(func(int, *shard) {})
 	}
 	r.sum(surveys)
-	if count := len(r.tallies.list); options.MaxPaths > 0 && count > options.MaxPaths {
+	if count := len(r.tallies.index); options.MaxPaths > 0 && count > options.MaxPaths {
 		r.ExcessPaths = count
 		return r
 	}
@@ -174,8 +174,8 @@ func (r *Result) sum(surveys []*survey) {
 	r.tallies = surveys[0].tallies
 	namesDiffer := false
 	for i, s := range surveys {
-		if i > 0 {
-			r.tallies.addAll(s.tallies.list)
+		for j := 0; i > 0 && j < len(s.tallies.chunks); j++ {
+			r.tallies.addAll(s.tallies.chunks[j])
 		}
 		for outcome, count := range s.outcomes {
 			r.Outcomes[outcome] += count
@@ -205,7 +205,7 @@ func (r *Result) pathIndex(f *Flow) (index uint32, selected bool) {
 	}
 	shape, _ := r.shapes(f)
 	if number := r.tallies.index[shape]; number > 0 {
-		return r.tallies.list[number-1].path, true
+		return r.tallies.at(number - 1).path, true
 	}
 	return 0, false
 }

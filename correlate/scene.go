@@ -26,8 +26,7 @@ type scene struct {
 	translations []func() *translations // by Host.Index
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
-	synsOnly     func() []bool // by Tap.ID
-	stagesByName []int         // by Host.Index
+	stagesByName []int // by Host.Index
 }
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
@@ -73,7 +72,6 @@ func newScene(evidence *capture.Evidence) *scene {
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
 	}
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
-	s.synsOnly = sync.OnceValue(s.findSYNFilters)
 	return s
 }
 
@@ -94,27 +92,12 @@ func viewOf(tap *capture.Tap) tapView {
 	return view
 }
 
-// findSYNFilters marks the taps whose filter seems to be tcp-syn, which hides resets and ICMP errors: they hold a SYN-ACK,
-// but no later segment and nothing of another kind.
-func (s *scene) findSYNFilters() []bool {
-	marked, unfiltered := make([]bool, len(s.taps)), make([]bool, len(s.taps))
-	for i := range s.Sightings.Errors {
-		unfiltered[s.spots[s.Sightings.Errors[i].Point].tap] = true
-	}
-	for i := range s.Sightings.Shards {
-		for _, chunk := range s.Sightings.Shards[i].Chunks {
-			for j := range chunk {
-				tap, kind := s.spots[chunk[j].Point].tap, chunk[j].Kind
-				marked[tap] = marked[tap] || kind.Role() == capture.Answer
-				unfiltered[tap] = unfiltered[tap] || kind.Class() != capture.TCP || kind.Role() == capture.Reset
-			}
-		}
-	}
-	for id, tap := range s.Sightings.Taps {
-		stated := slices.ContainsFunc(tap.Sources, func(source *capture.Source) bool { return keepsOnlySYNs(source.Filter) })
-		marked[id] = (stated || marked[id] && s.Run == nil) && !unfiltered[id] && !s.taps[id].segments
-	}
-	return marked
+// seemsToKeepOnlySYNs reports whether a tap's filter seems to be tcp-syn, which hides resets and ICMP errors: it holds a
+// SYN-ACK, but no later segment and nothing of another kind.
+func (s *scene) seemsToKeepOnlySYNs(tap *capture.Tap) bool {
+	syn, synAck := capture.KindOf(capture.TCP, capture.Request), capture.KindOf(capture.TCP, capture.Answer)
+	stated := slices.ContainsFunc(tap.Sources, func(source *capture.Source) bool { return keepsOnlySYNs(source.Filter) })
+	return (stated || tap.Saw(synAck) && s.Run == nil) && tap.SawOnly(syn, synAck) && !s.taps[tap.ID].segments
 }
 
 func keepsOnlySYNs(filter string) bool {

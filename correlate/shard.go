@@ -91,11 +91,16 @@ func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 
 // warm fetches a shard and its spots from memory all at once, and not one after each unpredictable branch that follows.
 func (m *matcher) warm(sh *shard) {
+	var sum uint32
 	for _, chunk := range sh.chunks {
 		for i := range chunk {
-			m.warmed += m.spots[chunk[i].Point].host
+			sum += chunk[i].Point
+		}
+		for i := range chunk {
+			sum += m.spots[chunk[i].Point].host
 		}
 	}
+	m.warmed = sum
 }
 
 // divide finds the runs of a shard.

@@ -1,5 +1,5 @@
-// Package slab allocates the large arrays of an analysis. Left alone, the kernel backs them one small page at a time, and
-// those faults take a quarter of a big analysis.
+// Package slab allocates the large arrays of an analysis. Left alone, the kernel backs them one page at a time, and those
+// faults take a quarter of a big analysis.
 package slab
 
 import "unsafe"
@@ -13,7 +13,7 @@ func Make[T any](count int) []T {
 	return all
 }
 
-// Pool cuts chunks out of ever larger arrays, so that a small job touches little memory. The zero value is ready to use.
+// Pool cuts chunks out of growing arrays, so that a small job touches little memory. The zero value is ready to use.
 type Pool[T any] struct {
 	free  []T
 	given int
@@ -37,11 +37,21 @@ func Grow[T any](values []T) []T {
 
 // Chunk returns an empty slice with room for count zero values.
 func (p *Pool[T]) Chunk(count int) []T {
-	const fewest, mostBytes = 16, 24 << 20
 	if len(p.free) < count {
-		p.free = Make[T](max(min(2*p.given, mostBytes/int(unsafe.Sizeof(*new(T)))), fewest*count))
+		p.free = Make[T](max(p.nextBytes()/int(unsafe.Sizeof(*new(T))), count))
 	}
 	chunk := p.free[:0:count]
 	p.free, p.given = p.free[count:], p.given+count
 	return chunk
+}
+
+// nextBytes keeps to small pages at first, which are at hand. Huge ones waste more, and a hypervisor has often taken
+// the free ones back, so they pay only once a pool is large.
+func (p *Pool[T]) nextBytes() int {
+	const least, mostSmall, large = 16 << 10, 1 << 20, 32 << 20
+	given := p.given * int(unsafe.Sizeof(*new(T)))
+	if given >= large {
+		return large / 2
+	}
+	return min(max(given, least), mostSmall)
 }
