@@ -143,6 +143,10 @@ func (l *loader) nameInterfaces(in *inputs) {
 func (l *loader) readFiles(ctx context.Context, files []*file) error {
 	jobs, closeAll := l.plan(files)
 	defer closeAll()
+	if l.Progress.Total.Load() > 4*defaultPartSize {
+		// Memory that is never touched puts off the first garbage collections, which would find nearly nothing.
+		defer runtime.KeepAlive(make([]byte, 64<<20))
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	var next atomic.Int64
 	// Whole files differ in size, and a pipe waits: more goroutines than processors keep every processor busy.
@@ -189,7 +193,7 @@ func (l *loader) plan(files []*file) (jobs []job, closeAll func()) {
 			// What cannot be opened or split is read whole, which reports the cause.
 			if handle, err := os.Open(f.path); err == nil {
 				opened = append(opened, handle)
-				parts, _ = pcapfile.Split(handle, f.size, partSize)
+				parts, _ = pcapfile.Split(quickReaderAt(handle), f.size, partSize)
 			}
 		}
 		if len(parts) == 0 {

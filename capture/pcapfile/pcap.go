@@ -49,20 +49,25 @@ func (r *Reader) nextRecords() (int, error) {
 
 // walkRecords returns the number of whole records that it put in frames, and their size.
 func (r *Reader) walkRecords(b []byte) (count, at int) {
+	recordHeader := r.recordHeader
 	for ; count < BatchLen && at+16 <= len(b); count++ {
 		header := (*[16]byte)(b[at : at+16])
 		time, lengths := le.Uint64(header[:]), le.Uint64(header[8:])
 		if r.swapped {
-			time, lengths = bits.RotateLeft64(be.Uint64(header[:]), 32), bits.RotateLeft64(be.Uint64(header[8:]), 32)
+			time, lengths = swapHalves(time), swapHalves(lengths)
 		}
-		start := at + r.recordHeader
-		if uint64(start)+lengths&math.MaxUint32 > uint64(len(b)) {
+		start := at + recordHeader
+		end := uint64(start) + lengths&math.MaxUint32
+		if end > uint64(len(b)) {
 			break
 		}
-		at = start + int(uint32(lengths))
+		at = int(end)
 		frame := &r.frames[count&(BatchLen-1)]
 		frame.Start, frame.End, frame.WireLen = uint32(start), uint32(at), uint32(lengths>>32)
 		frame.Time = int64(uint32(time))*1e9 + int64(time>>32)*r.nanosPerTick
 	}
 	return count, at
 }
+
+// swapHalves reverses the bytes of each half. Reading the header in both byte orders would have it loaded byte by byte.
+func swapHalves(word uint64) uint64 { return bits.RotateLeft64(bits.ReverseBytes64(word), 32) }

@@ -30,16 +30,27 @@ func Split(file io.ReaderAt, size, partSize int64) ([]Part, error) {
 	}
 	parts, sample := []Part{{file: file, stop: math.MaxInt64}}, make([]byte, 256<<10)
 	for near := partSize; near < size-partSize/2; near += partSize {
-		n, _ := file.ReadAt(sample, near) // a short sample finds no boundary, and the read proper reports the error
-		for skip := range n {
-			if start := near + int64(skip); start > max(head.Offset(), parts[len(parts)-1].start) && head.startsRecords(sample[skip:n], first.Time) {
-				parts[len(parts)-1].stop = start
-				parts = append(parts, Part{head: head, file: file, start: start, stop: math.MaxInt64})
+		// A short sample nearly always has a boundary. Offloaded packets need the long one.
+		for _, length := range []int{8 << 10, len(sample)} {
+			n, _ := file.ReadAt(sample[:length], near) // what cannot be read has no boundary, and the read proper reports the error
+			if skip := head.firstBoundary(sample[:n], first.Time); skip >= 0 && near+int64(skip) > max(head.Offset(), parts[len(parts)-1].start) {
+				parts[len(parts)-1].stop = near + int64(skip)
+				parts = append(parts, Part{head: head, file: file, start: near + int64(skip), stop: math.MaxInt64})
 				break
 			}
 		}
 	}
 	return parts, nil
+}
+
+// firstBoundary returns the first offset at which records seem to start, or -1.
+func (r *Reader) firstBoundary(b []byte, firstTime int64) int {
+	for skip := range b {
+		if r.startsRecords(b[skip:], firstTime) {
+			return skip
+		}
+	}
+	return -1
 }
 
 // startsRecords reports whether b starts with several plausible packet records.
