@@ -43,7 +43,7 @@ func (r *Recorder) fold(tap uint32, buffer []byte, segments []packet.Segment) in
 			r.addrs.intern(buffer, s)
 		}
 		key, side := streamKeyOf(tap, s.Src, s.Dst)
-		stream := *r.streams.recent(key.low, key.high)
+		stream := *r.streams.recent(key)
 		if stream == nil || stream.StreamKey != key {
 			stream = r.streams.find(key, s.Time)
 		}

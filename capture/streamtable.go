@@ -22,9 +22,8 @@ type streamTable struct {
 
 const latestBits = 12
 
-// recent takes a key's words in either order.
-func (t *streamTable) recent(a, b uint64) **Stream {
-	return &t.latest[(a+b)*0x9e3779b97f4a7c15>>(64-latestBits)]
+func (t *streamTable) recent(key StreamKey) **Stream {
+	return &t.latest[(key.low+key.high)*0x9e3779b97f4a7c15>>(64-latestBits)]
 }
 
 // streamSlot refers to a stream. Its tag spares most probes, and all growing, a look at the stream itself.
@@ -78,7 +77,7 @@ func (t *streamTable) find(key StreamKey, time int64) *Stream {
 		t.used++
 		stream = t.add(slot, key, time)
 	}
-	*t.recent(key.low, key.high) = stream
+	*t.recent(key) = stream
 	return stream
 }
 
@@ -87,7 +86,7 @@ func (t *streamTable) reopen(key StreamKey, side int, seq uint32, time int64) {
 	slot, stream := t.locate(key)
 	if stream != nil && (stream.Halves[0].Seen || stream.Halves[1].Seen) && stream.Halves[side].Start != seq+1 {
 		stream = t.add(slot, key, time)
-		stream.Fresh, *t.recent(key.low, key.high) = true, stream
+		stream.Fresh, *t.recent(key) = true, stream
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"synpath/capture/cluster"
 	"synpath/capture/host"
 	"synpath/capture/packet"
 )
@@ -108,11 +109,10 @@ func (b *builder) seemsRestored(reply *step) bool {
 	return onPodBridge || isUsualServiceAddress(reply.src.IP()) && !isUsualServiceAddress(first.dst.IP())
 }
 
-// The Service ranges of kubeadm and of k3s.
-var kubeadmServices, k3sServices = netip.MustParsePrefix("10.96.0.0/12"), netip.MustParsePrefix("10.43.0.0/16")
+var k3sServices = netip.MustParsePrefix("10.43.0.0/16")
 
 func isUsualServiceAddress(addr netip.Addr) bool {
-	return kubeadmServices.Contains(addr) || k3sServices.Contains(addr)
+	return cluster.KubeadmServices.Contains(addr) || k3sServices.Contains(addr)
 }
 
 func (b *builder) mirrorsRequestAt(st *step) bool {
@@ -185,10 +185,8 @@ func (b *builder) ranOn(st *step) bool {
 func (b *builder) isTraceroute() bool {
 	const lowestUsualTTL, firstProbePort, lastProbePort = 32, 33434, 33534
 	e, first := b.flow.ICMP, &b.request[0]
-	closed := e.Type == packet.ICMPUnreachable && e.Code == 3 && !e.V6 || e.Type == packet.ICMP6Unreachable && e.Code == 4 && e.V6
-	if port := first.destination().Port; closed && b.flow.Proto == UDP && port >= firstProbePort && port <= lastProbePort {
+	if port := first.destination().Port; e.IsPortUnreachable() && b.flow.Proto == UDP && port >= firstProbePort && port <= lastProbePort {
 		return true
 	}
-	expired := e.Type == packet.ICMPTimeExceeded && !e.V6 || e.Type == packet.ICMP6TimeExceeded && e.V6
-	return expired && !b.flow.Loops && first.Known.Has(packet.HasTTL) && first.TTL < lowestUsualTTL
+	return e.IsTimeExceeded() && !b.flow.Loops && first.Known.Has(packet.HasTTL) && first.TTL < lowestUsualTTL
 }

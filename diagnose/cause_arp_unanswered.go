@@ -18,7 +18,7 @@ var (
 )
 
 func neighbourSilent(l *leg) *claim {
-	if l.story.doctor || !l.couldHaveEnded() || l.story.turnedAway() && !isHostUnreachable(l.story.path.ICMP) {
+	if l.story.doctor || !l.couldHaveEnded() || l.story.turnedAway() && !l.story.path.ICMP.IsHostUnreachable() {
 		return nil
 	}
 	_, dst := l.wire()

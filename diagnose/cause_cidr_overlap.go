@@ -22,7 +22,7 @@ func overlappingRanges(q *inquiry) {
 	}
 	pods, services, balancers := q.configured(cluster.PodRange), q.configured(cluster.ServiceRange), q.configured(cluster.LBRange)
 	if q.doctor && len(services) == 0 && len(q.machines) == 0 && q.cluster == nil {
-		services = []cluster.Range{cluster.RangeOf(cluster.ServiceRange, netip.MustParsePrefix("10.96.0.0/12"), kubeadmDefault)}
+		services = []cluster.Range{cluster.RangeOf(cluster.ServiceRange, cluster.KubeadmServices, kubeadmDefault)}
 	}
 	lans := q.hostRanges()
 	taken := slices.Concat(pods, services, balancers, lans)

@@ -112,7 +112,7 @@ func (l *leg) gatewayToward(dst netip.Addr) netip.Addr {
 // saidNoRoute takes a router's word for it.
 func saidNoRoute(l *leg) *claim {
 	s := l.story
-	if !s.turnedAway() || !isNetUnreachable(s.path.ICMP) || l.answered() && l.route().Verdict != routing.Undecided {
+	if !s.turnedAway() || !s.path.ICMP.IsNetUnreachable() || l.answered() && l.route().Verdict != routing.Undecided {
 		return nil
 	}
 	router, from := l.machine, s.path.ICMP.From

@@ -23,7 +23,7 @@ func (l *leg) soundsClosed() bool {
 	if p == nil || l.isOuter() || l.isReply {
 		return false
 	}
-	return p.Outcome == correlate.Refused || p.Outcome == correlate.Rejected && p.Proto == correlate.UDP && isPortUnreachable(p.ICMP)
+	return p.Outcome == correlate.Refused || p.Outcome == correlate.Rejected && p.Proto == correlate.UDP && p.ICMP.IsPortUnreachable()
 }
 
 func nothingListens(l *leg) *claim {

@@ -16,7 +16,7 @@ const ordinaryTTL = 60
 
 func routingLoop(s *story) *claim {
 	p := s.path
-	expired := isTimeExceeded(p.ICMP) && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == nil
+	expired := p.ICMP.IsTimeExceeded() && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == nil
 	loops := p.Loops || s.returnsToSender()
 	if !loops && !expired {
 		return nil
@@ -44,7 +44,7 @@ func routingLoop(s *story) *claim {
 		} else if loops {
 			d.summarize("Packets to %s go round in a routing loop, back to %s, which sent them.", s.label(dst.Addr), last.Name)
 		}
-		if isTimeExceeded(p.ICMP) {
+		if p.ICMP.IsTimeExceeded() {
 			d.observe("%s answered with ICMP time exceeded.", s.label(p.ICMP.From))
 		}
 		var told []*machine

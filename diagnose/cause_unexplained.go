@@ -30,7 +30,7 @@ func unexplainedRefusal(l *leg) *claim {
 			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(what), s.refusal(), l.Name, s.label(from))
 		}
 		l.observeEnd(d)
-		if cut := ttlCutAt(s.path.Hops); cut != nil && isTimeExceeded(s.path.ICMP) {
+		if cut := ttlCutAt(s.path.Hops); cut != nil && s.path.ICMP.IsTimeExceeded() {
 			d.observe("%s lowers its TTL to %d, which is too little for the way.", cut.Host.Name, cut.TTL)
 			d.advise("Look on %s for a rule that sets the TTL, and raise or remove it.", cut.Host.Name)
 			return
@@ -72,13 +72,13 @@ func (s *story) refusalCauses() string {
 	switch icmp := s.path.ICMP; {
 	case s.path.Outcome == correlate.Refused:
 		return "A reset comes from a port that nothing listens on, or from a firewall on the way that answers in its name."
-	case isPortUnreachable(icmp) && s.path.Proto == correlate.UDP:
+	case icmp.IsPortUnreachable() && s.path.Proto == correlate.UDP:
 		return "That comes from a port that nothing listens on, from a reject rule, or from a Service with no endpoints."
-	case isPortUnreachable(icmp):
+	case icmp.IsPortUnreachable():
 		return "A closed TCP port sends a reset instead, so this is a reject rule, such as kube-proxy's for a Service with no endpoints."
-	case isHostUnreachable(icmp):
+	case icmp.IsHostUnreachable():
 		return "That comes from a router whose next hop does not answer, from an unreachable route, or from a reject rule."
-	case isTimeExceeded(icmp):
+	case icmp.IsTimeExceeded():
 		return "That comes from a routing loop, or from a packet that was sent with a low TTL, as traceroute's are."
 	case icmp != nil && icmp.MTU > 0:
 		return "The packet is larger than a link on the way carries."

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"synpath/capture"
-	"synpath/capture/packet"
 	"synpath/correlate"
 )
 
@@ -32,27 +31,12 @@ func ICMPName(icmp *correlate.ICMP) string {
 	switch code := int(icmp.Code); {
 	case icmp.MTU > 0:
 		return fmt.Sprintf("ICMP too big for MTU %d", icmp.MTU)
-	case isTimeExceeded(icmp):
+	case icmp.IsTimeExceeded():
 		return "ICMP time exceeded"
-	case isUnreachable(icmp, icmp.Code, icmp.Code) && code < len(unreachable) && unreachable[code] != "":
+	case icmp.IsUnreachable(icmp.Code, icmp.Code) && code < len(unreachable) && unreachable[code] != "":
 		return "ICMP " + unreachable[code]
 	}
 	return fmt.Sprintf("ICMP type %d code %d", icmp.Type, icmp.Code)
-}
-
-func isUnreachable(icmp *correlate.ICMP, code4, code6 uint8) bool {
-	if icmp != nil && icmp.V6 {
-		return icmp.Type == packet.ICMP6Unreachable && icmp.Code == code6
-	}
-	return icmp != nil && icmp.Type == packet.ICMPUnreachable && icmp.Code == code4
-}
-
-func isNetUnreachable(icmp *correlate.ICMP) bool  { return isUnreachable(icmp, 0, 0) }
-func isHostUnreachable(icmp *correlate.ICMP) bool { return isUnreachable(icmp, 1, 3) }
-func isPortUnreachable(icmp *correlate.ICMP) bool { return isUnreachable(icmp, 3, 4) }
-
-func isTimeExceeded(icmp *correlate.ICMP) bool {
-	return icmp != nil && (icmp.V6 && icmp.Type == packet.ICMP6TimeExceeded || !icmp.V6 && icmp.Type == packet.ICMPTimeExceeded)
 }
 
 // refusal names the RST or ICMP error that the request drew.

@@ -97,3 +97,6 @@ func (s *State) Prefixes(kind RangeKind) []netip.Prefix {
 	}
 	return outer
 }
+
+// KubeadmServices is the Service range that kubeadm gives a cluster unless it is told another.
+var KubeadmServices = netip.MustParsePrefix("10.96.0.0/12")
