@@ -64,7 +64,7 @@ func TestServersAnswerAcrossBridgesAndPods(t *testing.T) {
 func TestEachKindOfLogin(t *testing.T) {
 	desk, server := pair(t)
 	desk.SSH(server)
-	files, processes := server.Files(), server.Processes()
+	files := server.Files()
 
 	expect(t, desk.Sh("ssh server 'id -un; sudo -n id -un'"), "ops\nroot")
 	expect(t, desk.Sh("ssh root@server uname -n"), "server")
@@ -75,7 +75,8 @@ func TestEachKindOfLogin(t *testing.T) {
 	if diff := cmp.Diff(files, server.Files()); diff != "" {
 		t.Errorf("logins left files:\n%s", diff)
 	}
-	lab.Eventually(t, "the logins to end", func() bool { return slices.Equal(processes, server.Processes()) })
+	// Counted, not compared: sshd renames itself after it says that it listens.
+	lab.Eventually(t, "only the listening sshd to remain", func() bool { return len(server.Processes()) == 1 })
 }
 
 func TestLeftoversShow(t *testing.T) {
