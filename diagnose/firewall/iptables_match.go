@@ -1,9 +1,7 @@
 package firewall
 
 import (
-	"math"
 	"net/netip"
-	"strconv"
 	"strings"
 
 	"synpath/capture/packet"
@@ -150,49 +148,11 @@ func networkMatch(f field, o option) test {
 	return within(masked(f, addrValue(mask)), o.negated, point(addrReading(addr).and(addrReading(mask)).value))
 }
 
-func parseAddrRange(text string) (span, bool) {
-	firstText, lastText, isRange := strings.Cut(text, "-")
-	if !isRange {
-		p, ok := parsePrefix(text)
-		if !ok {
-			return everything, false
-		}
-		return prefixSpan(p), true
-	}
-	first, _ := netip.ParseAddr(firstText)
-	last, _ := netip.ParseAddr(lastText)
-	if !first.IsValid() || !last.IsValid() {
-		return everything, false
-	}
-	return span{first: addrValue(first), last: addrValue(last)}, true
-}
-
 func addrRangeMatch(f field, o option) test {
 	if addrs, ok := parseAddrRange(o.arg(0)); ok {
 		return within(f, o.negated, addrs)
 	}
 	return always(maybe)
-}
-
-// parseRange reads "80", or "80:90" with the given separator and either end left open.
-func parseRange(text, separator string, kind datatype) (span, bool) {
-	firstText, lastText, isRange := strings.Cut(text, separator)
-	if !isRange {
-		return kind.parse(text)
-	}
-	s, ok := numbers(0, math.MaxUint32), true
-	if firstText != "" {
-		first, parsed := kind.parse(firstText)
-		s.first, ok = first.first, parsed
-	}
-	if lastText != "" {
-		last, parsed := kind.parse(lastText)
-		s.last, ok = last.last, ok && parsed
-	}
-	if !ok {
-		return everything, false
-	}
-	return s, true
 }
 
 // listMatch reads "1,5:9".
@@ -206,29 +166,6 @@ func listMatch(f field, o option, kind datatype) test {
 		spans = append(spans, s)
 	}
 	return within(f, o.negated, spans...)
-}
-
-// parseBits reads "SYN,ACK".
-func parseBits(text string, kind datatype) (bits uint64, ok bool) {
-	for name := range strings.SplitSeq(strings.ToLower(text), ",") {
-		bit, ok := kind.parse(strings.ReplaceAll(name, "_", "-"))
-		if !ok {
-			return 0, false
-		}
-		bits |= bit.first.lo
-	}
-	return bits, true
-}
-
-// parseMasked reads "0x1/0xff".
-func parseMasked(text string) (bits, mask uint64, ok bool) {
-	bitsText, maskText, hasMask := strings.Cut(text, "/")
-	bits, err := strconv.ParseUint(bitsText, 0, 32)
-	if err != nil || !hasMask {
-		return bits, math.MaxUint32, err == nil
-	}
-	mask, err = strconv.ParseUint(maskText, 0, 32)
-	return bits, mask, err == nil
 }
 
 func markMatch(f field, o option) test {
