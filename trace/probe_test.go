@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,8 +12,6 @@ import (
 	"testing"
 	"time"
 	"unicode"
-
-	"pgregory.net/rapid"
 
 	"synpath/capture/host"
 	"synpath/capture/pcapfile"
@@ -68,17 +67,21 @@ func FuzzAgentStream(f *testing.F) {
 }
 
 func TestCommandOutputIsTheSameHoweverItIsCut(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.StringOf(rapid.RuneFrom([]rune("aé→\r\n\t\x1b\u009b"))).Draw(t, "text") + "\n"
+	random, letters := rand.New(rand.NewPCG(1, 1)), []rune("aé→\r\n\t\x1b\u009b")
+	for range 2000 {
+		text := "\n"
+		for range random.IntN(12) {
+			text = string(letters[random.IntN(len(letters))]) + text
+		}
 		var whole, cut strings.Builder
 		(&Console{Out: &whole}).commandOutput([]byte(text))
-		console, at := &Console{Out: &cut}, rapid.IntRange(0, len(text)).Draw(t, "at")
+		console, at := &Console{Out: &cut}, random.IntN(len(text)+1)
 		console.commandOutput([]byte(text[:at]))
 		console.commandOutput([]byte(text[at:]))
 		if whole.String() != cut.String() || hasControlCode(whole.String()) || strings.Count(text, "→") != strings.Count(whole.String(), "→") {
 			t.Fatalf("whole %q, cut %q", &whole, &cut)
 		}
-	})
+	}
 }
 
 func TestSize(t *testing.T) {

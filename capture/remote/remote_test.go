@@ -2,6 +2,7 @@ package remote
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"pgregory.net/rapid"
 )
 
 func TestParseTargets(t *testing.T) {
@@ -43,15 +43,18 @@ func TestParseTargets(t *testing.T) {
 }
 
 func TestQuotedWordsArriveAsTheyAre(t *testing.T) {
-	words := rapid.SliceOfN(rapid.StringOf(rapid.RuneFrom([]rune("a '\"\\$`\n\t;*!#%é"))), 1, 5)
-	rapid.Check(t, func(t *rapid.T) {
-		want := words.Draw(t, "words")
+	random, letters := rand.New(rand.NewPCG(1, 1)), []rune("a '\"\\$`\n\t;*!#%é")
+	for range 100 {
+		want := make([]string, 1+random.IntN(5))
+		for range random.IntN(30) {
+			want[random.IntN(len(want))] += string(letters[random.IntN(len(letters))])
+		}
 		quoted := quote(want...)
 		got, err := exec.Command("sh", "-c", (&shell{mark: "m"}).prelude()+`; printf '%s\0' `+quoted).Output()
 		if err != nil || string(got) != strings.Join(want, "\x00")+"\x00" || strings.Contains(quoted, "\n") {
 			t.Fatalf("%s gave %q, %v", quoted, got, err)
 		}
-	})
+	}
 }
 
 const straceSample = `7 100.000100 connect(4<UDP:[11]>, {sa_family=AF_INET, sin_port=htons(53), sin_addr=inet_addr("10.0.0.53")}, 16) = 0 <0.000010>
