@@ -70,7 +70,7 @@ func (s *State) files() []stateFile {
 }
 
 func counterFiles(counters *Counters, firewall *FirewallDump) []stateFile {
-	verbatim := func(text string) ([]byte, error) { return []byte(strings.ReplaceAll(text, "\r\n", "\n")), nil }
+	verbatim := func(text string) ([]byte, error) { return []byte(text), nil }
 	return []stateFile{
 		{CountersFile, "cat /proc/net/snmp", false, into(counters, parseCounters)},
 		{IPTablesFile, "iptables-save", true, into(&firewall.IPTables, verbatim)},
@@ -142,5 +142,5 @@ func readText(dir fs.FS, name string) (string, error) {
 	text.Grow(int(info.Size()))
 	buffered := bufio.NewReaderSize(file, int(min(info.Size(), 256<<10)))
 	_, err = io.CopyBuffer(&text, transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), make([]byte, 4096))
-	return text.String(), err
+	return strings.ReplaceAll(strings.ReplaceAll(text.String(), "\r\n", "\n"), "\r", "\n"), err
 }

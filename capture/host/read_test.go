@@ -133,9 +133,10 @@ func TestRead(t *testing.T) {
 	}
 }
 
-func TestWindowsText(t *testing.T) {
+func TestOtherSystemsText(t *testing.T) {
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
 	for name, change := range map[string]func(string) string{
+		"CR alone":     strings.NewReplacer("\n", "\r").Replace,
 		"BOM and CRLF": func(text string) string { return "\ufeff" + crlf(text) },
 		"UTF-16": func(text string) string {
 			encoded, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf(text))
