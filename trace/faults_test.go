@@ -288,7 +288,7 @@ func (s *site) onTerminal(line string) (*lab.Process, *os.File) {
 		s.Fatal(err)
 	}
 	s.Cleanup(func() { _, _ = keys.Close(), keyboard.Close() })
-	cmd := s.admin.Command("script", "-qec", "stty cols 100; exec "+line, "/dev/null")
+	cmd := s.admin.Command("script", "-qec", "tty >/run/tty; stty cols 100; exec "+line, "/dev/null")
 	cmd.Stdin = keys
 	return s.admin.StartCommand(cmd), keyboard
 }
@@ -301,7 +301,9 @@ func TestQuestionsOnTheTerminal(t *testing.T) {
 		{"continue connecting", "yes\n"}, {"sudo password for router:", "wrong\n"}, {"was refused", lab.SudoPassword + "\n"}, {"capturing on client, router, server ", ""},
 	} {
 		capture.Await(step[0])
-		time.Sleep(100 * time.Millisecond) // the prompt comes just before echo goes off
+		if strings.Contains(step[1], lab.SudoPassword) { // the prompt comes just before echo goes off
+			s.admin.Await(`stty -a -F "$(cat /run/tty)" | grep -qw -- -echo`)
+		}
 		_, _ = keyboard.WriteString(step[1])
 	}
 	s.fetch()
