@@ -58,8 +58,14 @@ func (b *builder) fillExample(p *path, source *correlate.Path, explanation diagn
 // addAddresses adds every address of a flow to a set.
 func addAddresses(all map[capture.Addr]bool, flow *correlate.Flow) {
 	all[flow.Origin.Src.Addr], all[flow.Origin.Dst.Addr] = true, true
-	for _, hop := range slices.Concat(flow.Hops, flow.ReplyHops) {
-		all[hop.Src.Addr], all[hop.Dst.Addr], all[hop.Tunnel.Src], all[hop.Tunnel.Dst] = true, true, true, true
+	for _, hops := range [...][]correlate.Hop{flow.Hops, flow.ReplyHops} {
+		for i := range hops {
+			for _, addr := range [...]capture.Addr{hops[i].Src.Addr, hops[i].Dst.Addr, hops[i].Tunnel.Src, hops[i].Tunnel.Dst} {
+				if addr != 0 && addr != flow.Origin.Src.Addr && addr != flow.Origin.Dst.Addr {
+					all[addr] = true
+				}
+			}
+		}
 	}
 	delete(all, 0)
 }

@@ -154,8 +154,8 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 	if f.back {
 		hops, part = flow.ReplyHops, "reply"
 	}
-	e.note = e.note[:0]
-	e.write("flow ", strconv.Itoa(f.match.Number), " (path ", strconv.Itoa(f.match.Path.Number), ", ", outcomeWords(flow.Outcome.String()), "): ")
+	e.note = appendInt(e.note[:0], "flow ", f.match.Number)
+	e.write(" (path ", strconv.Itoa(f.match.Path.Number), ", ", outcomeWords(flow.Outcome.String()), "): ")
 	at := findHop(hops, f, iface)
 	if at < 0 {
 		e.write(part, " direction")
