@@ -93,7 +93,7 @@ func (m *matcher) isNoResolverBetween(a, b *seen) bool {
 		return true
 	}
 	// A cluster's resolver answers for the cluster's names itself.
-	behindService := isUsualServiceAddress(a.Dst.IP()) != isUsualServiceAddress(b.Dst.IP())
+	behindService := m.isService(a.Dst) != m.isService(b.Dst)
 	return isNAT64(a.Dst, b.Dst) || behindService && strings.HasSuffix(m.Sightings.Question(a.Stamp), ".cluster.local")
 }
 
@@ -108,7 +108,7 @@ func (m *matcher) seemsHandedOn(a, b *seen, sameID bool) bool {
 	if sameID && (a.dir == packet.Out && arrives(b) || b.dir == packet.Out && arrives(a)) {
 		return true
 	}
-	return m.taps[a.tap].dated && m.taps[b.tap].dated && withoutTimeZone(a.Time-b.Time).Abs() < instant
+	return m.taps[a.tap].dated && m.taps[b.tap].dated && rawGap(a.spot, b.spot, a.Time-b.Time).Abs() < instant
 }
 
 // isNAT64 reports whether one address is an IPv6 address that ends in the other.

@@ -40,10 +40,20 @@ func (r *recording) at(place string, millis float64, p packet.Packet) *recording
 	return r
 }
 
-func (r *recording) result() *Result {
-	r.recorder.Close()
-	return Correlate(r.collector.Evidence(), Options{})
+// inLocalTime gives the hosts recorded so far the clock of a text.
+func (r *recording) inLocalTime() *recording {
+	for _, source := range r.sources {
+		source.Clock = capture.DayClock
+	}
+	return r
 }
+
+func (r *recording) evidence() *capture.Evidence {
+	r.recorder.Close()
+	return r.collector.Evidence()
+}
+
+func (r *recording) result() *Result { return Correlate(r.evidence(), Options{}) }
 
 func header(src, dst string, ttl uint8, id uint16) packet.Header {
 	from, to := netip.MustParseAddrPort(src), netip.MustParseAddrPort(dst)

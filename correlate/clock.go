@@ -2,6 +2,7 @@ package correlate
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"synpath/capture"
@@ -50,10 +51,19 @@ func (t transits) sample(s *scene, steps []step) {
 	}
 }
 
-// withoutTimeZone takes whole half hours out of the gap between two hosts' times.
-func withoutTimeZone(nanos int64) time.Duration {
-	gap := time.Duration(nanos)
-	return gap - gap.Round(30*time.Minute)
+// WithoutTimeZone takes out of the gap between two hosts' times what their zones may account for. Only text has local
+// times, and every zone is a whole number of quarter hours from UTC.
+func WithoutTimeZone(gap time.Duration, a, b *capture.Host) time.Duration {
+	isLocal := func(s *capture.Source) bool { return s.Clock == capture.DayClock }
+	if slices.ContainsFunc(a.Sources, isLocal) || slices.ContainsFunc(b.Sources, isLocal) {
+		return gap - gap.Round(15*time.Minute)
+	}
+	return gap
+}
+
+// rawGap is how much later one sighting is than another, if their hosts' clocks are right.
+func rawGap(at, from *spot, nanos int64) time.Duration {
+	return WithoutTimeZone(time.Duration(nanos), at.point.Host, from.point.Host)
 }
 
 // between returns b's clock relative to a's, if any packet passed between them.

@@ -2,10 +2,8 @@ package correlate
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 
-	"synpath/capture/cluster"
 	"synpath/capture/host"
 	"synpath/capture/packet"
 )
@@ -106,13 +104,7 @@ func (b *builder) seemsRestored(reply *step) bool {
 		return false
 	}
 	onPodBridge := host.IsPodBridge(cmp.Or(first.point.Iface, first.point.Host.Name))
-	return onPodBridge || isUsualServiceAddress(reply.src.IP()) && !isUsualServiceAddress(first.dst.IP())
-}
-
-var k3sServices = netip.MustParsePrefix("10.43.0.0/16")
-
-func isUsualServiceAddress(addr netip.Addr) bool {
-	return cluster.KubeadmServices.Contains(addr) || k3sServices.Contains(addr)
+	return onPodBridge || b.isService(reply.src) && !b.isService(first.dst)
 }
 
 func (b *builder) mirrorsRequestAt(st *step) bool {

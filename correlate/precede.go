@@ -215,9 +215,9 @@ func (b *builder) byRawClocks(x, y visit) int {
 	if packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
 		return 0
 	}
-	gap := withoutTimeZone(x.entry().Time - y.entry().Time)
+	gap := rawGap(x.entry().spot, y.entry().spot, x.entry().Time-y.entry().Time)
 	if gap.Abs() > time.Second { // that is the clocks' error, and says nothing of the packet
 		return 0
 	}
-	return cmp.Compare(cmp.Or(gap, withoutTimeZone(x.exit().Time-y.exit().Time)), 0)
+	return cmp.Compare(cmp.Or(gap, rawGap(x.exit().spot, y.exit().spot, x.exit().Time-y.exit().Time)), 0)
 }

@@ -48,7 +48,7 @@ type survey struct {
 // Correlate matches the evidence's sightings into flows, and groups the selected ones into paths. It leaves the
 // evidence as it is.
 func Correlate(evidence *capture.Evidence, options Options) *Result {
-	r := &Result{scene: newScene(evidence), options: options, transits: make(transits, len(evidence.Hosts))}
+	r := &Result{scene: newScene(evidence, options.Ranges), options: options, transits: make(transits, len(evidence.Hosts))}
 	for _, host := range evidence.Hosts {
 		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, func(s *capture.Source) bool { return s.Clock == capture.NoClock }))
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"synpath/capture"
+	"synpath/capture/cluster"
 	"synpath/capture/packet"
 	"synpath/internal/slab"
 )
@@ -27,6 +28,7 @@ type scene struct {
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
 	stagesByName []int // by Host.Index
+	services     []netip.Prefix
 }
 
 // spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
@@ -48,7 +50,7 @@ type tapView struct {
 	oneWayFilter     bool
 }
 
-func newScene(evidence *capture.Evidence) *scene {
+func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	all := evidence.Sightings
 	s := &scene{Evidence: evidence, spots: slab.Make[spot](all.Points()), streams: capture.IndexStreams(all.Streams)}
 	for id := range s.spots {
@@ -71,8 +73,24 @@ func newScene(evidence *capture.Evidence) *scene {
 		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
 	}
+	s.services = serviceRanges(evidence, given.Service)
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
 	return s
+}
+
+// serviceRanges falls back on the defaults of kubeadm and k3s only if neither a flag nor the cluster gives a range.
+func serviceRanges(evidence *capture.Evidence, given []netip.Prefix) []netip.Prefix {
+	if given == nil && evidence.Run != nil {
+		given = evidence.Run.Ranges.Service
+	}
+	if known := slices.Concat(given, evidence.Cluster.Prefixes(cluster.ServiceRange)); len(known) > 0 {
+		return known
+	}
+	return []netip.Prefix{cluster.KubeadmServices, netip.MustParsePrefix("10.43.0.0/16")}
+}
+
+func (s *scene) isService(addr capture.Addr) bool {
+	return within(s.services, capture.Endpoint{Addr: addr})
 }
 
 func viewOf(tap *capture.Tap) tapView {

@@ -1,11 +1,14 @@
 package correlate
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"synpath/capture"
+	"synpath/capture/cluster"
 	"synpath/capture/packet"
 )
 
@@ -127,7 +130,13 @@ func TestThinEvidence(t *testing.T) {
 			newRecording().at("web-client", 5, first).at("server1", 0, first), []string{"unknown [web-client server1] []"},
 		},
 		"a time zone does not": {
-			newRecording().at("b", 3_600_000, first).at("a", 1, first), []string{"unknown [b a] []"},
+			newRecording().at("b", 3_600_000, first).at("a", 1, first).inLocalTime(), []string{"unknown [b a] []"},
+		},
+		"nor does Nepal's": {
+			newRecording().at("b", 20_700_000, first).at("a", 1, first).inLocalTime(), []string{"unknown [b a] []"},
+		},
+		"capture files have no zone, so pings an hour apart are two": {
+			newRecording().at("a", 0, ping("10.0.0.1")).at("b", 3_600_001, ping("192.0.2.1")), []string{"unknown [a] []", "unknown [b] []"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -140,6 +149,28 @@ func TestThinEvidence(t *testing.T) {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+func TestKnownServiceRangesReplaceTheDefaults(t *testing.T) {
+	const client = "10.0.0.1:4000"
+	services := []netip.Prefix{netip.MustParsePrefix("172.20.0.0/16")}
+	for name, tell := range map[string]func(*capture.Evidence, *Options){
+		"flag": func(_ *capture.Evidence, o *Options) {
+			o.Ranges = capture.Ranges{Service: services, Pod: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}}
+		},
+		"saved flag": func(e *capture.Evidence, _ *Options) { e.Run = &capture.Run{Ranges: capture.Ranges{Service: services}} },
+		"cluster": func(e *capture.Evidence, _ *Options) {
+			e.Cluster = &cluster.State{Ranges: []cluster.Range{cluster.RangeOf(cluster.ServiceRange, services[0], "")}}
+		},
+	} {
+		for from, want := range map[string]Outcome{"172.20.0.10:80": Unknown, "10.96.0.1:80": ReplyLost} {
+			evidence, options := newRecording().at("a", 0, syn(client, "10.0.0.2:80", 64, 1)).at("a", 1, synAck(from, client)).evidence(), Options{}
+			tell(evidence, &options)
+			if got := Correlate(evidence, options).Paths[0].Outcome; got != want {
+				t.Errorf("by the %s, a reply from %s: %v, want %v", name, from, got, want)
+			}
+		}
 	}
 }
 

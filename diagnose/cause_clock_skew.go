@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/correlate"
 )
 
 var _ = onRun(clocksApart)
@@ -56,18 +57,12 @@ func (q *inquiry) matchedSkews() (skews []skew) {
 	tellsTime := func(h *capture.Host) bool {
 		return !slices.ContainsFunc(h.Sources, func(s *capture.Source) bool { return s.Clock == capture.ElapsedClock || s.Clock == capture.NoClock })
 	}
-	isText := func(h *capture.Host) bool {
-		return slices.ContainsFunc(h.Sources, func(s *capture.Source) bool { return s.Clock == capture.DayClock })
-	}
 	for i, clock := range q.result.Clocks {
 		h := q.Hosts[i]
 		if !clock.Known || clock.Reference == nil || !tellsTime(h) || !tellsTime(clock.Reference) {
 			continue
 		}
-		offset := clock.Offset
-		if isText(h) || isText(clock.Reference) {
-			offset -= offset.Round(15 * time.Minute) // time zones
-		}
+		offset := correlate.WithoutTimeZone(clock.Offset, h, clock.Reference)
 		if offset.Abs()-clock.Margin > noticeableSkew {
 			skews = append(skews, skew{h.Name, clock.Reference.Name, offset})
 		}
