@@ -11,10 +11,16 @@ import (
 // enoughAgreement is the score from which two requests on different legs are one packet.
 const enoughAgreement = 2
 
+const (
+	sameInstant = 2 * time.Millisecond  // for two sightings of a packet on one host
+	sameMoment  = 50 * time.Millisecond // and on two
+	guessableID = 256                   // Windows and new Linux number their pings from 1, and nslookup its queries
+)
+
 // agreement weighs what two requests share besides their key. In a crowd, any difference rules a link out.
 func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
-	const sameInstant, lingering = 2e6, 4e9 // a packet waits at most for ARP
-	known, gap := a.Known&b.Known, max(a.Time-b.Time, b.Time-a.Time)
+	const lingering = 4 * time.Second // a packet waits at most for ARP
+	known, gap := a.Known&b.Known, time.Duration(a.Time-b.Time).Abs()
 	// An IPv4 id does not survive translation to IPv6, where the length changes too.
 	comparableIDs := known.Has(packet.HasID) && (a.ID == b.ID && a.Length == b.Length || a.Src.IP().Is4() == b.Src.IP().Is4())
 	otherID := comparableIDs && a.ID != b.ID
@@ -38,10 +44,10 @@ func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
 		}
 		// A resolver may forward a query under the same id, so in text only a shared end makes it the same packet.
 		translated := !samePort && (!comparableIDs || a.ID == 0) && !crowded && m.isNoResolverBetween(a, b)
-		sharesEnd := samePort || a.Destination() == b.Destination() || comparableIDs || translated
+		// Nor does the same server: two clients may ask it the same. That is left to joinHalves, which has the clocks.
+		sharesEnd := samePort || comparableIDs && a.ID != 0 || translated || a.Destination() == b.Destination() && a.host == b.host && gap < sameInstant
 		return points(sharesEnd, score+points(translated, 1)+points(samePort, 2)+points(a.Stamp == b.Stamp && !crowded, 1))
 	case capture.Ping:
-		const guessableID = 256 // Windows and new Linux number their pings from 1
 		score += points(samePort && a.SrcPort >= guessableID, 1) + points(samePort && a.Src == b.Src && !crowded, 1)
 		switch {
 		case score >= enoughAgreement || m.large:
@@ -79,9 +85,9 @@ func (m *matcher) synAgreement(a, b *seen, crowded, otherID bool) int8 {
 
 // areBackToBack reports whether one host saw two packets as close together as its kernel forwards one, which is quicker
 // than a program does.
-func (m *matcher) areBackToBack(a, b *seen) bool {
+func (s *scene) areBackToBack(a, b *seen) bool {
 	const forwarding = 100 * time.Microsecond
-	return a.host == b.host && m.taps[a.tap].dated && time.Duration(a.Time-b.Time).Abs() < forwarding
+	return a.host == b.host && s.taps[a.tap].dated && time.Duration(a.Time-b.Time).Abs() < forwarding
 }
 
 // isNoResolverBetween reports whether two queries with one id differ by a NAT, and not by a resolver that forwarded one.
@@ -100,7 +106,6 @@ func (m *matcher) isNoResolverBetween(a, b *seen) bool {
 // seemsHandedOn reports whether one host's ping seems to be another's: the clocks put them at one instant, or it has the
 // same id, leaves the one, and reaches the other from no known sender. Two clients that ping one address do neither.
 func (m *matcher) seemsHandedOn(a, b *seen, sameID bool) bool {
-	const instant = 50 * time.Millisecond
 	if a.host == b.host || a.dir == packet.Out && b.dir == packet.Out {
 		return false
 	}
@@ -108,7 +113,12 @@ func (m *matcher) seemsHandedOn(a, b *seen, sameID bool) bool {
 	if sameID && (a.dir == packet.Out && arrives(b) || b.dir == packet.Out && arrives(a)) {
 		return true
 	}
-	return m.taps[a.tap].dated && m.taps[b.tap].dated && rawGap(a.spot, b.spot, a.Time-b.Time).Abs() < instant
+	return m.atOneMoment(a, b)
+}
+
+// atOneMoment goes by two hosts' clocks as they are.
+func (s *scene) atOneMoment(a, b *seen) bool {
+	return s.taps[a.tap].dated && s.taps[b.tap].dated && rawGap(a.spot, b.spot, a.Time-b.Time).Abs() < sameMoment
 }
 
 // isNAT64 reports whether one address is an IPv6 address that ends in the other.

@@ -44,9 +44,21 @@ func (b *builder) build(ref runRef) *Flow {
 	b.identify()
 	b.followReply()
 	b.judge()
+	f.EndGuessed = f.Guessed && f.Outcome == NoReply && b.mayEndElsewhere()
 	f.Hops, f.ReplyHops = b.hops(f.Hops, b.request), b.hops(f.ReplyHops, b.reply)
 	b.findRewrites()
+	if b.lookalikes != nil && f.Outcome.Failed() {
+		b.addLookalike(ref)
+	}
 	return f
+}
+
+func (b *builder) addLookalike(ref runRef) {
+	if other, ok := b.lookalikes[ref]; ok {
+		hop := &Hop{Point: other.point, host: other.host}
+		hop.Src, hop.Dst = b.endpoints(tupleOf(other.Sighting))
+		b.flow.Lookalike = hop
+	}
 }
 
 // warmLen is how many runs are worth warming at once.
@@ -119,6 +131,9 @@ func (b *builder) identify() {
 		f.ID, f.HasID = uint32(first.srcPort), first.Known.Has(packet.HasEcho)
 	}
 	for i := range b.request {
+		if st := &b.request[i]; st.seen > 1 && f.Proto == TCP {
+			st.seen -= b.proxiedSYNs(st)
+		}
 		f.Attempts = max(f.Attempts, b.request[i].seen)
 		f.Loops = f.Loops || b.request[i].passes > 2
 	}
@@ -142,6 +157,9 @@ func (b *builder) replies() []seen {
 func (b *builder) followReply() {
 	f := &b.flow
 	b.reply = b.reply[:0]
+	if len(b.failures) > 0 && b.errorsSeemUnrelated() {
+		b.failures = b.failures[:0]
+	}
 	if len(b.failures) > 0 {
 		b.followError()
 	}

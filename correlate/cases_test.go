@@ -101,7 +101,7 @@ func icmpError(from string, icmpType uint8, about packet.Packet) packet.Packet {
 func summary(f *Flow) string {
 	got := truthOf(f)
 	text := fmt.Sprint(got.Outcome, " ", got.Hosts, got.Rewrites)
-	for name, set := range map[string]bool{" loops": f.Loops, " wrong-reply": f.WrongReply, " unsent": f.Unsent} {
+	for name, set := range map[string]bool{" loops": f.Loops, " wrong-reply": f.WrongReply, " unsent": f.Unsent, " lookalike": f.Lookalike != nil} {
 		if set {
 			text += name
 		}

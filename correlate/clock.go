@@ -116,6 +116,15 @@ func (t transits) clocks(hosts []*capture.Host) []Clock {
 	return clocks
 }
 
+// offsetBetween returns how far one host's clock is ahead of another's, if packets both ways have shown that.
+func offsetBetween(clocks []Clock, from, to uint32) (offset, margin time.Duration, known bool) {
+	a, b := &clocks[from], &clocks[to]
+	if !a.Known || !b.Known || a.OneWay || b.OneWay || a.Reference != b.Reference {
+		return 0, 0, false
+	}
+	return b.Offset - a.Offset, a.Margin + b.Margin, true
+}
+
 // Delay returns the time from one hop to another, and whether the clocks allow one. Between two hosts it assumes that
 // the quickest packets took as long in each direction.
 func (r *Result) Delay(from, to *Hop) (time.Duration, bool) {

@@ -39,7 +39,12 @@ type Flow struct {
 	Unsent bool
 	// Guessed means that nothing but the clocks, or the names of the hosts, ordered some of the hops.
 	Guessed bool
-	Stall   *Stall // set if Outcome is Stalled
+	// EndGuessed means that a request which got no reply may have been last on another of its hosts.
+	EndGuessed bool
+	Stall      *Stall // set if Outcome is Stalled
+	// Lookalike is a hop of another flow that may be this very request, too changed to be matched. The failure may then
+	// lie beyond the place where this flow was last seen. Only its Point, Src and Dst are set.
+	Lookalike *Hop
 
 	question uint32 // the number of Question
 }

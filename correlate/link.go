@@ -98,7 +98,7 @@ func (m *matcher) linkAmong(requests []*seen) {
 		for j, b := range requests[:i] {
 			switch {
 			case a.leg == b.leg:
-			case !m.sideBySide(a, b):
+			case !sideBySide(a, b):
 				m.links = append(m.links, link{a: uint8(i), b: uint8(j)})
 			case a.ID == b.ID && a.Stamp == b.Stamp && a.Serial == b.Serial:
 				rivals[i], rivals[j], crowded = rivals[i]|1<<j, rivals[j]|1<<i, true
@@ -138,7 +138,7 @@ func (m *matcher) areRivals(requests []*seen, rivals *[maxCompared]uint64, flowA
 }
 
 // sideBySide reports whether two requests passed the very same place, so that neither is the other translated.
-func (m *matcher) sideBySide(a, b *seen) bool {
+func sideBySide(a, b *seen) bool {
 	if a.place != b.place || a.TTL != b.TTL {
 		return false
 	}

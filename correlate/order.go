@@ -51,10 +51,7 @@ func (b *builder) orderPair(steps []step, isReply bool) {
 func (b *builder) mergeVisits(steps []step, isReply bool) {
 	b.unordered, b.remaining = append(b.unordered[:0], steps...), b.remaining[:0]
 	for rest := b.unordered; len(rest) > 0; {
-		size := 1
-		for size < len(rest) && rest[size].host == rest[0].host {
-			size++
-		}
+		size := onFirstHost(rest)
 		if size > 1 {
 			slices.SortStableFunc(rest[:size], b.compareOnHost)
 		}
@@ -119,6 +116,28 @@ func (b *builder) earliest(isReply bool) (first int) {
 		b.flow.Guessed = b.flow.Guessed || !isReply && i != first && against[i] <= guessWeight
 	}
 	return first
+}
+
+// mayEndElsewhere reports whether only a guess puts some visit before the request's last.
+func (b *builder) mayEndElsewhere() bool {
+	var visits []visit
+	for rest := b.request; len(rest) > 0; {
+		visits = append(visits, firstVisit(rest[:onFirstHost(rest)]))
+		rest = rest[len(visits[len(visits)-1].steps):]
+	}
+	last := visits[len(visits)-1]
+	return slices.ContainsFunc(visits, func(v visit) bool {
+		return v.entry().host != last.entry().host && b.precedence(v, last, false) >= -guessWeight
+	})
+}
+
+// onFirstHost counts the steps before the host changes.
+func onFirstHost(steps []step) int {
+	size := 1
+	for size < len(steps) && steps[size].host == steps[0].host {
+		size++
+	}
+	return size
 }
 
 // compareOnHost goes by time, unless the two were timed by different attempts.

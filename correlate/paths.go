@@ -97,6 +97,9 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 	if e := f.ICMP; e != nil {
 		shape = mix(shape, uint64(e.From)<<32|uint64(e.Type)<<24|uint64(e.Code)<<16|uint64(e.MTU))
 	}
+	if f.Lookalike != nil {
+		shape = mix(shape, uint64(f.Lookalike.host)+1)
+	}
 	exact = mix(uint64(f.Origin.Src.Addr), uint64(f.Origin.Dst.Addr)<<32|uint64(f.Origin.Dst.Port))
 	for i := range f.Hops {
 		hop := &f.Hops[i]

@@ -35,7 +35,7 @@ func (b *builder) precedence(x, y visit, isReply bool) int {
 
 var (
 	requestTests = [...]func(*builder, visit, visit) int{
-		(*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel, (*builder).byOwnership,
+		(*builder).byProxiedSYN, (*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel, (*builder).byOwnership,
 		(*builder).byReply, (*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
 	}
 	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byEnds, (*builder).byRequest}
@@ -116,7 +116,7 @@ func (b *builder) byReply(x, y visit) int {
 			continue
 		}
 		for j := range replies {
-			if atY := &replies[j]; atY.host == y.entry().host && packetOf(atY.Sighting) == packetOf(atX.Sighting) {
+			if atY := &replies[j]; atY.host == y.entry().host && packetOf(atY.Sighting) == packetOf(atX.Sighting) && !answerApart(atX, atY) {
 				return cmp.Or(b.byReplyTTL(atX, atY), b.byWait(atX, atY))
 			}
 		}
@@ -178,11 +178,11 @@ func (b *builder) byKnownClocks(x, y visit) int {
 	if b.clocks == nil || packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
 		return 0
 	}
-	clockX, clockY := &b.clocks[x.entry().host], &b.clocks[y.entry().host]
-	if !clockX.Known || !clockY.Known || clockX.OneWay || clockY.OneWay || clockX.Reference != clockY.Reference {
+	offset, _, known := offsetBetween(b.clocks, x.entry().host, y.entry().host)
+	if !known {
 		return 0
 	}
-	return cmp.Compare(x.entry().Time-int64(clockX.Offset), y.entry().Time-int64(clockY.Offset))
+	return cmp.Compare(x.entry().Time, y.entry().Time-int64(offset))
 }
 
 // byHostName goes by what people call their captures.

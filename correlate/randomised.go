@@ -77,18 +77,7 @@ func (r *Result) joinRandomised(prints [][]synPrint) bool {
 
 func (r *Result) joinIfRenumbered(keeper, other runRef) bool {
 	a, b := r.appendRun(nil, keeper), r.appendRun(nil, other)
-	if len(a) == 0 || len(b) == 0 || a[0].Key == b[0].Key || !r.renumbered(a, b) {
-		return false
-	}
-	for _, ref := range []runRef{keeper, other} {
-		if sh := &r.shards[ref.shard]; sh.joined == nil {
-			sh.joined = map[uint32][]runRef{}
-		}
-	}
-	kept, given := r.shards[keeper.shard].joined, r.shards[other.shard].joined
-	kept[keeper.run] = append(append(kept[keeper.run], other), given[other.run]...)
-	given[other.run] = nil
-	return true
+	return len(a) > 0 && len(b) > 0 && a[0].Key != b[0].Key && r.renumbered(a, b) && r.join(keeper, other)
 }
 
 // renumbered reports whether two runs with the same print are one connection: no place saw both, as it would two
@@ -120,21 +109,4 @@ func (r *Result) renumbered(a, b []seen) bool {
 		}
 	}
 	return certain || likely && !samePlace
-}
-
-// appendRun appends a flow's sightings, by host and time; none for a run that was joined to another.
-func (r *Result) appendRun(into []seen, ref runRef) []seen {
-	sh := &r.shards[ref.shard]
-	others, joined := sh.joined[ref.run]
-	if joined && others == nil {
-		return into
-	}
-	into = sh.appendRun(into, r.spots, ref.run)
-	for _, other := range others {
-		into = r.shards[other.shard].appendRun(into, r.spots, other.run)
-	}
-	if joined {
-		sortByHostAndTime(into)
-	}
-	return into
 }

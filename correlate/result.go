@@ -30,6 +30,8 @@ type Result struct {
 	tallies  tallies
 	paths    []Path
 	handoffs map[runRef]runRef
+	// lookalikes is nil unless some flow has a Lookalike.
+	lookalikes map[runRef]seen
 }
 
 // survey is one goroutine's share of a pass over all flows.
@@ -41,6 +43,8 @@ type survey struct {
 	prints             [][]synPrint // a list for each shard
 	printPool          slab.Pool[synPrint]
 	guessed            []runRef
+	halves             []half
+	room               int // for the halves of this shard
 	outcomes           [outcomeCount]int
 	rewritten, leftOut int
 }
@@ -48,7 +52,7 @@ type survey struct {
 // Correlate matches the evidence's sightings into flows, and groups the selected ones into paths. It leaves the
 // evidence as it is.
 func Correlate(evidence *capture.Evidence, options Options) *Result {
-	r := &Result{scene: newScene(evidence, options.Ranges), options: options, transits: make(transits, len(evidence.Hosts))}
+	r := &Result{scene: newScene(evidence, options.Ranges), options: options}
 	for _, host := range evidence.Hosts {
 		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, func(s *capture.Source) bool { return s.Clock == capture.NoClock }))
 	}
@@ -61,7 +65,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		withUDP = withUDP || slices.ContainsFunc(chunk, func(s capture.Sighting) bool { return s.Kind.Class() == capture.UDP })
 	}
 
-	// Each shard is surveyed while matching has it in the cache. Only randomised sequence numbers need a second pass.
+	// Each shard is surveyed while matching has it in the cache. Only flows that were split need further passes.
 	matchers := make([]matcher, r.workers())
 	surveys := r.surveyAll(func(worker int, sh *shard) {
 		matchers[worker].scene, matchers[worker].withUDP = r.scene, withUDP
@@ -74,7 +78,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	if r.joinRandomised(prints) {
 		surveys = r.surveyAll(func(int, *shard) {})
 	}
-	r.sum(surveys)
+	r.sum(r.mend(surveys))
 	if count := len(r.tallies.index); options.MaxPaths > 0 && count > options.MaxPaths {
 		r.ExcessPaths = count
 		return r
@@ -82,6 +86,36 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	r.buildPaths()
 	r.findHandoffs()
 	return r
+}
+
+// mend joins halves, and surveys again while it finds some: each join may relate two more clocks.
+func (r *Result) mend(surveys []*survey) []*survey {
+	const mostRounds = 3
+	r.setClocks(surveys)
+	for range mostRounds {
+		var halves []half
+		for _, s := range surveys {
+			halves = append(halves, s.halves...)
+		}
+		doubted := r.lookalikes != nil
+		joined := r.joinHalves(halves)
+		if joined || doubted || r.lookalikes != nil {
+			surveys = r.surveyAll(func(int, *shard) {})
+			r.setClocks(surveys)
+		}
+		if !joined {
+			break
+		}
+	}
+	return surveys
+}
+
+func (r *Result) setClocks(surveys []*survey) {
+	r.transits = make(transits, len(r.Hosts))
+	for _, s := range surveys {
+		r.transits.merge(s.transits)
+	}
+	r.Clocks = r.transits.clocks(r.Hosts)
 }
 
 func (r *Result) workers() int {
@@ -116,8 +150,13 @@ func (r *Result) surveyAll(prepare func(worker int, sh *shard)) []*survey {
 		prepare(worker, &r.shards[i])
 		s := surveys[worker]
 		s.prints = append(s.prints, s.printPool.Chunk(len(r.shards[i].ends)*17/16))
+		earlier := len(s.halves)
+		s.room = mostHalves
 		for run := range r.shards[i].ends {
 			s.add(runRef{uint32(i), uint32(run)})
+		}
+		if s.room < 0 {
+			s.halves = s.halves[:earlier]
 		}
 	})
 	return surveys
@@ -130,6 +169,11 @@ func (s *survey) add(ref runRef) {
 	}
 	prints := &s.prints[len(s.prints)-1]
 	*prints = appendPrints(*prints, s.run, ref)
+	if s.mayBeHalf() {
+		if s.room -= int(points(s.large, 1)); s.room >= 0 {
+			s.halves = s.appendHalves(s.halves, ref)
+		}
+	}
 	if f.Guessed { // the other flows may yet give the clocks' offsets
 		s.guessed = append(s.guessed, ref)
 		return
@@ -161,10 +205,6 @@ func (s *survey) flush() {
 }
 
 func (r *Result) sum(surveys []*survey) {
-	for _, s := range surveys {
-		r.transits.merge(s.transits)
-	}
-	r.Clocks = r.transits.clocks(r.Hosts)
 	r.inParallel(len(surveys), func(_, i int) {
 		s := surveys[i]
 		s.clocks = r.Clocks

@@ -14,7 +14,7 @@ type shard struct {
 	chunks [][]capture.Sighting
 	// order lists the positions of the sightings, run by run, and ends has the end of each run in it.
 	order, ends []uint32
-	// joined gives the runs that continue a run under another sequence number. It is empty for those runs themselves.
+	// joined gives the runs that continue a run under another key or in other legs. It is empty for those runs themselves.
 	joined map[uint32][]runRef
 }
 

@@ -51,6 +51,16 @@ func TestThinEvidence(t *testing.T) {
 			newRecording().at("a", 0, first).at("a", 1, second).at("a", 2, rejection).at("a", 3, rejection),
 			[]string{"rejected [a] []", "rejected [a] []"},
 		},
+		"a late error that neither stops the client nor comes again is about something else": {
+			newRecording().at("a", 0, first).at("a", 1000, first).at("a", 1500, rejection).at("a", 3000, first), []string{"no_reply [a] []"},
+		},
+		"one that stops it is not": {
+			newRecording().at("a", 0, first).at("a", 1000, first).at("a", 1200, rejection), []string{"rejected [a] []"},
+		},
+		"nor are those that each attempt draws": {
+			newRecording().at("a", 0, first).at("a", 200, rejection).at("a", 1000, first).at("a", 1200, rejection).at("a", 3000, first),
+			[]string{"rejected [a] []"},
+		},
 		"a rule rejects at once": {newRecording().at("a", 0, first).at("a", 2000, rejection), []string{"no_reply [a] []"}},
 		"a SYN is never too big": {newRecording().at("a", 0, first).at("a", 1, tooBig), []string{"unknown [a] []"}},
 		"a filter for SYNs hides a reset": {
@@ -140,16 +150,33 @@ func TestThinEvidence(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var got []string
-			for _, f := range flowsOf(test.result()) {
-				got = append(got, summary(f))
-			}
-			slices.Sort(got)
-			if diff := cmp.Diff(test.want, got); diff != "" {
-				t.Errorf("(-want +got):\n%s", diff)
-			}
+			test.expect(t, test.want...)
 		})
 	}
+}
+
+// expect compares the flows' summaries, sorted.
+func (r *recording) expect(t *testing.T, want ...string) {
+	t.Helper()
+	var got []string
+	for _, f := range flowsOf(r.result()) {
+		got = append(got, summary(f))
+	}
+	slices.Sort(got)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestASYNProxySendsNoSecondAttempt(t *testing.T) {
+	const client, server = "10.0.0.1:4000", "10.0.0.2:80"
+	own, proxied := stamped(syn(client, server, 50, 1), 70_000), stamped(syn(client, server, 64, 0), 70_030)
+	cookie, answer := tcp(server, client, packet.SYN|packet.ACK, 123, 5001, 64, 0), synAck(server, client)
+	both := newRecording().at("a", 0, own).at("a", 0.1, cookie).at("a", 30, proxied).at("a", 31, answer)
+	if f := both.result().Paths[0]; f.Attempts != 1 || f.Outcome != OK {
+		t.Errorf("on the proxy: %v after %d attempts", f.Outcome, f.Attempts)
+	}
+	newRecording().at("b", 9000, own).at("b", 9000.1, cookie).at("a", 0, proxied).at("a", 1, answer).expect(t, "ok [b a] []")
 }
 
 func TestKnownServiceRangesReplaceTheDefaults(t *testing.T) {

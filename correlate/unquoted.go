@@ -61,6 +61,40 @@ func (a *adoption) provoker(orphan *capture.Sighting, earlier []parent) (parent,
 	return fallback, fallback.Sighting != nil
 }
 
+// errorsSeemUnrelated reports whether a flow's only error is unquoted, and behaves like one about other traffic between the
+// same addresses: it was slow to come, and the request was answered, or was repeated and drew no other.
+func (b *builder) errorsSeemUnrelated() bool {
+	const prompt = 20 * time.Millisecond
+	if len(b.failures) > maxCompared {
+		return false
+	}
+	first := b.failures[0]
+	for _, s := range b.failures {
+		e := &b.errors[s.Serial]
+		if s.host != first.host {
+			first = s
+		}
+		if !isUnquoted(&e.Sighting) || e.MTU != 0 || patienceFor(e) == arpPatience || !b.taps[s.tap].timed || s.Time-first.Time > attemptGap {
+			return false
+		}
+		var before *seen
+		repeated := false
+		for _, others := range [...][]seen{b.requests, b.answers} {
+			for i := range others {
+				if o := &others[i]; o.host == s.host && o.Time > s.Time {
+					repeated = true
+				} else if o.host == s.host && (before == nil || o.Time > before.Time) {
+					before = o
+				}
+			}
+		}
+		if before == nil || time.Duration(s.Time-before.Time) < prompt || !repeated && (len(b.answers) == 0 || b.flow.Attempts > 1) {
+			return false
+		}
+	}
+	return true
+}
+
 // arpPatience allows for a host that gives up on ARP after three seconds, and only then sends its error.
 const arpPatience = int64(5 * time.Second)
 

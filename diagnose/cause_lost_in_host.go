@@ -27,9 +27,6 @@ func lostInHost(l, reached *leg) *claim {
 		}
 		l.observeEnd(d)
 		l.observeNarrowCapture(d)
-		if l.story.path.Guessed {
-			d.observe("The order of the hosts is a guess, so it may just as well have started here.")
-		}
 		if l.State == nil {
 			d.observe("A firewall rule, rp_filter, forwarding that is off and a missing route all look like this in packets.")
 			l.story.captureNext(d, "", "Capture with the hosts' state, which decides between them.")

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -40,4 +41,25 @@ func TestReplyLostBehindAnUncapturedNAT(t *testing.T) {
 		},
 	})
 	expect(t, d, "lost-between-hosts server", "is not seen on client")
+}
+
+func TestAFlowThatMayGoOnAsAnotherIsNotCalledLost(t *testing.T) {
+	d := diagnosePastes(t, map[string][]string{
+		"client": {"eth0  Out IP 192.168.1.10.4000 > 198.51.100.7.80: Flags [S], seq 5000"},
+		"server": {"eth0  In  IP 203.0.113.1.61000 > 198.51.100.7.80: Flags [S], seq 777000"},
+	})
+	var got []string
+	for _, f := range d.Findings {
+		got = append(got, f.Code+" "+f.Host)
+	}
+	if slices.Sort(got); !slices.Equal(got, []string{"lost-in-host server", "unexplained "}) {
+		t.Errorf("got the findings %q", got)
+	}
+}
+
+func TestAGuessedOrderBlamesNoHost(t *testing.T) {
+	line := []string{"IP 192.168.1.10.4000 > 198.51.100.7.80: Flags [S], seq 5000"}
+	if f := diagnosePastes(t, map[string][]string{"a": line, "b": line}).Findings[0]; f.Host != "" || !strings.Contains(f.Summary, "on a and b") {
+		t.Errorf("got a finding on %q: %s", f.Host, f.Summary)
+	}
 }

@@ -54,7 +54,7 @@ var recordings = []recording{
 	{"docker-bridge", "firewall-drop hv", "lost-in-host hv", []string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
 	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "virsh net-edit"}},
 	{"netpol", "firewall-drop n2", "lost-in-host n2", []string{"NetworkPolicy"}},
-	{"one-link-netpol", "firewall-drop n2", "lost-in-host n2", []string{"cali-tw"}},
+	{"one-link-netpol", "firewall-drop n2", "lost-in-host", []string{"cali-tw"}},
 	{"forward-drop", "firewall-drop router", "lost-in-host router", []string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
 	{"hooks", "firewall-drop router, no-route router, rp-filter router", "lost-in-host router",
 		[]string{"-t raw", "-t mangle", "netdev", "statistic", "--sport 53", "drops ping", "blackhole default table 9", "fib saddr"}},
@@ -95,7 +95,7 @@ var recordings = []recording{
 	{"rp-filter", "rp-filter db", "lost-in-host db", []string{"net.ipv4.conf.eth1.rp_filter=2"}},
 	{"rp-router", "rp-filter router", "lost-in-host router", []string{"ip route replace 192.0.2.9/32 via 10.1.0.2 dev eth0"}},
 	{"forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", []string{"sysctl -w net.ipv4.ip_forward=1"}},
-	{"one-link-forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", nil},
+	{"one-link-forwarding-off", "forwarding-off worker-b", "lost-in-host", nil},
 	{"forwarding-v6", "forwarding-off router", "lost-in-host router", []string{"net.ipv6.conf.all.forwarding=1", "net.ipv4.conf.eth0.forwarding=1"}},
 	{"routes", "no-route router", "lost-in-host router, no-route router, unexplained router", []string{"del blackhole", "del unreachable", "del prohibit", "fd00:9::2"}},
 	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route add 10.1.0.2/32 via 10.2.0.1"}},
@@ -112,9 +112,9 @@ var recordings = []recording{
 	{"snat-ports", "snat-port-collision router", "lost-in-host router", []string{"--random-fully"}},
 
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},
-	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"a link that was not captured"}},
+	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host", []string{"a link that was not captured"}},
 	{"tc-drop", "lost-in-host router", "lost-in-host router", []string{"No saved firewall rule stops it"}},
-	{"stale", "lost-in-host n2, lost-in-host outside", "lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
+	{"stale", "lost-in-host n2, lost-in-host outside", "lost-in-host, lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
 	{"wire-drop", "lost-between-hosts router, lost-between-hosts server", "lost-between-hosts router, lost-between-hosts server", []string{"is not seen on server"}},
 }
 

@@ -66,6 +66,10 @@ func (s *story) explainFailure() *claim {
 	switch {
 	case c != nil:
 		return c
+	case s.path.Lookalike != nil:
+		return mayBeSplit(last)
+	case s.path.EndGuessed:
+		return lostOnSomeHost(last)
 	case s.turnedAway():
 		return unexplainedRefusal(last)
 	case last.left != nil && !last.handedToPod() && !last.neverWrapped():

@@ -77,6 +77,10 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 	b = appendFlag(b, `,"wrong_reply":true`, flow.WrongReply)
 	b = appendFlag(b, `,"loops":true`, flow.Loops)
 	b = appendFlag(b, `,"order_guessed":true`, flow.Guessed)
+	if other := flow.Lookalike; other != nil {
+		b = append(append(b, `,"lookalike":`...), e.point(other.Point).place...)
+		b = append(e.appendEndpoint(e.appendEndpoint(b, `,"src":`, other.Src), `,"dst":`, other.Dst), '}')
+	}
 	return append(e.appendStall(e.appendICMP(b, flow.ICMP), flow.Stall), '}')
 }
 
