@@ -47,15 +47,14 @@ func (r *Recorder) fold(tap uint32, buffer []byte, segments []packet.Segment) in
 		if stream == nil || stream.StreamKey != key {
 			stream = r.streams.find(key, s.Time)
 		}
-		half, other := &stream.Halves[side&1], &stream.Halves[side&1^1]
+		half := &stream.Halves[side&1]
 		if !half.Seen || s.Payload > uint32(half.Largest) || SeqBefore(s.Seq, half.End) || s.Flags&packet.FIN != 0 {
-			r.noteEvent(stream, half, other, s)
+			r.noteEvent(stream, half, &stream.Halves[side&1^1], s)
 		}
 		ack, end, hasData := s.Ack, half.End, s.Payload > 0
 		half.Ack = choose(SeqBefore(half.Ack, ack), ack, half.Ack)
-		other.LargestAcked = choose(SeqBefore(ack, other.End), other.LargestAcked, other.Largest)
 		reach := choose(hasData, s.Seq+s.Payload, end)
-		half.End, half.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, s.Time, half.lastData)
+		half.End, half.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, ticks(s.Time), half.lastData)
 	}
 	return len(segments)
 }
@@ -78,14 +77,17 @@ func (r *Recorder) noteEvent(stream *Stream, half, other *Half, s *packet.Segmen
 	if half.Largest == 0 { // text gives no sequence number for the bare ACKs before this
 		half.Start, half.End, half.Overhead = s.Seq, s.Seq, s.Overhead
 	}
-	if SeqBefore(s.Seq, half.End) && (s.Time-half.lastData >= resendGap || r.source.Clock == NoClock) {
+	if SeqBefore(s.Seq, half.End) && (ticks(s.Time)-half.lastData >= resendGap || r.source.Clock == NoClock) {
 		half.resend(s.Seq, size, 1)
 	}
-	half.Largest = max(half.Largest, size)
+	if size > half.Largest {
+		half.passed = half.LargestAcked(other)
+		half.grow(s.Seq, size)
+	}
 }
 
 // choose compiles to a conditional move.
-func choose[T uint16 | uint32 | int64](first bool, a, b T) T {
+func choose[T uint32 | int32](first bool, a, b T) T {
 	if first {
 		return a
 	}

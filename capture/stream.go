@@ -4,7 +4,12 @@ import "math"
 
 // resendGap tells a resent segment from a second sighting of one, and from a fast retransmit, which is no stall: TCP's
 // timers never fire sooner.
-const resendGap = 20e6
+const resendGap = 20e6 >> tickBits
+
+// A tick is about a millisecond. Counted in those, a time fits in four bytes, and wraps after 52 days.
+const tickBits = 20
+
+func ticks(time int64) int32 { return int32(time >> tickBits) }
 
 // Stream sums up a TCP connection's segments after the handshake, at one tap.
 type Stream struct {
@@ -42,17 +47,19 @@ func (k StreamKey) hash() uint64 {
 
 // Half is what one side of a Stream sent.
 type Half struct {
-	lastData int64
+	lastData int32 // in ticks
 	// Start and FirstAck are from its first segment. End is just past the highest byte sent, and Ack the highest
 	// acknowledgement of the other side's bytes.
 	Start, End, FirstAck, Ack uint32
 	// Resends counts the times that the ResentSize bytes at ResentSeq were sent again after a timeout.
 	ResentSeq  uint32
 	ResentSize uint16
-	// Largest is the largest payload, and LargestAcked the largest when the other side had last acknowledged everything.
-	Largest, LargestAcked uint16
-	Resends               uint8
-	Overhead              uint8 // bytes of IP and TCP header on a data segment
+	// Largest is the largest payload. It got through if the byte at largestAt was acknowledged.
+	Largest   uint16
+	largestAt uint32
+	passed    uint16 // the largest smaller payload that is known to have got through
+	Resends   uint8
+	Overhead  uint8 // bytes of IP and TCP header on a data segment
 	// Seen is whether it sent anything. Absolute is false where text gives only relative numbers.
 	Seen, Absolute bool
 	finished       bool
@@ -60,6 +67,21 @@ type Half struct {
 
 // SeqBefore reports whether sequence number a comes before b.
 func SeqBefore(a, b uint32) bool { return int32(a-b) < 0 }
+
+// LargestAcked returns the largest payload that the other side is known to have received.
+func (h *Half) LargestAcked(back *Half) uint16 {
+	if back.Seen && SeqBefore(h.largestAt, back.Ack) {
+		return h.Largest
+	}
+	return h.passed
+}
+
+func (h *Half) grow(seq uint32, size uint16) {
+	if h.Largest > 0 && SeqBefore(seq, h.End) { // its first bytes may get through in an earlier, smaller segment
+		seq += uint32(size) - 1
+	}
+	h.Largest, h.largestAt = size, seq
+}
 
 func (h *Half) resend(seq uint32, size uint16, times uint8) {
 	if h.ResentSeq != seq {
@@ -81,6 +103,9 @@ func (s *Stream) Extend(next *Stream) bool {
 		}
 	}
 	s.Closed = next.Closed
+	for side := range s.Halves {
+		s.Halves[side].passed = s.Halves[side].LargestAcked(&s.Halves[1-side])
+	}
 	s.Halves[0].extend(&next.Halves[0])
 	s.Halves[1].extend(&next.Halves[1])
 	return true
@@ -99,9 +124,15 @@ func (h *Half) extend(more *Half) {
 	if more.Resends > 0 {
 		h.resend(more.ResentSeq, more.ResentSize, more.Resends)
 	}
-	if more.Largest > 0 && (h.Largest == 0 || SeqBefore(h.End, more.End)) {
+	hadData := h.Largest > 0
+	if more.Largest > h.Largest {
+		h.grow(more.largestAt, more.Largest)
+	}
+	if more.Largest > 0 && (!hadData || SeqBefore(h.End, more.End)) {
 		h.End, h.Overhead = more.End, more.Overhead
 	}
-	h.Ack, h.finished, h.lastData = more.Ack, h.finished || more.finished, max(h.lastData, more.lastData)
-	h.Largest, h.LargestAcked = max(h.Largest, more.Largest), max(h.LargestAcked, more.LargestAcked)
+	if more.Largest > 0 {
+		h.lastData = more.lastData
+	}
+	h.Ack, h.finished, h.passed = more.Ack, h.finished || more.finished, max(h.passed, more.passed)
 }

@@ -77,6 +77,42 @@ func TestResendsAreCountedWhereverTheFileIsRotated(t *testing.T) {
 	}
 }
 
+func TestLargestAckedNeedsNoPauseInTheData(t *testing.T) {
+	type sent struct {
+		byServer          bool
+		seq, ack, payload uint32
+	}
+	for name, test := range map[string]struct {
+		segments []sent
+		want     uint16
+	}{
+		"acknowledged with more in flight": {[]sent{{false, 1, 1, 1440}, {false, 1441, 1, 1440}, {true, 1, 1441, 0}}, 1440},
+		"only the small one":               {[]sent{{false, 1, 1, 5}, {true, 1, 6, 0}, {false, 6, 1, 1440}, {true, 1, 6, 0}}, 5},
+		"a larger one follows":             {[]sent{{false, 1, 1, 2896}, {true, 1, 1449, 0}, {false, 2897, 1, 5792}}, 2896},
+		"resent with more":                 {[]sent{{false, 1, 1, 100}, {false, 1, 1, 1440}, {true, 1, 101, 0}}, 0},
+		"no answer":                        {[]sent{{false, 1 << 31, 1, 1440}}, 0},
+	} {
+		for rotateAt := range test.segments {
+			collector, recorder, source := startRecording()
+			for i, s := range test.segments {
+				if i == rotateAt {
+					recorder.Break()
+					recorder.Use(source)
+				}
+				recorder.Add(int64(i), segment(4000, s.byServer, s.seq, s.ack, s.payload))
+			}
+			recorder.Close()
+			streams := collector.Evidence().Sightings.Streams[0]
+			if len(streams) == 2 {
+				streams[0].Extend(&streams[1])
+			}
+			if got := streams[0].Halves[0].LargestAcked(&streams[0].Halves[1]); got > test.want || rotateAt == 0 && got != test.want {
+				t.Errorf("%s, rotated at %d: %d bytes got through, want %d", name, rotateAt, got, test.want)
+			}
+		}
+	}
+}
+
 func TestSegmentsDoNotAllocate(t *testing.T) {
 	_, recorder, _ := startRecording()
 	p := segment(4000, false, 1, 1, 100)

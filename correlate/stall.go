@@ -91,7 +91,7 @@ func (b *builder) findStallFrom(server bool) bool {
 			origin = sent
 			b.stall = Stall{
 				FromServer: server, Size: int(sent.ResentSize), Overhead: int(sent.Overhead), Resends: int(sent.Resends),
-				Passed: int(sent.LargestAcked), Reached: st.point,
+				Passed: int(sent.LargestAcked(back)), Reached: st.point,
 			}
 		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute && capture.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
