@@ -106,7 +106,7 @@ func TestMeasureBesideTcpdump(t *testing.T) {
 	tcpdumpCPU, tcpdumpPeak := usage(s.router, "tcpdump")
 	tcpdump.Signal(syscall.SIGTERM)
 	s.stop(capture)
-	const count = "tcpdump -nn -r - <%s 'tcp[13] = 2 and dst port 99' 2>/dev/null | wc -l"
+	const count = "tcpdump --count -r - <%s 'tcp[13] = 2 and dst port 99' 2>/dev/null"
 	t.Logf("%d SYNs in %v, each seen twice", syns, took)
 	t.Logf("agent:   %s saved, %v of CPU and %v to start, %s at most", strings.TrimSpace(s.admin.Shf(count, filepath.Join(s.saved, "router/any.pcapng"))),
 		agentCPU-agentAtStart, agentAtStart, agentPeak)

@@ -11,30 +11,55 @@ import (
 )
 
 // Clients remembers the client's end of each captured flow, by which its conntrack entries and drops are told from
-// the rest: that end survives a DNAT. It is safe for concurrent use, and forgets at random when it fills.
+// the rest: that end survives a DNAT. It forgets at random when it fills. It is safe for concurrent use, but that
+// AddPacket and Settle belong to one goroutine.
 type Clients struct {
 	buckets [1 << bucketBits][4]atomic.Uint32
+	pending []clientEnd
 }
 
-const bucketBits = 16
+// clientEnd is the hash of a protocol, an address and a port.
+type clientEnd uint64
 
-// AddPacket notes the flow of a packet that opens or answers one.
+const (
+	bucketBits = 16
+	maxPending = 512
+)
+
+// AddPacket notes the flow of a packet that opens or answers one. That takes effect by the next Settle.
 func (c *Clients) AddPacket(p *packet.Packet) {
+	addr, port := &p.Src, p.SrcPort
 	switch syn := p.Kind == packet.TCP && p.Flags&packet.SYN != 0; {
 	case syn && p.Flags&packet.ACK != 0, p.Kind == packet.DNS && p.DNSReply:
-		c.add(p.Proto, p.Dst, p.DstPort)
+		addr, port = &p.Dst, p.DstPort
 	case syn, p.Kind == packet.DNS, p.Kind == packet.UDP:
-		c.add(p.Proto, p.Src, p.SrcPort)
 	case p.Kind == packet.EchoRequest:
-		c.add(p.Proto, p.Src, p.EchoID)
+		port = p.EchoID
 	case p.Kind == packet.EchoReply:
-		c.add(p.Proto, p.Dst, p.EchoID)
+		addr, port = &p.Dst, p.EchoID
+	default:
+		return
 	}
+	if c.pending = append(c.pending, hashEnd(p.Proto, *addr, port)); len(c.pending) == maxPending {
+		c.Settle()
+	}
+}
+
+// Settle enters the pending flows. Each bucket is a cache miss, so they are first read in a loop that lets the
+// processor wait for many at once.
+func (c *Clients) Settle() {
+	for _, end := range c.pending {
+		c.bucket(end)[0].Load()
+	}
+	for _, end := range c.pending {
+		c.add(end)
+	}
+	c.pending = c.pending[:0]
 }
 
 // AddSocket notes a command's socket, whose packets may die before any capture point.
 func (c *Clients) AddSocket(socket capture.Socket) {
-	c.add(host.ProtoNumber(socket.Proto), netip.IPv6Unspecified(), socket.Local.Port())
+	c.add(hashEnd(host.ProtoNumber(socket.Proto), netip.IPv6Unspecified(), socket.Local.Port()))
 }
 
 // HasConnection reports whether a conntrack entry is a noted flow's.
@@ -47,8 +72,8 @@ func (c *Clients) HasDrop(drop *host.Drop) bool {
 	return c.has(drop.Proto, drop.Src) || c.has(drop.Proto, drop.Dst)
 }
 
-func (c *Clients) add(proto uint8, addr netip.Addr, port uint16) {
-	bucket, mark := c.place(proto, addr, port)
+func (c *Clients) add(end clientEnd) {
+	bucket, mark := c.bucket(end), end.mark()
 	for i := range bucket {
 		if held := bucket[i].Load(); held == mark || held == 0 && bucket[i].CompareAndSwap(0, mark) {
 			return
@@ -57,11 +82,12 @@ func (c *Clients) add(proto uint8, addr netip.Addr, port uint16) {
 	bucket[mark>>30].Store(mark)
 }
 
-func (c *Clients) has(proto uint8, end netip.AddrPort) bool {
-	for _, addr := range [...]netip.Addr{end.Addr(), netip.IPv6Unspecified()} {
-		bucket, mark := c.place(proto, addr, end.Port())
+func (c *Clients) has(proto uint8, at netip.AddrPort) bool {
+	for _, addr := range [...]netip.Addr{at.Addr(), netip.IPv6Unspecified()} {
+		end := hashEnd(proto, addr, at.Port())
+		bucket := c.bucket(end)
 		for i := range bucket {
-			if bucket[i].Load() == mark {
+			if bucket[i].Load() == end.mark() {
 				return true
 			}
 		}
@@ -69,12 +95,24 @@ func (c *Clients) has(proto uint8, end netip.AddrPort) bool {
 	return false
 }
 
-// place hashes an end into its bucket, and the mark that stands for it there.
-func (c *Clients) place(proto uint8, addr netip.Addr, port uint16) (*[4]atomic.Uint32, uint32) {
-	octets, hash := addr.As16(), uint64(0)
-	for _, word := range [...]uint64{binary.LittleEndian.Uint64(octets[:]), binary.LittleEndian.Uint64(octets[8:]), uint64(packet.PlainProto(proto))<<16 | uint64(port), 0} {
-		hash = (hash ^ word) * 0x9e3779b97f4a7c15
-		hash ^= hash >> 32
+func (c *Clients) bucket(end clientEnd) *[4]atomic.Uint32 { return &c.buckets[end>>(64-bucketBits)] }
+
+// mark stands for the end in its bucket, where 0 is a free place.
+func (e clientEnd) mark() uint32 { return uint32(e) | 1 }
+
+func hashEnd(proto uint8, addr netip.Addr, port uint16) clientEnd {
+	var hash uint64
+	if addr.Unmap().Is4() {
+		octets := addr.As4()
+		hash = uint64(binary.BigEndian.Uint32(octets[:])) << 32
+	} else {
+		octets := addr.As16()
+		hash = mix(mix(^binary.BigEndian.Uint64(octets[:])) ^ binary.BigEndian.Uint64(octets[8:]))
 	}
-	return &c.buckets[hash>>(64-bucketBits)], uint32(hash) | 1
+	return clientEnd(mix(mix(hash ^ uint64(packet.PlainProto(proto))<<16 ^ uint64(port))))
+}
+
+func mix(word uint64) uint64 {
+	word *= 0x9e3779b97f4a7c15
+	return word ^ word>>32
 }

@@ -86,7 +86,7 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 func (m *localMachine) Start(context.Context, *stream.Start) error { return m.socket.Load().Start() }
 
 func (m *localMachine) Read(visit func(*stream.Packet), idle func()) error {
-	return m.socket.Load().Read(visit, idle)
+	return m.socket.Load().Read(visit, func() { m.clients.Settle(); idle() })
 }
 
 func (m *localMachine) Kept(p *packet.Packet) { m.clients.AddPacket(p) }

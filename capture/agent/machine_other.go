@@ -23,6 +23,8 @@ type localMachine struct {
 
 func newLocalMachine() *localMachine { return &localMachine{} }
 
+func output() io.Writer { return os.Stdout }
+
 // MayCapture reports whether this process could capture as it is, without sudo.
 func MayCapture() bool {
 	device, err := os.Open("/dev/bpf0")

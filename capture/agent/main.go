@@ -45,5 +45,5 @@ func run(args []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
 	defer stop()
-	return Serve(ctx, newLocalMachine(), os.Stdin, os.Stdout)
+	return Serve(ctx, newLocalMachine(), os.Stdin, output())
 }

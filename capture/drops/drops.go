@@ -3,6 +3,7 @@
 package drops
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -39,7 +40,7 @@ func Start(keep func(*host.Drop) bool, spill stream.Spill, vxlanPorts []uint16) 
 		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
 	}
 	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newSieve(keep, nil), spill: spill}
-	r.stopPolling = sieve.Poll(r.drain)
+	r.stopPolling = sieve.Poll(func(context.Context) bool { return r.drain() })
 	return r, nil
 }
 

@@ -3,6 +3,7 @@ package live
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"net"
 
 	"synpath/capture/packet"
@@ -22,18 +23,17 @@ const (
 
 // cooked is a Linux cooked v2 header.
 type cooked struct {
-	etherType, hardware uint16
-	ifIndex             uint32
-	packetType          uint8
-	source              []byte
+	etherType, hardware   uint16
+	ifIndex               uint32
+	packetType, sourceLen uint8
+	source                [8]byte // holds anything past sourceLen
 }
 
 func (c *cooked) put(b []byte) {
-	be.PutUint32(b, uint32(c.etherType)<<16)
-	be.PutUint32(b[4:], c.ifIndex)
-	be.PutUint16(b[8:], c.hardware)
-	clear(b[12:stream.CookedLen])
-	b[10], b[11] = c.packetType, uint8(copy(b[12:stream.CookedLen], c.source))
+	size := min(c.sourceLen, 8)
+	be.PutUint64(b[12:], be.Uint64(c.source[:])&^(math.MaxUint64>>(8*size)))
+	be.PutUint32(b[8:], uint32(c.hardware)<<16|uint32(c.packetType)<<8|uint32(size))
+	be.PutUint64(b, uint64(c.etherType)<<48|uint64(c.ifIndex))
 }
 
 // Cooker gives frames from tcpdump or libpcap the cooked v2 header that the stream carries.
@@ -69,10 +69,10 @@ func (c *Cooker) read(link packet.LinkType, b []byte) (cooked, int) {
 	}
 	switch link {
 	case packet.LinkCooked:
-		return cooked{etherType: be.Uint16(b[14:]), hardware: be.Uint16(b[2:]), packetType: b[1], source: b[6 : 6+min(b[5], 8)]}, 16
+		return cooked{etherType: be.Uint16(b[14:]), hardware: be.Uint16(b[2:]), packetType: b[1], source: [8]byte(b[6:]), sourceLen: b[5]}, 16
 	case packet.LinkEthernet:
-		header := cooked{etherType: be.Uint16(b[12:]), hardware: hardwareEthernet, source: b[6:12]}
-		if own := c.Interface.HardwareAddr; bytes.Equal(header.source, own) {
+		header := cooked{etherType: be.Uint16(b[12:]), hardware: hardwareEthernet, source: [8]byte(b[6:]), sourceLen: 6}
+		if own := c.Interface.HardwareAddr; bytes.Equal(b[6:12], own) {
 			header.packetType = outgoing
 		} else if unicast := b[0]&1 == 0; unicast && own != nil && !bytes.Equal(b[:6], own) {
 			header.packetType = toOtherHost

@@ -14,7 +14,7 @@ import (
 // prepareCopying sets up a socket that has no ring. It works without these options, only less well.
 func (s *Socket) prepareCopying() {
 	s.copy = make([]byte, stream.CookedLen+SnapLen)
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, blockSize*blockCount)
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, ringSize)
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMP, 1)
 }
 
@@ -37,7 +37,7 @@ func (s *Socket) drainCopies(visit func(*stream.Packet)) (pending bool) {
 		}
 		header := cooked{
 			etherType: networkOrder(from.Protocol), hardware: from.Hatype, ifIndex: uint32(from.Ifindex),
-			packetType: from.Pkttype, source: from.Addr[:min(from.Halen, 8)],
+			packetType: from.Pkttype, source: from.Addr, sourceLen: from.Halen,
 		}
 		if header.put(s.copy); !header.isEcho() {
 			size += stream.CookedLen

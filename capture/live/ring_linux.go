@@ -11,25 +11,33 @@ import (
 )
 
 const (
-	blockSize  = 128 << 10
-	blockCount = 64
-	// The kernel hands a block over when it is full, or this old. A trace waits for the last one, so its are younger.
-	blockAge       = 100 * time.Millisecond
-	followBlockAge = 16 * time.Millisecond
+	ringSize = 8 << 20
+	fetchLen = 16 << 10
+)
+
+// blockShape says when the kernel hands a block over: once it is full, or this old.
+type blockShape struct {
+	size int
+	age  time.Duration
+}
+
+var (
+	// Each block costs a wake-up.
+	captureBlocks = blockShape{512 << 10, 100 * time.Millisecond}
+	// A trace waits for its last block, so they are younger, and it takes more of them to outlast a delay.
+	followBlocks = blockShape{128 << 10, 16 * time.Millisecond}
 )
 
 func (s *Socket) mapRing() (err error) {
 	if err := unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VERSION, unix.TPACKET_V3); err != nil {
 		return err
 	}
-	request := unix.TpacketReq3{
-		Block_size: blockSize, Block_nr: blockCount, Frame_size: blockSize, Frame_nr: blockCount,
-		Retire_blk_tov: uint32(s.age.Milliseconds()),
-	}
+	size, count := uint32(s.blocks.size), uint32(ringSize/s.blocks.size)
+	request := unix.TpacketReq3{Block_size: size, Block_nr: count, Frame_size: size, Frame_nr: count, Retire_blk_tov: uint32(s.blocks.age.Milliseconds())}
 	if err := unix.SetsockoptTpacketReq3(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &request); err != nil {
 		return err
 	}
-	s.ring, err = unix.Mmap(s.fd, 0, blockSize*blockCount, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	s.ring, err = unix.Mmap(s.fd, 0, ringSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil { // a ring that is not read would swallow the packets
 		_ = unix.SetsockoptTpacketReq3(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq3{})
 	}
@@ -38,8 +46,8 @@ func (s *Socket) mapRing() (err error) {
 
 // drainRing reads the blocks that the kernel has handed over, and reports whether it holds packets in another.
 func (s *Socket) drainRing(visit func(*stream.Packet)) (pending bool) {
-	for ; ; s.next = (s.next + 1) % blockCount {
-		block := s.ring[s.next*blockSize:][:blockSize]
+	for ; ; s.next = (s.next + s.blocks.size) % ringSize {
+		block := s.ring[s.next:][:s.blocks.size]
 		header := (*unix.TpacketHdrV1)(unsafe.Pointer(&block[8]))
 		if atomic.LoadUint32(&header.Block_status)&unix.TP_STATUS_USER == 0 {
 			return atomic.LoadUint32(&header.Num_pkts) > 0
@@ -52,8 +60,12 @@ func (s *Socket) drainRing(visit func(*stream.Packet)) (pending bool) {
 
 func walk(block []byte, header *unix.TpacketHdrV1, visit func(*stream.Packet)) {
 	var p stream.Packet
-	at := header.Offset_to_first_pkt
+	at, fetched := header.Offset_to_first_pkt, uint32(0)
 	for range header.Num_pkts {
+		if at >= fetched {
+			fetched = min(at+fetchLen, header.Blk_len)
+			fetch(block[at:fetched])
+		}
 		record := (*unix.Tpacket3Hdr)(unsafe.Pointer(&block[at]))
 		if cook(block[at:], record, &p) {
 			visit(&p)
@@ -62,13 +74,20 @@ func walk(block []byte, header *unix.TpacketHdrV1, visit func(*stream.Packet)) {
 	}
 }
 
+// fetch brings memory into the cache. Each record tells where the next is, so a walk alone would miss one at a time.
+func fetch(b []byte) {
+	const cacheLine = 64
+	for at := 0; at < len(b); at += cacheLine {
+		atomic.LoadUint32((*uint32)(unsafe.Pointer(&b[at])))
+	}
+}
+
 // cook writes the cooked header, and the VLAN tag that the driver took off, into the gap ahead of the packet.
 func cook(b []byte, record *unix.Tpacket3Hdr, p *stream.Packet) bool {
-	from := *(*unix.RawSockaddrLinklayer)(unsafe.Pointer(&b[unix.SizeofTpacket3Hdr]))
-	header := cooked{
-		etherType: networkOrder(from.Protocol), hardware: from.Hatype, ifIndex: uint32(from.Ifindex),
-		packetType: from.Pkttype, source: from.Addr[:min(from.Halen, 8)],
-	}
+	from := (*unix.RawSockaddrLinklayer)(unsafe.Pointer(&b[unix.SizeofTpacket3Hdr]))
+	var header cooked
+	header.etherType, header.hardware, header.ifIndex = networkOrder(from.Protocol), from.Hatype, uint32(from.Ifindex)
+	header.packetType, header.source, header.sourceLen = from.Pkttype, from.Addr, from.Halen
 	start := uint32(record.Net)
 	if tag := record.Hv1.Vlan_tci; record.Status&unix.TP_STATUS_VLAN_VALID != 0 || tag != 0 {
 		start -= 4

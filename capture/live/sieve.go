@@ -19,13 +19,13 @@ type Sieve struct {
 	filter   *bpf.VM
 	hosts    map[netip.Addr]bool
 	ranges   []netip.Prefix
-	logins   map[uint32][]stream.Login // by portPair
+	logins   [256][]stream.Login // by the low byte of the two ports' sum
 	followed followed
 }
 
 // NewSieve returns the Sieve for a plan.
 func NewSieve(plan *stream.Plan, start *stream.Start) (*Sieve, error) {
-	s := &Sieve{plan: plan, hosts: map[netip.Addr]bool{}, logins: map[uint32][]stream.Login{}}
+	s := &Sieve{plan: plan, hosts: map[netip.Addr]bool{}}
 	s.decoder.ExtraVXLANPorts = plan.VXLANPorts
 	for _, prefix := range start.Ranges {
 		if prefix.IsSingleIP() {
@@ -35,8 +35,8 @@ func NewSieve(plan *stream.Plan, start *stream.Start) (*Sieve, error) {
 		}
 	}
 	for _, login := range start.Logins {
-		ports := portPair(login.Client.Port(), login.Server.Port())
-		s.logins[ports] = append(s.logins[ports], login)
+		slot := uint8(login.Client.Port() + login.Server.Port())
+		s.logins[slot] = append(s.logins[slot], login)
 	}
 	if len(plan.Filter) == 0 {
 		return s, nil
@@ -98,7 +98,10 @@ func (s *Sieve) isLogin(p *packet.Packet) bool {
 	if p.Kind != packet.TCP {
 		return false
 	}
-	for _, login := range s.logins[portPair(p.SrcPort, p.DstPort)] {
+	for _, login := range s.logins[uint8(p.SrcPort+p.DstPort)] {
+		if portPair(p.SrcPort, p.DstPort) != portPair(login.Client.Port(), login.Server.Port()) {
+			continue
+		}
 		client, server := login.Client.Addr(), login.Server.Addr()
 		if p.Src == client || p.Src == server || p.Dst == client || p.Dst == server {
 			return true

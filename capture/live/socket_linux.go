@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"os"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -18,10 +19,11 @@ import (
 // Socket captures on every interface of the network namespace, present and future, without promiscuous mode.
 type Socket struct {
 	fd       int
-	ring     []byte // nil if the kernel gave none
+	file     *os.File // of fd
+	ring     []byte   // nil if the kernel gave none
 	copy     []byte
-	next     int // block of the ring
-	age      time.Duration
+	next     int // offset of the ring's next block
+	blocks   blockShape
 	plan     *stream.Plan
 	stopping atomic.Bool
 	dropped  atomic.Int64
@@ -29,13 +31,13 @@ type Socket struct {
 
 // Open sets a socket up. It receives nothing until Start.
 func Open(plan *stream.Plan) (*Socket, error) {
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
 	}
-	s := &Socket{fd: fd, plan: plan, age: blockAge}
+	s := &Socket{fd: fd, file: os.NewFile(uintptr(fd), "packet socket"), plan: plan, blocks: captureBlocks}
 	if plan.Follow {
-		s.age = followBlockAge
+		s.blocks = followBlocks
 	}
 	if s.mapRing() != nil { // under an emulator or a sandbox, or short of memory
 		s.prepareCopying()
@@ -74,17 +76,31 @@ func (s *Socket) Read(visit func(*stream.Packet), idle func()) error {
 	if s.ring == nil {
 		drain = s.drainCopies
 	}
+	// Go's poller waits more cheaply than a system call, which the runtime would look in on some sixty times.
+	waiter, err := s.file.SyscallConn()
+	if err != nil {
+		return err
+	}
 	for {
-		stopping := s.stopping.Load()
-		pending := drain(visit)
-		if idle(); stopping && !pending {
-			return nil
+		// Before Linux 3.19, a block that is handed over for its age wakes nobody.
+		_ = s.file.SetReadDeadline(time.Now().Add(stream.Heartbeat)) // what fails here fails in Read too
+		if s.stopping.Load() {
+			break
 		}
-		waitFor := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}}
-		if _, err := unix.Poll(waitFor, int(s.age.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
+		err := waiter.Read(func(uintptr) (finished bool) {
+			drain(visit)
+			idle()
+			return false
+		})
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return fmt.Errorf("wait for packets: %w", err)
 		}
 	}
+	for drain(visit) {
+		time.Sleep(time.Millisecond)
+	}
+	idle()
+	return nil
 }
 
 // isEcho reports whether a packet is one that comes in again at once.
@@ -99,8 +115,9 @@ func networkOrder(value uint16) uint16 {
 
 // Stop lets no more packets in.
 func (s *Socket) Stop() error {
-	defer s.stopping.Store(true)
-	return s.attach([]bpf.Instruction{bpf.RetConstant{}})
+	err := s.attach([]bpf.Instruction{bpf.RetConstant{}})
+	s.stopping.Store(true)
+	return errors.Join(err, s.file.SetReadDeadline(time.Now()))
 }
 
 // Dropped counts the packets that passed the filter and found the ring full.

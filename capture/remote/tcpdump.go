@@ -240,6 +240,7 @@ func (m *tcpdumpMachine) Stop(ctx context.Context) error {
 }
 
 func (m *tcpdumpMachine) Finish(context.Context) {
+	m.clients.Settle()
 	for name, content := range m.files {
 		m.files[name] = agent.Select(name, content, m.clients.HasConnection, m.clients.HasDrop)
 	}

@@ -37,8 +37,10 @@ func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Con
 		c.watchErr = errors.New("the module nf_conntrack_netlink is not loaded")
 	case notTracking:
 	}
-	c.stopPolling = sieve.Poll(func() bool {
-		c.drain()
+	c.stopPolling = sieve.Poll(func(ctx context.Context) bool {
+		if c.drain(); c.watching {
+			c.events.await(ctx)
+		}
 		return c.watching
 	})
 	return c

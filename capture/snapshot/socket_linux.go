@@ -1,12 +1,13 @@
 package snapshot
 
 import (
+	"context"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// socket is a netlink socket. It never has to wait: the kernel answers while it is asked.
+// socket is a netlink socket. An answer needs no waiting for: the kernel gives it while it is asked.
 type socket int
 
 func openSocket(protocol int) (socket, error) {
@@ -24,6 +25,24 @@ func (s socket) receive(buffer []byte) ([]byte, error) {
 		return nil, err
 	}
 	return buffer[:n], nil
+}
+
+// await returns once there may be something to receive. Go's poller wakes for every message of a socket that it knows,
+// so it gets a copy for only this long.
+func (s socket) await(ctx context.Context) {
+	fd, err := unix.FcntlInt(uintptr(s), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	file := os.NewFile(uintptr(fd), "netlink socket")
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	if waiter, err := file.SyscallConn(); err == nil {
+		_ = waiter.Read(func(fd uintptr) bool {
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			return ready > 0 || err != nil
+		})
+	}
 }
 
 func (s socket) close() { _ = unix.Close(int(s)) }

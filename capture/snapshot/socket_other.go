@@ -2,7 +2,10 @@
 
 package snapshot
 
-import "errors"
+import (
+	"context"
+	"errors"
+)
 
 type socket int
 
@@ -12,4 +15,5 @@ func openSocket(int) (socket, error)          { return 0, errNotLinux }
 func (socket) send([]byte) error              { return errNotLinux }
 func (socket) receive([]byte) ([]byte, error) { return nil, errNotLinux }
 func (socket) subscribeToNAT() error          { return errNotLinux }
+func (socket) await(context.Context)          {}
 func (socket) close()                         {}

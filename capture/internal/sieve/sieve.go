@@ -4,7 +4,6 @@ package sieve
 import (
 	"hash/maphash"
 	"slices"
-	"time"
 )
 
 const (
@@ -65,28 +64,5 @@ func (s *Sieve[T]) Judge(event *T) {
 		s.position[key], s.Kept = len(s.Kept), append(s.Kept, *event)
 	default:
 		s.Overflowed = true
-	}
-}
-
-// Poll calls drain at short intervals, which spares a wake-up for each event, until it returns false. Once stop has
-// returned, drain is not running.
-func Poll(drain func() (more bool)) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		ticker := time.NewTicker(25 * time.Millisecond)
-		defer ticker.Stop()
-		for more := true; more; {
-			select {
-			case <-quit:
-				return
-			case <-ticker.C:
-				more = drain()
-			}
-		}
-	}()
-	return func() {
-		close(quit)
-		<-done
 	}
 }
