@@ -69,7 +69,7 @@ func (m *localMachine) spillFor(plan *stream.Plan) stream.Spill {
 	if !plan.Follow {
 		return stream.Spill{}
 	}
-	const batches = 50 // about 300,000 records, well within the state that synpath takes from a host
+	const batches = 30 // about 300,000 records, well within the state that synpath takes from a host
 	return stream.NewSpill(m.report.out, batches)
 }
 

@@ -19,7 +19,6 @@ type Recorder struct {
 	probe       *probe
 	decoder     packet.Decoder
 	drops       sieve.Sieve[host.Drop]
-	spill       stream.Spill
 	stopPolling func()
 	lost        bool
 }
@@ -39,44 +38,30 @@ func Start(keep func(*host.Drop) bool, spill stream.Spill, vxlanPorts []uint16) 
 	if err != nil {
 		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
 	}
-	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newSieve(keep, nil), spill: spill}
+	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newSieve(keep, spill)}
 	r.stopPolling = sieve.Poll(func(context.Context) bool { return r.drain() })
 	return r, nil
 }
 
-func newSieve(keep func(*host.Drop) bool, waiting []host.Drop) sieve.Sieve[host.Drop] {
+func newSieve(keep func(*host.Drop) bool, spill stream.Spill) sieve.Sieve[host.Drop] {
 	return sieve.Sieve[host.Drop]{
-		Keep: keep, Waiting: waiting,
+		Keep: keep, File: host.DropsFile, Spill: spill,
 		Identity: func(drop host.Drop) host.Drop {
 			drop.Count, drop.Time = 0, 0
 			return drop
 		},
 		Merge: func(kept, _ *host.Drop) { kept.Count++ },
+		AppendLine: func(text []byte, drop *host.Drop) []byte {
+			line, _ := json.Marshal(drop) // holds only strings, numbers and addresses
+			return append(append(text, line...), '\n')
+		},
 	}
-}
-
-// makeRoom leaves the sieve room for all the drops that can wait in it.
-func (r *Recorder) makeRoom() {
-	if len(r.drops.Kept) > sieve.Limit-sieve.Patience && r.spill.HasRoom() {
-		r.spill.Send(host.DropsFile, r.lines())
-		r.drops = newSieve(r.drops.Keep, r.drops.Waiting)
-	}
-}
-
-func (r *Recorder) lines() []byte {
-	text := []byte{}
-	for i := range r.drops.Kept {
-		line, _ := json.Marshal(&r.drops.Kept[i]) // holds only strings, numbers and addresses
-		text = append(append(text, line...), '\n')
-	}
-	return text
 }
 
 func (r *Recorder) drain() (more bool) {
 	complete := r.probe.drain(func(e *event) {
 		if drop, ok := r.describe(e); ok {
 			r.drops.Add(drop)
-			r.makeRoom()
 		}
 	})
 	r.lost = r.lost || !complete
@@ -120,9 +105,9 @@ func (r *Recorder) Stop() (files map[string][]byte, notices []string) {
 	r.probe.close()
 	r.drops.Flush()
 	if r.drops.Overflowed {
-		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", r.spill.Lines+sieve.Limit))
+		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", r.drops.Spill.Lines+sieve.Limit))
 	} else if r.lost {
 		notices = append(notices, "the kernel dropped packets too fast for every reason to be recorded")
 	}
-	return map[string][]byte{host.DropsFile: r.lines()}, notices
+	return map[string][]byte{host.DropsFile: r.drops.Lines()}, notices
 }

@@ -22,14 +22,16 @@ type Connections struct {
 	watchErr error
 	buffer   []byte
 	entries  sieve.Sieve[host.Connection]
-	spill    stream.Spill
 }
 
 // WatchConnections starts to note the conntrack entries that rewrite an address, since some are gone before a capture
 // ends: a refused connection's at once. Keep tells those of captured flows from the rest. It is called by Stop, and from
 // another goroutine when entries have piled up. It must not hold on to its argument.
 func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Connections {
-	c := &Connections{access: findConntrack(), entries: newSieve(keep, nil), spill: spill}
+	c := &Connections{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
+		Keep: keep, Identity: Identity, Merge: func(kept, later *host.Connection) { *kept = *later },
+		AppendLine: appendConnection, File: host.ConntrackFile, Spill: spill,
+	}}
 	switch c.access {
 	case byNetlink:
 		c.watchErr = c.subscribe()
@@ -50,25 +52,6 @@ func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Con
 func Identity(entry host.Connection) host.Connection {
 	entry.State, entry.Unreplied, entry.Mark = "", false, 0
 	return entry
-}
-
-func newSieve(keep func(*host.Connection) bool, waiting []host.Connection) sieve.Sieve[host.Connection] {
-	return sieve.Sieve[host.Connection]{Keep: keep, Waiting: waiting, Identity: Identity, Merge: func(kept, later *host.Connection) { *kept = *later }}
-}
-
-// makeRoom leaves the sieve room for all the entries that can wait in it. An entry that was spilt may come again.
-func (c *Connections) makeRoom() {
-	if len(c.entries.Kept) > sieve.Limit-sieve.Patience && c.spill.HasRoom() {
-		c.spill.Send(host.ConntrackFile, c.lines())
-		c.entries = newSieve(c.entries.Keep, c.entries.Waiting)
-	}
-}
-
-func (c *Connections) lines() (text []byte) {
-	for i := range c.entries.Kept {
-		text = appendConnection(text, &c.entries.Kept[i])
-	}
-	return text
 }
 
 func (c *Connections) subscribe() (err error) {
@@ -108,7 +91,6 @@ func (c *Connections) drain() {
 		}
 		for message := range messages(datagram) {
 			c.entries.Add(decodeConnection(message[headerLen:]))
-			c.makeRoom()
 		}
 		if c.entries.Overflowed { // No more would be saved, so a flood costs nothing from here on.
 			c.unsubscribe()
@@ -129,16 +111,12 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	// Events that come during the dump tell of entries that it may miss, and are the later news of the others.
 	c.drain()
 	c.entries.Flush()
-	err := c.access.each(ctx, func(entry *host.Connection) {
-		c.makeRoom()
-		c.entries.Judge(entry)
-	})
-	c.makeRoom()
+	err := c.access.each(ctx, c.entries.Judge)
 	c.drain()
 	c.unsubscribe()
 	c.entries.Flush()
 
-	text := c.lines()
+	text := c.entries.Lines()
 	if err == nil || len(text) > 0 {
 		into.save(host.ConntrackFile, text, nil)
 	}
@@ -146,7 +124,7 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	case err != nil:
 		into.notice("the conntrack table was not read: %v", err)
 	case c.entries.Overflowed:
-		into.notice("only the first %d conntrack entries were saved", c.spill.Lines+sieve.Limit)
+		into.notice("only the first %d conntrack entries were saved", c.entries.Spill.Lines+sieve.Limit)
 	case c.watchErr != nil:
 		into.notice("conntrack entries that ended during the capture may be missing: %v", c.watchErr)
 	}
@@ -160,8 +138,8 @@ func (c *Connections) saveIPVS(ctx context.Context, into *collection) {
 		if ok && c.entries.Keep(new(conn.AsConnection())) {
 			text, count = append(append(text, line...), '\n'), count+1
 		}
-		if count == limit && c.spill.HasRoom() {
-			c.spill.Send(host.IPVSConnsFile, text)
+		if count == limit && c.entries.Spill.HasRoom() {
+			c.entries.Spill.Send(host.IPVSConnsFile, text)
 			text, limit = nil, limit+sieve.Limit
 		}
 		return count < limit

@@ -4,10 +4,12 @@ package sieve
 import (
 	"hash/maphash"
 	"slices"
+
+	"synpath/capture/stream"
 )
 
 const (
-	// Limit is the number of distinct events that are kept.
+	// Limit is the number of distinct events that are held.
 	Limit = 10_000
 	// Patience is the number of events that wait to be judged, which leaves the capture time to see their packets.
 	Patience = 4096
@@ -20,6 +22,11 @@ type Sieve[T comparable] struct {
 	Identity func(T) T
 	// Merge folds a repeat into the event that was kept.
 	Merge func(kept, repeat *T)
+	// AppendLine adds an event's line to the text of the state file, which is named File.
+	AppendLine func(text []byte, event *T) []byte
+	File       string
+	// Spill takes the kept events whenever they reach the Limit. An event that was spilt may be kept again.
+	Spill stream.Spill
 
 	// Waiting and Kept are in the order of arrival.
 	Waiting, Kept []T
@@ -60,9 +67,28 @@ func (s *Sieve[T]) Judge(event *T) {
 	switch at, known := s.position[key]; {
 	case known:
 		s.Merge(&s.Kept[at], event)
-	case len(s.Kept) < Limit:
+	case s.makeRoom():
 		s.position[key], s.Kept = len(s.Kept), append(s.Kept, *event)
 	default:
 		s.Overflowed = true
 	}
+}
+
+// makeRoom reports whether another event can be kept.
+func (s *Sieve[T]) makeRoom() bool {
+	if len(s.Kept) == Limit && s.Spill.HasRoom() {
+		s.Spill.Send(s.File, s.Lines())
+		s.Kept = s.Kept[:0]
+		clear(s.position)
+	}
+	return len(s.Kept) < Limit
+}
+
+// Lines returns the text of the kept events that were not spilt.
+func (s *Sieve[T]) Lines() []byte {
+	text := []byte{}
+	for i := range s.Kept {
+		text = s.AppendLine(text, &s.Kept[i])
+	}
+	return text
 }

@@ -1,6 +1,12 @@
 package sieve
 
-import "testing"
+import (
+	"bytes"
+	"io"
+	"testing"
+
+	"synpath/capture/stream"
+)
 
 type tally struct{ id, count int }
 
@@ -22,5 +28,23 @@ func TestFloodIsBounded(t *testing.T) {
 	}
 	if s.Judge(&tally{-2, 1}); len(s.Kept) != Limit || !s.Overflowed {
 		t.Errorf("past the limit, kept %d; overflowed: %v", len(s.Kept), s.Overflowed)
+	}
+}
+
+func TestSpillMakesRoom(t *testing.T) {
+	s := Sieve[int]{
+		Keep:       func(*int) bool { return true },
+		Identity:   func(id int) int { return id },
+		AppendLine: func(text []byte, _ *int) []byte { return append(text, '\n') },
+		Spill:      stream.NewSpill(stream.NewWriter(io.Discard), 2),
+	}
+	for id := range 3 * Limit {
+		s.Add(id)
+	}
+	if s.Flush(); s.Spill.Lines != 2*Limit || bytes.Count(s.Lines(), []byte{'\n'}) != Limit || s.Overflowed {
+		t.Errorf("spilt %d and kept %d; overflowed: %v", s.Spill.Lines, len(s.Kept), s.Overflowed)
+	}
+	if s.Judge(new(-1)); !s.Overflowed {
+		t.Error("an event past the last spill did not overflow")
 	}
 }
