@@ -24,3 +24,15 @@ func (b bitset) has(hash uint64) bool {
 	word, mask := b.word(hash)
 	return *word&mask == mask
 }
+
+// repeats finds the hashes that are added more than once, and a few others.
+type repeats struct{ once, twice bitset }
+
+func newRepeats(count int) repeats { return repeats{newBitset(8 * count), newBitset(count)} }
+
+func (r repeats) add(hash uint64) {
+	if r.once.has(hash) {
+		r.twice.add(hash)
+	}
+	r.once.add(hash)
+}

@@ -1,13 +1,11 @@
 package correlate
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
 	"synpath/capture"
 	"synpath/capture/packet"
-	"synpath/internal/slab"
 )
 
 // maxCompared is the most requests that are compared each with each. It is the width of the masks in linkAmong.
@@ -19,78 +17,8 @@ type link struct {
 	score int8
 }
 
-// linkLegs joins the legs that carried the same packet. A crowd of requests, such as a scan that uses one sequence
-// number throughout, is first divided by what a NAT leaves alone, so that the work stays linear.
-func (m *matcher) linkLegs() {
-	if len(m.requests) <= maxCompared {
-		m.linkAmong(m.requests)
-		return
-	}
-	allHaveID := !slices.ContainsFunc(m.requests, func(s *seen) bool { return !s.Known.Has(packet.HasID) })
-	fingerprint := func(s *seen) uint64 {
-		hash := mix(uint64(s.Stamp), uint64(s.Serial)<<32)
-		if allHaveID {
-			return mix(hash, uint64(s.ID))
-		}
-		return hash
-	}
-	eachAlike(m.requests, fingerprint, func(alike []*seen) {
-		if len(alike) > maxCompared {
-			alike = oncePerLegAndPlace(alike)
-		}
-		if len(alike) <= maxCompared {
-			m.linkAmong(alike)
-			return
-		}
-		eachAlike(alike, func(s *seen) uint64 { return uint64(s.Dst)<<16 | uint64(s.DstPort) }, m.linkAmong)
-		eachAlike(alike, func(s *seen) uint64 { return uint64(s.Src)<<16 | uint64(s.SrcPort) }, m.linkAmong)
-	})
-}
-
-// eachAlike visits each set of requests that have the same value and lie on more than one leg.
-func eachAlike(requests []*seen, value func(*seen) uint64, visit func([]*seen)) {
-	type valued struct {
-		value uint64
-		index int
-	}
-	sorted := make([]valued, len(requests))
-	for i, s := range requests {
-		sorted[i] = valued{value(s), i}
-	}
-	slices.SortFunc(sorted, func(a, b valued) int {
-		if a.value != b.value {
-			return cmp.Compare(a.value, b.value)
-		}
-		return a.index - b.index
-	})
-	var alike []*seen
-	for i, each := range sorted {
-		alike = append(slab.Grow(alike), requests[each.index])
-		if i+1 < len(sorted) && sorted[i+1].value == each.value {
-			continue
-		}
-		if slices.ContainsFunc(alike, func(s *seen) bool { return s.leg != alike[0].leg }) {
-			visit(alike)
-		}
-		alike = alike[:0]
-	}
-}
-
-func oncePerLegAndPlace(requests []*seen) (kept []*seen) {
-	had := map[uint64]bool{}
-	for _, s := range requests {
-		if key := uint64(s.leg)<<32 | uint64(s.place); !had[key] {
-			had[key], kept = true, append(kept, s)
-		}
-	}
-	return kept
-}
-
 // linkAmong joins legs, the best agreement first, but never two that one place saw side by side as separate packets.
 func (m *matcher) linkAmong(requests []*seen) {
-	if len(requests) > maxCompared {
-		return
-	}
 	var rivals [maxCompared]uint64
 	crowded := len(m.legs) > manyLegs
 	m.links = m.links[:0]

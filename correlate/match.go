@@ -18,14 +18,15 @@ type matcher struct {
 	withUDP bool
 	warmed  uint32 // keeps the compiler from dropping warm's loads
 
-	numbers  slab.Pool[uint32]
-	chains   keyChains
-	group    []seen // the sightings of one class and key, by host and time
-	legs     []leg
-	legsByID map[legID]int32   // only for a group with many legs
-	pingRuns map[uint32]uint32 // see numberPingRuns
-	requests []*seen
-	links    []link
+	numbers   slab.Pool[uint32]
+	chains    keyChains
+	group     []seen // the sightings of one class and key, by host and time
+	legs      []leg
+	legsByID  map[legID]int32   // only for a group with many legs
+	lastFound int32             // in legsByID
+	pingRuns  map[uint32]uint32 // see numberPingRuns
+	requests  []*seen
+	links     []link
 }
 
 type legID struct {
@@ -84,13 +85,13 @@ func (m *matcher) idOf(s *seen, t tuple) legID {
 }
 
 func (m *matcher) findLegs() {
-	m.legs, m.legsByID, m.requests = m.legs[:0], nil, m.requests[:0]
+	m.legs, m.legsByID, m.requests = m.legs[:0], nil, slices.Grow(m.requests[:0], len(m.group))
 	for i := range m.group {
 		s := &m.group[i]
 		if s.leg = noLeg; s.Kind.Role() != capture.Request {
 			continue
 		}
-		m.requests = append(slab.Grow(m.requests), s)
+		m.requests = append(m.requests, s)
 		id := m.idOf(s, tupleOf(s.Sighting))
 		if s.leg = m.findLeg(id); s.leg == noLeg {
 			s.leg = m.addLeg(id)
@@ -101,7 +102,15 @@ func (m *matcher) findLegs() {
 // findLeg lets a question that is unknown, as in a cut packet or an answer's text, match any.
 func (m *matcher) findLeg(id legID) int32 {
 	if m.legsByID != nil {
+		// Each host sees a crowd in much the same order, and the map is too large for any cache.
+		for index := int(m.lastFound); index < min(int(m.lastFound)+2, len(m.legs)); index++ {
+			if m.legs[index].legID == id {
+				m.lastFound = int32(index)
+				return m.lastFound
+			}
+		}
 		if index, ok := m.legsByID[id]; ok {
+			m.lastFound = index
 			return index
 		}
 		if id.question == 0 {

@@ -47,19 +47,16 @@ func (r *Result) joinRandomised(prints [][]synPrint) bool {
 	for _, some := range prints {
 		total += len(some)
 	}
-	once, twice := newBitset(8*total), newBitset(total)
+	hashes := newRepeats(total)
 	for _, some := range prints {
 		for _, p := range some {
-			if once.has(p.hash) {
-				twice.add(p.hash)
-			}
-			once.add(p.hash)
+			hashes.add(p.hash)
 		}
 	}
 	alike := map[uint64][]runRef{}
 	for _, some := range prints {
 		for _, p := range some {
-			if twice.has(p.hash) {
+			if hashes.twice.has(p.hash) {
 				alike[p.hash] = append(alike[p.hash], p.runRef)
 			}
 		}

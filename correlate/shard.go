@@ -89,6 +89,14 @@ func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 	}
 }
 
+func (c *keyChains) lengthFrom(position uint32) int {
+	length := 1
+	for ; c.next[position] != 0; length++ {
+		position = c.next[position]
+	}
+	return length
+}
+
 // warm fetches a shard and its spots from memory all at once, and not one after each unpredictable branch that follows.
 func (m *matcher) warm(sh *shard) {
 	var sum uint32
@@ -116,7 +124,10 @@ func (m *matcher) divide(sh *shard) {
 		m.group = m.group[:0]
 		for {
 			s := sh.at(position)
-			m.group = append(slab.Grow(m.group), seen{Sighting: s, spot: &m.spots[s.Point], position: position})
+			if len(m.group) == cap(m.group) {
+				m.group = append(slab.Make[seen](len(m.group) + max(m.chains.lengthFrom(position), len(m.group)))[:0], m.group...)
+			}
+			m.group = append(m.group, seen{Sighting: s, spot: &m.spots[s.Point], position: position})
 			if position = m.chains.next[position]; position == 0 {
 				break
 			}
