@@ -250,6 +250,19 @@ func TestProxyHandoffIsLinkedAndNeverMerged(t *testing.T) {
 	}
 }
 
+func TestHandoffsAreFoundInALargeCapture(t *testing.T) {
+	const connections, front = 8000, "10.0.0.2:443"
+	r := newRecording()
+	for i := range uint32(connections) {
+		client, at, seq := fmt.Sprint("10.0.0.1:", 2000+i), float64(i)*50, 1e6+i
+		r.at("lb", at, tcp(client, front, packet.SYN, seq, 0, 64, 1)).at("lb", at+0.1, tcp(front, client, packet.SYN|packet.ACK, 9, seq+1, 64, 0)).
+			at("lb", at+1, tcp(fmt.Sprint("10.0.0.2:", 2000+i), "10.0.0.3:80", packet.SYN, 2e6+i, 0, 64, 1))
+	}
+	if got := r.result(); !got.large || len(got.handoffs) != connections {
+		t.Errorf("%d hand-offs", len(got.handoffs))
+	}
+}
+
 func TestIndexTellsApartConnectionsOnTheSamePorts(t *testing.T) {
 	const client, server = "10.0.0.1:4000", "10.0.0.2:80"
 	result := newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 9000, tcp(client, server, packet.SYN, 777, 0, 64, 9)).result()

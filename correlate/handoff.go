@@ -6,6 +6,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // A proxy ends one connection and opens another, and no field ties the two. They are linked where a host opens a
@@ -14,6 +15,8 @@ const (
 	handoffWindow = 250e6 // long enough for a TLS handshake and a request
 	handoffShare  = 0.8   // of the accepted connections that must be followed by one
 	handoffChance = 0.1   // the most that a gap may be, as a share of the usual time between connections
+	quiet         = 4     // so few opened connections have no usual rate
+	convincing    = 3     // the fewest accepted ones that count, among more
 	sshPort       = 22    // what follows a login is a command, not a hand-off
 )
 
@@ -30,35 +33,56 @@ type connectionEnd struct {
 	taken bool
 }
 
+// hostEnds are the connections of one host.
+type hostEnds struct{ accepted, opened []*connectionEnd }
+
 func (r *Result) findHandoffs() {
+	var proxies map[program]bool
 	if r.large {
-		return
+		if proxies = r.likelyProxies(); len(proxies) == 0 {
+			return
+		}
 	}
-	accepted, opened := make([][]*connectionEnd, len(r.Hosts)), make([][]*connectionEnd, len(r.Hosts))
-	b := r.newBuilder()
-	for i := range r.shards {
-		for run := range r.shards[i].ends {
+	r.handoffs = map[runRef]runRef{}
+	for _, ends := range r.connectionEnds(len(r.shards), proxies) {
+		r.linkHandoffs(ends.accepted, ends.opened)
+	}
+}
+
+// connectionEnds returns the ends of the first shards' connections, by host: those of the programs, or all if that is nil.
+func (r *Result) connectionEnds(shards int, programs map[program]bool) []hostEnds {
+	// A shard that holds far more than its share is a scan's, or is full of pings and datagrams.
+	mostRuns := largeCapture + 2*r.total/len(r.shards)
+	all, b := make([]hostEnds, len(r.Hosts)), r.newBuilder()
+	var pool slab.Pool[connectionEnd]
+	var end connectionEnd
+	wanted := func(host uint32) bool { return programs == nil || programs[programOf(host, end.local.Addr, end.own)] }
+	keep := func(ends *[]*connectionEnd) { *ends = append(*ends, &append(pool.Chunk(1), end)[0]) }
+	for i := range shards {
+		for run := range min(len(r.shards[i].ends), mostRuns) {
 			ref := runRef{uint32(i), uint32(run)}
 			f := b.build(ref)
 			if f == nil || f.Proto != TCP || !r.timed[f.Hops[0].host] {
 				continue
 			}
 			first, last, path := &f.Hops[0], &f.Hops[len(f.Hops)-1], r.pathOf(f)
-			opened[first.host] = append(opened[first.host],
-				&connectionEnd{ref: ref, path: path, time: first.Time, local: f.Origin.Src, peer: first.Dst.Addr, own: first.Dir == packet.Out})
-			if f.Reply == Answer && f.ReplyHops[0].host == last.host && last.Dst.Port != sshPort {
-				end := &connectionEnd{ref: ref, path: path, time: f.ReplyHops[0].Time, local: last.Dst, peer: last.Src.Addr, own: last.Dir == packet.In}
+			end = connectionEnd{ref: ref, path: path, time: first.Time, local: f.Origin.Src, peer: first.Dst.Addr, own: first.Dir == packet.Out}
+			if wanted(first.host) {
+				keep(&all[first.host].opened)
+			}
+			if f.Reply != Answer || f.ReplyHops[0].host != last.host || last.Dst.Port == sshPort {
+				continue
+			}
+			end = connectionEnd{ref: ref, path: path, time: f.ReplyHops[0].Time, local: last.Dst, peer: last.Src.Addr, own: last.Dir == packet.In}
+			if wanted(last.host) {
 				if stream, _ := r.streamAfter(&b.request[len(b.request)-1]); stream != nil {
 					end.closed = stream.Closed
 				}
-				accepted[last.host] = append(accepted[last.host], end)
+				keep(&all[last.host].accepted)
 			}
 		}
 	}
-	r.handoffs = map[runRef]runRef{}
-	for host := range r.Hosts {
-		r.linkHandoffs(accepted[host], opened[host])
-	}
+	return all
 }
 
 func (r *Result) linkHandoffs(accepted, opened []*connectionEnd) {
@@ -68,23 +92,34 @@ func (r *Result) linkHandoffs(accepted, opened []*connectionEnd) {
 	slices.SortFunc(opened, func(a, b *connectionEnd) int {
 		return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.local.Port, b.local.Port))
 	})
+	window := int64(handoffWindow)
+	if len(opened) > quiet {
+		window = windowAmong(opened, 1)
+	}
+	eachListener(accepted, func(accepted []*connectionEnd) {
+		if len(opened) <= quiet || len(accepted) >= convincing {
+			r.linkListener(accepted, opened, window)
+		}
+	})
+}
+
+// windowAmong is how soon a connection must be opened to be no accident. It takes a share of all, in order of time.
+func windowAmong(opened []*connectionEnd, share float64) int64 {
+	usualGap := share * float64(opened[len(opened)-1].time-opened[0].time) / float64(len(opened)-1)
+	return min(handoffWindow, int64(usualGap*handoffChance))
+}
+
+// eachListener visits the connections that were accepted on each address, in order of time.
+func eachListener(accepted []*connectionEnd, visit func([]*connectionEnd)) {
 	slices.SortFunc(accepted, func(a, b *connectionEnd) int {
 		return cmp.Or(a.local.Addr.Compare(b.local.Addr), cmp.Compare(a.local.Port, b.local.Port), cmp.Compare(a.time, b.time))
 	})
-	const quiet, convincing = 4, 3
-	window := int64(handoffWindow)
-	if len(opened) > quiet {
-		usualGap := float64(opened[len(opened)-1].time-opened[0].time) / float64(len(opened)-1)
-		window = min(window, int64(usualGap*handoffChance))
-	}
 	for len(accepted) > 0 {
 		size := 1
 		for size < len(accepted) && accepted[size].local == accepted[0].local {
 			size++
 		}
-		if len(opened) <= quiet || size >= convincing {
-			r.linkListener(accepted[:size], opened, window)
-		}
+		visit(accepted[:size])
 		accepted = accepted[size:]
 	}
 }

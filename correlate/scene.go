@@ -18,6 +18,7 @@ const largeCapture = 20_000
 // scene is the evidence, with the look-ups that matching needs. Goroutines share it and do not change it.
 type scene struct {
 	*capture.Evidence
+	total  int // of sightings
 	large  bool
 	spots  []spot    // by point
 	taps   []tapView // by Tap.ID
@@ -64,11 +65,10 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	for _, tap := range all.Taps {
 		s.taps = append(s.taps, viewOf(tap))
 	}
-	total := 0
 	for i := range all.Shards {
-		total += all.Shards[i].Len()
+		s.total += all.Shards[i].Len()
 	}
-	s.large = total > largeCapture
+	s.large = s.total > largeCapture
 	for _, host := range evidence.Hosts {
 		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
