@@ -33,6 +33,20 @@ func (s *story) noteRedirection(d *draft) {
 	}
 }
 
+// noteTunnelSNAT points out a rewrite of the overlay's outer source, if the request then got no further than the tunnel.
+func (s *story) noteTunnelSNAT(d *draft) {
+	if l := s.cause.leg; s.path == nil || l == nil || l.isReply || !l.isOuter() {
+		return
+	}
+	for _, r := range s.path.TunnelRewrites() {
+		if r.Field == correlate.Src {
+			d.observe("The tunnel's outer source is rewritten from %s to %s %s. Calico, for one, takes tunnel packets only from its nodes' addresses.", r.From, r.To, whereRewritten(&r))
+			d.Fixes = slices.Insert(d.Fixes, 0, Fix{Text: "If that rewrite is not meant, exempt the traffic between the nodes from NAT."})
+			return
+		}
+	}
+}
+
 // followsOldRule reports whether conntrack made a rewrite that the host's rules would now make differently.
 func (l *leg) followsOldRule(r *correlate.Rewrite) bool {
 	tracked := l.tracking()

@@ -185,6 +185,7 @@ func (s *story) draft(c *claim) *draft {
 	if c == s.cause {
 		s.noteStrayService(d)
 		s.noteRedirection(d)
+		s.noteTunnelSNAT(d)
 	}
 	if s.purpose != "" {
 		d.Basis = Predicted

@@ -156,3 +156,14 @@ func BenchmarkDiagnoseWithState(b *testing.B) {
 		Diagnose(evidence, result, capture.Ranges{})
 	}
 }
+
+func TestATunnelsSNATIsPointedOut(t *testing.T) {
+	w, src := newWire(2), endpoint("10.244.1.5:40000")
+	for i, outer := range []string{"172.16.0.9", "172.16.0.1"} {
+		w.points[i].Tunnel = capture.Tunnel{Kind: packet.VXLAN, Port: 4789, Src: ip(outer), Dst: ip("172.16.0.2")}
+	}
+	w.send(0, 1, src, src, endpoint("10.244.2.7:80"), 64).Outcome = correlate.NoReply
+	if got := words(w.diagnose()); !strings.Contains(got, "outer source is rewritten from 172.16.0.9 to 172.16.0.1 between h0 and h1") {
+		t.Error(got)
+	}
+}

@@ -64,6 +64,9 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 	b = e.appendEndpoint(b, `,"dst":`, flow.Origin.Dst)
 	b = e.appendHops(append(b, `,"hops":`...), flow.Hops)
 	b = e.appendRewrites(append(b, `,"rewrites":`...), flow.Rewrites)
+	if outer := flow.TunnelRewrites(); outer != nil {
+		b = e.appendRewrites(append(b, `,"tunnel_rewrites":`...), outer)
+	}
 	if flow.Reply != correlate.NoReplySeen {
 		b = appendKeyword(b, `,"reply":`, [...]string{"", "answer", "reset", "icmp_error"}[flow.Reply])
 	}

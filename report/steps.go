@@ -56,16 +56,13 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 	if first := flow.Hops[0]; flow.Origin.Src != first.Src || flow.Origin.Dst != first.Dst {
 		steps = append(steps, &step{Host: first.Host.Name, Iface: "(socket)", Src: flow.Origin.Src.String(), Dst: flow.Origin.Dst.String()})
 	}
+	outer := flow.TunnelRewrites()
 	for i := 0; i <= len(flow.Hops); i++ {
 		var s *step
 		if i < len(flow.Hops) {
 			s = b.newStep(flow, &flow.Hops[i])
 		}
-		for r, rewrite := range flow.Rewrites {
-			if rewrite.Hop != i {
-				continue
-			}
-			e := b.explainedRewrite(rewrite, explanation, r)
+		add := func(rewrite correlate.Rewrite, e event) {
 			where := ""
 			if rewrite.After == rewrite.Before {
 				where = rewrite.After.Name
@@ -74,6 +71,18 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 				s.Events = append(s.Events, e)
 			} else {
 				steps = addUncaptured(steps, where, e)
+			}
+		}
+		for r, rewrite := range flow.Rewrites {
+			if rewrite.Hop == i {
+				add(rewrite, b.explainedRewrite(rewrite, explanation, r))
+			}
+		}
+		for _, rewrite := range outer {
+			if rewrite.Hop == i {
+				e := b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
+				e.Kind, e.What, e.Remark = eventDetail, "outer "+e.What, "NAT of the tunnel packet"
+				add(rewrite, e)
 			}
 		}
 		if s != nil {
