@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/cryptotest"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -46,7 +47,10 @@ func eachRecording(t *testing.T, test func(t *testing.T, folder string)) {
 	for _, file := range folders {
 		if folder := filepath.Dir(filepath.Dir(file)); !done[folder] {
 			done[folder] = true
-			t.Run(filepath.Base(folder), func(t *testing.T) { test(t, folder) })
+			t.Run(filepath.Base(folder), func(t *testing.T) {
+				cryptotest.SetGlobalRandom(t, 1) // for the keys of redaction
+				test(t, folder)
+			})
 		}
 	}
 }

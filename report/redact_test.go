@@ -18,6 +18,8 @@ import (
 var (
 	addressPattern = regexp.MustCompile(`\d+(\.\d+){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7}`)
 	english        = regexp.MustCompile(`"example": |(?i)\b(the|a)\s+(server|router)\b`)
+	// A checksum can spell a short name by chance. Real text in a binary file is longer.
+	printableRun = regexp.MustCompile(`[ -~]{5,}`)
 	// These are in the saved files, so the test does not rely on what the program has understood of them.
 	namePattern = regexp.MustCompile(`"(?:name|nodeName|namespace)": ?"([^"]+)"|KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
 )
@@ -76,6 +78,10 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 		for _, format := range report.Formats {
 			options := report.Options{Format: report.Format(format), Redact: true, All: true, Baseline: analyze(t, recordings+"/virbr0-snat")}
 			out, notices := draw(t, a, options)
+			if options.Format == report.Pcapng {
+				checkOctets(t, a, out, octets)
+				out = strings.Join(printableRun.FindAllString(out, -1), "\n")
+			}
 			all := english.ReplaceAllString(out+notices, "")
 			if at := original.FindStringIndex(all); at != nil {
 				t.Errorf("%s leaks %q", format, all[max(at[0]-30, 0):at[1]])
@@ -83,9 +89,6 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 			options.Redact = false
 			if plain, _ := draw(t, a, options); !original.MatchString(plain) && len(a.Result.Paths) > 0 {
 				t.Errorf("the search finds nothing in plain %s either", format)
-			}
-			if options.Format == report.Pcapng {
-				checkOctets(t, a, out, octets)
 			}
 		}
 	})

@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -58,6 +59,20 @@ func TestVerdict(t *testing.T) {
 				drawAs(t, a, format)
 			}
 		})
+	}
+}
+
+func TestFlowsThatNeededARetryAreToldFromTheRest(t *testing.T) {
+	var lines strings.Builder
+	for i := range 4 {
+		for attempt := range 1 + i%2 {
+			fmt.Fprintf(&lines, "10:0%d:0%d.000000 IP 10.0.0.1.400%[1]d > 10.0.0.2.80: Flags [S], seq 700%[1]d, win 64240, length 0\n", i, attempt)
+		}
+		fmt.Fprintf(&lines, "10:0%d:0%d.000100 IP 10.0.0.2.80 > 10.0.0.1.400%[1]d: Flags [S.], seq 900, ack %[3]d, win 64240, length 0\n", i, i%2, 7001+i)
+	}
+	text := drawAs(t, analyze(t, save(t, "client.txt", lines.String())), report.Text)
+	if !strings.Contains(text, "ok, 2 flows\n") || !strings.Contains(text, "ok, 2 flows, each after a retry\n") {
+		t.Error(text)
 	}
 }
 
