@@ -157,6 +157,9 @@ func (b *builder) about(source *correlate.Path) keyword {
 	case source.Attempts > 1:
 		parts = append(parts, plural(source.Attempts, "attempt"))
 	}
+	if source.Count > 1 && source.Attempts > 1 && source.Outcome == correlate.OK && source.Proto != correlate.ICMPEcho {
+		parts = append(parts, "each after a retry")
+	}
 	return keyword(join(", ", parts...))
 }
 
