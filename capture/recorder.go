@@ -26,6 +26,7 @@ type Recorder struct {
 	streams    streamTable
 	keyless    []Sighting
 	errors     []ErrorSighting
+	cutoffs    []Cutoff
 	neighbours map[neighbourKey]*Neighbour
 	datagrams  map[datagramKey]uint8
 	fastOpen   map[uint32]uint32 // from the last byte of a SYN's data to its sequence number
@@ -139,7 +140,7 @@ func (r *Recorder) Close() {
 	all := c.evidence.Sightings
 	r.shards.flush(&all.Shards)
 	all.Keyless, all.Errors = append(all.Keyless, r.keyless...), append(all.Errors, r.errors...)
-	all.Streams = append(all.Streams, r.streams.chunks...)
+	all.Streams, all.Cutoffs = append(all.Streams, r.streams.chunks...), append(all.Cutoffs, r.cutoffs...)
 	for key, neighbour := range r.neighbours {
 		addNeighbour(c.neighbours, key, *neighbour)
 	}

@@ -46,6 +46,9 @@ func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role 
 }
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
+	if p.Flags&packet.RST != 0 {
+		r.noteCutoff(time, p)
+	}
 	switch flags := p.Flags & (packet.SYN | packet.ACK | packet.RST); {
 	case flags == packet.ACK:
 		r.addSegment(time, p)

@@ -92,6 +92,7 @@ type Sightings struct {
 	Keyless []Sighting
 	Errors  []ErrorSighting
 	Streams [][]Stream
+	Cutoffs []Cutoff
 	Taps    []*Tap
 
 	points    []*PlacedPoint

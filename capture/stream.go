@@ -62,7 +62,9 @@ type Half struct {
 	Overhead  uint8 // bytes of IP and TCP header on a data segment
 	// Seen is whether it sent anything. Absolute is false where text gives only relative numbers.
 	Seen, Absolute bool
-	finished       bool
+	// CutOff means that a Cutoff was sent in its name.
+	CutOff   bool
+	finished bool
 }
 
 // SeqBefore reports whether sequence number a comes before b.
@@ -112,6 +114,7 @@ func (s *Stream) Extend(next *Stream) bool {
 }
 
 func (h *Half) extend(more *Half) {
+	h.CutOff = h.CutOff || more.CutOff
 	switch {
 	case !h.Seen:
 		*h = *more

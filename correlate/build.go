@@ -13,9 +13,10 @@ type builder struct {
 	*Result
 	clocks []Clock // nil until they are known
 
-	flow  Flow
-	icmp  ICMP
-	stall Stall
+	flow   Flow
+	icmp   ICMP
+	stall  Stall
+	cutoff Cutoff
 
 	run                                 []seen
 	requests, answers, resets, failures []seen // the run by role; failures are ICMP errors
@@ -204,7 +205,7 @@ func (b *builder) followError() {
 	e := &b.errors[b.aside[0].Serial]
 	b.icmp = ICMP{
 		At: b.aside[0].point, From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
-		AboutReply: aboutReply, AboutOuter: e.AboutOuter,
+		TTL: e.OwnTTL, QuotedTTL: e.TTL, AboutReply: aboutReply, AboutOuter: e.AboutOuter,
 	}
 	b.flow.ICMP = &b.icmp
 }
@@ -243,6 +244,9 @@ func (f *Flow) ownDetails() *Flow {
 	}
 	if f.Stall != nil {
 		f.Stall = new(*f.Stall)
+	}
+	if f.Cutoff != nil {
+		f.Cutoff = new(*f.Cutoff)
 	}
 	return f
 }

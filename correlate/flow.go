@@ -45,6 +45,7 @@ type Flow struct {
 	// Lookalike is a hop of another flow that may be this very request, too changed to be matched. The failure may then
 	// lie beyond the place where this flow was last seen. Only its Point, Src and Dst are set.
 	Lookalike *Hop
+	Cutoff    *Cutoff // nil unless Outcome is OK
 
 	question uint32 // the number of Question
 }
@@ -101,8 +102,10 @@ type ICMP struct {
 	V6         bool
 	Type, Code uint8
 	MTU        uint16
-	AboutReply bool // it quotes a packet from the server
-	AboutOuter bool // it quotes the tunnel packet that carried the flow's
+	// TTL is its own, and QuotedTTL that of the packet when it drew the error. Either is 0 if unknown.
+	TTL, QuotedTTL uint8
+	AboutReply     bool // it quotes a packet from the server
+	AboutOuter     bool // it quotes the tunnel packet that carried the flow's
 }
 
 // Stall describes data that was resent and never acknowledged.

@@ -21,6 +21,9 @@ func (b *builder) judge() {
 	case f.Outcome != OK && b.clientAcked():
 		f.Outcome, f.WrongReply = OK, false
 	}
+	if f.Proto == TCP && f.Outcome == OK {
+		b.findCutoff()
+	}
 }
 
 func (b *builder) judgeHandshake() Outcome {

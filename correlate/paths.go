@@ -100,6 +100,9 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 	if f.Lookalike != nil {
 		shape = mix(shape, uint64(f.Lookalike.host)+1)
 	}
+	if c := f.Cutoff; c != nil {
+		shape = mix(shape, uint64(1+c.Hop)<<1|uint64(min(c.Request, 1)))
+	}
 	exact = mix(uint64(f.Origin.Src.Addr), uint64(f.Origin.Dst.Addr)<<32|uint64(f.Origin.Dst.Port))
 	for i := range f.Hops {
 		hop := &f.Hops[i]
@@ -117,7 +120,7 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 		shape = mix(mix(shape, subnetOf(r.From.Addr)<<32|subnetOf(r.To.Addr)), subnetOf(f.Hops[len(f.Hops)-1].Dst.Addr))
 		exact = mix(exact, uint64(r.To.Addr))
 	}
-	if exact = mix(exact, shape); s.large && f.Outcome == OK && f.Attempts == 1 {
+	if exact = mix(exact, shape); s.large && f.Outcome == OK && f.Attempts == 1 && f.Cutoff == nil {
 		return shape, exact
 	}
 	return exact, exact

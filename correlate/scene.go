@@ -25,6 +25,7 @@ type scene struct {
 	errors []capture.ErrorSighting
 
 	streams      *capture.StreamIndex
+	cutoffs      map[capture.StreamKey][]*capture.Cutoff
 	translations []func() *translations // by Host.Index
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
@@ -54,6 +55,7 @@ type tapView struct {
 func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	all := evidence.Sightings
 	s := &scene{Evidence: evidence, spots: slab.Make[spot](all.Points()), streams: capture.IndexStreams(all.Streams)}
+	s.cutoffs = indexCutoffs(all.Cutoffs)
 	for id := range s.spots {
 		p := all.Point(uint32(id))
 		s.spots[id] = spot{

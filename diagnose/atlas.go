@@ -27,7 +27,7 @@ type atlas struct {
 	byNode      map[*cluster.Node]*machine
 	shares      map[netip.Prefix]*cluster.Node // of the pod range
 	shareSizes  []int
-	hypervisors map[lookupKey]hypervisor
+	hypervisors map[lookupKey][]hypervisor
 	holders     map[netip.Addr]*machine
 	gateways    map[netip.Addr][]string
 	residents   map[capture.Addr]*machine
@@ -40,7 +40,7 @@ type atlas struct {
 
 func newAtlas(evidence *capture.Evidence, result *correlate.Result, flags capture.Ranges) *atlas {
 	a := &atlas{cluster: evidence.Cluster, flags: flags, paths: result.Paths, messages: evidence.Neighbours}
-	a.byNode, a.hypervisors = map[*cluster.Node]*machine{}, map[lookupKey]hypervisor{}
+	a.byNode, a.hypervisors = map[*cluster.Node]*machine{}, map[lookupKey][]hypervisor{}
 	for _, h := range evidence.Hosts {
 		m := &machine{Host: h, node: a.cluster.NodeOf(h.Name, h.State)}
 		if a.machines = append(a.machines, m); m.node != nil {

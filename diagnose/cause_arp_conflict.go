@@ -28,7 +28,7 @@ func sentToContestedAddress(s *story) {
 			target = capture.AddrOf(next)
 		}
 		if look := s.neighbours().lookups[lookupKey{l.machine, target}]; look != nil && look.question(l.left.Src.Addr) != nil {
-			if c := s.conflict(look); c != nil {
+			if c := s.conflict(look); c != nil && c.severity != Info {
 				s.supersede(c)
 				return
 			}
@@ -53,7 +53,11 @@ func (q *inquiry) conflict(look *lookup) *claim {
 	if rivals == nil {
 		return nil
 	}
-	return &claim{key: key{"arp-conflict", look.on, look.target}, severity: Warning, write: func(d *draft) {
+	severity := Info
+	if q.areSeveralMachines(look.target, rivals) {
+		severity = Warning
+	}
+	return &claim{key: key{"arp-conflict", look.on, look.target}, severity: severity, write: func(d *draft) {
 		var names []string
 		for _, rival := range rivals {
 			name := rival.MAC.String()
@@ -66,12 +70,45 @@ func (q *inquiry) conflict(look *lookup) *claim {
 		d.Basis, d.brief = Seen, "several machines answer for "+look.target.String()
 		d.summarize("%d machines answer when %s asks by %s for %s, so its packets go to either.", len(rivals), look.on.Name, resolution(look.target), q.label(look.target))
 		d.observe("The answers came from %s.", some(names, maxNamedHosts))
-		if q.isBalancerAddress(look.target) {
+		switch {
+		case severity == Info:
+			d.summarize("%d MACs answer when %s asks by %s for %s: several machines with one address, or one machine with several links to this network.",
+				len(rivals), look.on.Name, resolution(look.target), q.label(look.target))
+			d.advise("Run ip -br link on the machine that should have %s. If it lists all these MACs, nothing is wrong. If not, give the other machine another address.", look.target)
+		case q.isBalancerAddress(look.target):
 			d.advise("Only one node may announce a load-balancer address. Take the pool out of the DHCP range, see that the speakers " +
 				"reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
-		} else {
+		default:
 			d.advise("Give all but one of them another address. If they share it on purpose, as with VRRP, see that they hear each other; " +
-				"if one is a router, turn off its proxy ARP. One machine with two links to this network answers twice too, unless arp_ignore is 1.")
+				"if one is a router, turn off its proxy ARP.")
 		}
 	}}
+}
+
+// areSeveralMachines tells a conflict from ARP flux: Linux answers ARP, but not NDP, on each link for all its addresses.
+func (q *inquiry) areSeveralMachines(target capture.Addr, rivals []*capture.Neighbour) bool {
+	var owners []*machine
+	for _, rival := range rivals {
+		if m := q.neighbours().macOwners[rival.MAC]; m != nil {
+			owners = append(owners, m)
+		}
+	}
+	allLinksKnown := func(m *machine) bool { return m.hasLinks() || m.seesEverything() }
+	return target.IP().Is6() || q.isBalancerAddress(target) || len(owners) > 1 || slices.ContainsFunc(owners, allLinksKnown) || q.worksOnAndOff(target)
+}
+
+// worksOnAndOff reports whether one client's requests to one port of an address were both answered and not.
+func (a *atlas) worksOnAndOff(addr capture.Addr) bool {
+	worked := map[target]bool{}
+	for _, p := range a.paths {
+		if p.Origin.Dst.Addr != addr || p.Outcome == correlate.Unknown {
+			continue
+		}
+		t := target{proto: p.Proto, src: p.Origin.Src.Addr, dst: p.Origin.Dst}
+		if earlier, seen := worked[t]; seen && earlier == p.Outcome.Failed() {
+			return true
+		}
+		worked[t] = !p.Outcome.Failed()
+	}
+	return false
 }

@@ -14,6 +14,7 @@ const arpUnanswered = "arp-unanswered"
 
 var (
 	_ = onLeg(atDelivery, neighbourSilent)
+	_ = onLeg(atDelivery, podTakesClientForNeighbour)
 	_ = onRun(unansweredLookups)
 )
 
@@ -59,12 +60,42 @@ func neighbourSilent(l *leg) *claim {
 		c.leg = l
 		return c
 	}
+	if c := l.story.lookupDiesInTunnel(question); c != nil {
+		return c
+	}
 	return l.blame(arpUnanswered, target, func(d *draft) {
 		l.story.observeSilence(d, l.machine, target, question)
 		if !l.describeWrongLink(d) {
 			l.story.adviseOnSilence(d, l.machine, target)
 		}
 		d.observe("So %s cannot send %s.", l.Name, l.what())
+	})
+}
+
+// podTakesClientForNeighbour finds a container that cannot reply, because its bridge's subnet covers the client's address.
+func podTakesClientForNeighbour(l *leg) *claim {
+	if l.isReply || l.arrived == nil || !l.handedToPod() || l.story.turnedAway() || l.inIface() == l.out {
+		return nil
+	}
+	client := l.left.Src.Addr
+	look, link := l.story.neighbours().lookups[lookupKey{l.machine, client}], l.State.Link(l.out)
+	if look == nil || link == nil || len(look.answers) > 0 || l.holds(client.IP()) {
+		return nil
+	}
+	i := slices.IndexFunc(look.questions, func(q *capture.Neighbour) bool { return q.Sender == l.left.Dst.Addr && look.unanswered(q) })
+	covering, subnet := l.subnetOf(client.IP())
+	if i < 0 || covering != link {
+		return nil
+	}
+	return l.blame(arpUnanswered, link, func(d *draft) {
+		l.story.observeSilence(d, l.machine, client, look.questions[i])
+		d.summarize("%s on %s cannot reply to %s: it takes that address for a neighbour in %s, and nobody answers there.", l.left.Dst.Addr, l.Name, client, subnet)
+		d.observe("The request came in by %s, and not from %s.", l.inIface(), link.Name)
+		adviseMoveBridge(d, link)
+		if router := l.handedOverBy(); router.IsValid() {
+			masquerade := shell(iptables(client.IP())+" -t nat -I POSTROUTING -s", client, "-o", link.Name, "-j", "MASQUERADE")
+			d.prescribe(l.machine, allOf(routeVia(client.IP(), router), masquerade), "Until the next boot, route this client by %s, and masquerade it.", router)
+		}
 	})
 }
 
@@ -75,7 +106,9 @@ func (l *leg) lookupByTiming() (found *lookup) {
 	fits := func(asked *capture.Neighbour) bool {
 		if l.story.turnedAway() && len(l.story.path.ReplyHops) > 0 {
 			wait := l.story.path.ReplyHops[0].Time - asked.Last
-			return wait >= earliest && wait <= latest
+			if wait >= earliest && wait <= latest {
+				return true
+			}
 		}
 		return l.arrived != nil && asked.First > l.arrived.Time && asked.First-l.arrived.Time < atOnce
 	}
@@ -112,6 +145,11 @@ func unansweredLookups(q *inquiry) {
 		if c := q.filteredNDP(look.on, look.target, question); c != nil {
 			c.severity = Warning
 			q.enter(c, nil)
+		}
+		if c := q.lookupDiesInTunnel(question); c != nil {
+			c.severity = Warning
+			q.enter(c, nil)
+			continue
 		}
 		severity := Warning
 		if q.isBalancerAddress(look.target) {

@@ -40,8 +40,28 @@ func droppedAsInvalid(l *leg) *claim {
 		l.describeStop(d, *e)
 		l.story.observeBothWays(d)
 		l.story.adviseSymmetry(d)
+		if dnat := l.skippedDNAT(); dnat != nil {
+			dnat.adviseMasqueradeDNAT(d, l.dst.Addr.IP(), l.source())
+			return
+		}
 		d.prescribe(l.machine, e.Bypass(l.classOf(*e)), "Or, until the rules are reloaded, let this traffic pass whatever its state.")
 	})
+}
+
+// skippedDNAT returns the host that would have to restore the reply's source, if the leg hands the reply straight to the
+// client instead. Past the rule, it would then still be of no use.
+func (l *leg) skippedDNAT() *machine {
+	s := l.story
+	if _, asked := s.ends(); !l.isReply || l.src == asked || l.nextHop() != l.dst.Addr.IP() {
+		return nil
+	}
+	for i := range s.path.Rewrites {
+		r := &s.path.Rewrites[i]
+		if on := s.placeOf(r); r.Field == correlate.Dst && on != nil && !on.holds(l.dst.Addr.IP()) && !crosses(s.path.ReplyHops, on.Host) {
+			return on
+		}
+	}
+	return nil
 }
 
 // replyWentAstray finds a reply that its server routes away from the host that brought the request, and that is seen no more.
@@ -70,7 +90,7 @@ func replyWentAstray(l *leg) *claim {
 		l.story.adviseSymmetry(d)
 		if sender.IsValid() {
 			client := l.routedTo()[0].Addr()
-			d.prescribe(l.machine, shell(ipCommand(client)+" route replace", alone(client), "via", sender), "Until the next boot, send the replies back the same way.")
+			d.prescribe(l.machine, routeVia(client, sender), "Until the next boot, send the replies back the same way.")
 		}
 	})
 }

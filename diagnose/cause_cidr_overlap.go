@@ -10,7 +10,10 @@ import (
 	"synpath/capture/host"
 )
 
-var _ = onRun(overlappingRanges)
+var (
+	_ = onRun(overlappingRanges)
+	_ = onPath(rangeCoversServer)
+)
 
 const hostRange cluster.RangeKind = "host"
 
@@ -39,6 +42,31 @@ func overlappingRanges(q *inquiry) {
 		q.checkPoolForHosts(pool)
 	}
 	q.eachLink(q.checkBridgeForPods)
+}
+
+// rangeCoversServer finds a failed request to a machine outside the cluster whose address lies in one of its ranges.
+func rangeCoversServer(s *story) {
+	if s.cause == nil || s.cluster == nil {
+		return
+	}
+	server := s.server().Addr.IP()
+	m, r := s.holder(server), cmp.Or(s.rangeOf(cluster.PodRange, server), s.rangeOf(cluster.ServiceRange, server))
+	if m == nil || r == nil || m.isNode() || s.nodeOfPod(server) != nil || r.Node != "" || len(s.cluster.Prefixes(r.Kind)) == 0 || !s.requestLegs()[0].isNode() {
+		return
+	}
+	s.note(&claim{key: overlapKey(*r, hostRange), severity: Warning, write: func(d *draft) {
+		d.Basis = Seen
+		d.summarize("The %s range %s covers %s, the address of %s, which is not part of the cluster.", r.Kind, r, server, m.Name)
+		d.observe(takenForOwn)
+		taken := slices.Concat(s.ranges(cluster.PodRange), s.ranges(cluster.ServiceRange), s.ranges(cluster.LBRange), s.hostRanges())
+		adviseFreeRange(d, *r, taken)
+	}})
+}
+
+const takenForOwn = "Traffic for a machine on that network is taken for the cluster's own, and is misrouted or not masqueraded."
+
+func overlapKey(r cluster.Range, with cluster.RangeKind) key {
+	return key{code: "cidr-overlap", detail: [2]any{r, with}}
 }
 
 // checkBridgeForPods finds a node's Docker or libvirt network that covers the pods of another node.
@@ -122,7 +150,7 @@ func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {
 	if podsInServices && (len(starved) > 0 || q.doctor && b.Source != kubeadmDefault) {
 		severity = Error
 	}
-	q.report(key{code: "cidr-overlap", detail: [2]any{a, b.Kind}}, severity, func(d *draft) {
+	q.report(overlapKey(a, b.Kind), severity, func(d *draft) {
 		d.Basis = Seen
 		d.summarize("The %s range %s overlaps the %s range %s.", a.Kind, a, b.Kind, b)
 		if a.Source == b.Source {
@@ -136,7 +164,7 @@ func (q *inquiry) reportOverlap(a, b cluster.Range, taken []cluster.Range) {
 		case podsInServices:
 			d.observe("A pod and a Service can get the same address, and the controller manager hands no node the part that they share.")
 		case b.Kind == hostRange:
-			d.observe("Traffic for a machine on that network is taken for the cluster's own, and is misrouted or not masqueraded.")
+			d.observe(takenForOwn)
 		}
 		if podsInServices && len(starved) > 0 {
 			d.observe("%s without a podCIDR: %s.", capital(plural(len(starved), "node")), some(starved, maxNamedHosts))

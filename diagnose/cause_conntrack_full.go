@@ -70,6 +70,6 @@ func (m *machine) describeConntrack(d *draft) {
 		d.advise("Raise %s in /etc/sysctl.d, or find what opens so many connections.", conntrackMax)
 	}
 	if known {
-		d.prescribe(m, setSysctl(conntrackMax, max(2*min(limit, 1<<29), 1<<16)), "Until the next boot, make room.")
+		d.prescribe(m, setSysctl(conntrackMax, max(2*min(limit, 1<<29), 1<<16)), "Until the next boot, make room. In a container the setting is read-only: raise it on the container's host.")
 	}
 }

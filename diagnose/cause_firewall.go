@@ -5,6 +5,7 @@ import (
 
 	"synpath/capture"
 	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
 )
 
 var (
@@ -97,8 +98,9 @@ func stoppedBySomeRule(l *leg) *claim {
 // borneOut reports whether anything beyond the packet's absence points to a rule that only may match.
 func (l *leg) borneOut(e firewall.Event) bool {
 	counter := e.Rule.Counter()
+	mayBeLocal := e.Hook == firewall.Forward && l.route().Verdict == routing.Undecided && (!l.hasLinks() || l.holds(e.Packet.Dst.Addr()))
 	return l.story.turnedAway() || l.dropReason() == netfilterDrop || l.stoppedEveryWay() ||
-		l.seesEverything() && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
+		l.seesEverything() && !mayBeLocal && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
 }
 
 // stoppedEveryWay reports whether some rule stops the packet, however the matches that cannot be decided turn out.

@@ -83,9 +83,7 @@ func (s *story) stalledLeg() *leg {
 		if reached.Dir == packet.Out { // Segments are counted by interface, so on one arm, in and out look alike.
 			at = 0
 		}
-		data := *l
-		data.segment, data.hops, data.left, data.out, data.walked, data.decided = stall.Size+stall.Overhead, l.hops[:at+1], nil, "", nil, nil
-		return &data
+		return l.carrying(stall.Size+stall.Overhead, at)
 	}
 	return nil
 }
@@ -131,7 +129,7 @@ func (s *story) describeBlackhole(d *draft) {
 	} else {
 		d.summarize("Large packets vanish where small ones pass, so %s stalls: a link on the way has a smaller MTU than its ends assume.", s.title())
 		if overhead := s.tunnelOverhead(); overhead > 0 {
-			d.advise("Set the pod network's MTU to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
+			d.advise("Set the MTU of the pods or guests on the overlay to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
 		} else {
 			d.advise("Give every link on the path the same MTU, and let the ICMP errors through that say a packet is too big.")
 		}

@@ -8,6 +8,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/host"
 	"synpath/correlate"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
@@ -44,6 +45,9 @@ func noRoute(l *leg) *claim {
 			d.summarize("%s has no route to %s, and so cannot send %s.", l.Name, l.story.label(capture.AddrOf(dst)), l.what())
 			if l.isReply {
 				l.story.observeReturnAddress(d)
+			}
+			if l.entry == firewall.Sent && l.story.isClusterIP(dst) {
+				d.observe("A socket needs a route to a cluster IP before kube-proxy's rules see its packet. Any route will do.")
 			}
 			l.adviseRoute(d, dst)
 		}
@@ -109,11 +113,35 @@ func (l *leg) gatewayToward(dst netip.Addr) netip.Addr {
 	return gateway
 }
 
-// saidNoRoute takes a router's word for it.
+// passedRouting tells who sent an ICMP error by the TTL that it quotes. A router lowers that once it has found a route,
+// and before its forwarding rules see the packet. known is false where the quote or the way back does not tell.
+func (l *leg) passedRouting() (passed, known bool) {
+	const linuxTTL = 64
+	icmp, seen := l.story.path.ICMP, l.left
+	if l.answered() {
+		seen = l.arrived
+	}
+	if seen == nil || !seen.HasTTL || l.isOuter() || icmp.QuotedTTL == 0 || icmp.QuotedTTL > seen.TTL || icmp.From == seen.Dst.Addr {
+		return false, false
+	}
+	lowered := seen.TTL - icmp.QuotedTTL
+	if l.answered() {
+		return lowered > 0, true
+	}
+	// From further away, a rule's error cannot be told from one that came back by a shorter way.
+	return false, lowered == 0 || icmp.TTL <= linuxTTL && icmp.TTL > 0 && lowered == linuxTTL-icmp.TTL
+}
+
+// saidNoRoute takes a router's word for it, if the quoted packet shows that no reject rule is speaking.
 func saidNoRoute(l *leg) *claim {
 	s := l.story
 	if !s.turnedAway() || !s.path.ICMP.IsNetUnreachable() || l.answered() && l.route().Verdict != routing.Undecided {
 		return nil
+	}
+	if passed, known := l.passedRouting(); !known {
+		return nil
+	} else if passed {
+		return l.rejectedAfterRouting()
 	}
 	router, from := l.machine, s.path.ICMP.From
 	if !l.answered() {
@@ -131,12 +159,22 @@ func saidNoRoute(l *leg) *claim {
 		d.brief = s.refusal() + " from " + from.String()
 		d.summarize("%s says that it has no route to %s.", name, dst.Addr)
 		l.observeEnd(d)
-		d.observe("The request drew %s from %s. A reject rule can send the same, but seldom does.", s.refusal(), from)
+		d.observe("The request drew %s from %s. The TTL that it quotes shows that routing sent it, and no forwarding rule.", s.refusal(), from)
 		d.advise("Give that router a route to %s, or send this traffic another way.", dst.Addr)
 		if router != nil {
 			d.prescribe(router, shell("ip route get", dst.Addr), "See what it does with the address.")
 		}
 	}}
+}
+
+func (l *leg) rejectedAfterRouting() *claim {
+	return l.blame("firewall-reject", nil, func(d *draft) {
+		d.brief = "rejected by a rule"
+		d.summarize("A rule on %s rejects %s with %s.", l.Name, l.what(), l.story.refusal())
+		l.observeEnd(d)
+		d.observe("The error quotes the packet with its TTL already lowered, so %s did find a route.", l.Name)
+		l.story.captureNext(d, "", "Capture with the host's rules, to have the rule named and the command written.")
+	})
 }
 
 // takesDefaultRouteToPod reports whether a node sends a packet for another node's pod to its default gateway.
@@ -206,6 +244,11 @@ func (l *leg) blameStray() *claim {
 				return
 			}
 			d.advise("The pod is this node's own, so its bridge has lost its address or the pod its route. Recreate the pods of %s.", l.Name)
+			return
+		}
+		if c := l.story.cluster; c != nil && len(c.Pods) > 0 && l.story.nodeOfPod(dst) == nil {
+			d.observe("No pod has that address, and it is in no node's share of the pod range.")
+			d.advise("If a machine outside the cluster has it, the pod range overlaps that network: move one of the two. If not, see where the client gets it from.")
 			return
 		}
 		l.adviseRestartPlugin(d)

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"synpath/capture/host"
 	"synpath/correlate"
@@ -66,6 +67,12 @@ func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) 
 	if client.IsValid() && likelySubnet(client).Contains(server) && !s.hasState {
 		d.observe("Client and backend seem to share a subnet. If a bridge joins them, the reply skips NAT unless br_netfilter is on; that is a hint, not proof.")
 		d.prescribe(on, shell("sysctl", bridgeFilterSysctl(server.Is6())), "On the host that rewrites it, this must be 1.")
+		return
+	}
+	if _, e := s.rewriter(dnat); e != nil && strings.Contains(e.Rule.Text(), "daddr set ") {
+		d.Rule = ruleOf(*e)
+		d.observe("On %s, %s sets the address without conntrack, so nothing undoes that.", on.Name, culprit(*e))
+		d.advise("Use dnat in a nat chain instead, or add a rule that sets the source of the replies back to %s.", dnat.From.Addr)
 		return
 	}
 	if on != nil && on.hasRules() {

@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"cmp"
+
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
@@ -36,6 +38,9 @@ func unexplainedRefusal(l *leg) *claim {
 			return
 		}
 		d.observe("%s", s.refusalCauses())
+		if _, dst := l.final(); s.path.ICMP.IsNetUnreachable() && (!isHere || l.State == nil) {
+			d.advise("On %s, run ip route get %s. If that finds no route, add one. If it finds one, look for the rule.", s.label(from), cmp.Or(dst, s.server()).Addr)
+		}
 		switch {
 		case isHere && l.State != nil:
 			l.describeDeadEnd(d)
@@ -76,6 +81,8 @@ func (s *story) refusalCauses() string {
 		return "That comes from a port that nothing listens on, from a reject rule, or from a Service with no endpoints."
 	case icmp.IsPortUnreachable():
 		return "A closed TCP port sends a reset instead, so this is a reject rule, such as kube-proxy's for a Service with no endpoints."
+	case icmp.IsNetUnreachable():
+		return "That comes from a router with no route to the destination, or, less often, from a reject rule."
 	case icmp.IsHostUnreachable():
 		return "That comes from a router whose next hop does not answer, from an unreachable route, or from a reject rule."
 	case icmp.IsTimeExceeded():

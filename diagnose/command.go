@@ -13,7 +13,7 @@ import (
 // examineCommand explains a traced command that failed: its sockets that sent nothing, or else that the network is not
 // to blame.
 func (q *inquiry) examineCommand() {
-	if q.Run == nil || q.Run.Command == nil || !q.Run.Command.Failed() {
+	if !q.commandFailed() {
 		return
 	}
 	command := q.Run.Command
@@ -32,9 +32,14 @@ func (q *inquiry) examineCommand() {
 			q.examineSocket(q.machines[at], socket)
 		}
 	}
-	if !slices.ContainsFunc(q.order, func(e *entry) bool { return e.Severity == Error }) && q.result.Outcomes[correlate.OK] > 0 {
+	explains := func(e *entry) bool { return e.Severity == Error || e.Code == connectionReset }
+	if !slices.ContainsFunc(q.order, explains) && q.result.Outcomes[correlate.OK] > 0 {
 		q.report(key{code: unexplained, on: q.machines[at]}, Warning, q.describeCommandFailure)
 	}
+}
+
+func (q *inquiry) commandFailed() bool {
+	return q.Run != nil && q.Run.Command != nil && q.Run.Command.Failed()
 }
 
 // fellBack reports whether the command, finding no way in one IP version, tried the other.
@@ -106,6 +111,5 @@ func (q *inquiry) describeCommandFailure(d *draft) {
 	if q.Run.HandshakeOnly {
 		d.observe("Only handshakes were captured, so a connection that stalls later would not show.")
 	}
-	d.observe("A reset after the handshake, as from a firewall that reads the data, is not followed.")
 	d.advise("Read the command's own error. A name that DNS does not know, a certificate, an HTTP status or a slow server fails this way.")
 }

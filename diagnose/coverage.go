@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"synpath/capture"
@@ -115,6 +116,11 @@ func (s *story) captureNext(d *draft, further, format string, args ...any) {
 		add(s.start.Name)
 	}
 	add(further)
+	if s.path != nil && (s.path.Stall != nil || s.path.Cutoff != nil) && (s.Run == nil || s.Run.Command == nil) {
+		// capture keeps nothing after the handshake.
+		d.prescribe(nil, shell("synpath trace --hosts", strings.Join(hosts, ","), "--from", hosts[0], "COMMAND"), format+" COMMAND stands for the client.", args...)
+		return
+	}
 	d.prescribe(nil, s.rerun(hosts), format, args...)
 }
 

@@ -47,7 +47,7 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 
 // eventful reports whether a path is more than a request that was answered at once, untouched.
 func eventful(path *correlate.Path) bool {
-	return path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil
+	return path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil || path.Cutoff != nil
 }
 
 func (q *inquiry) conclude() *Diagnosis {

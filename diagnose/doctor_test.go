@@ -30,6 +30,7 @@ func TestDoctorPredicts(t *testing.T) {
 		"flannel-healthy": "", "virbr0-fixed": "", "k8s-nft-healthy": "", "overlay-healthy": "",
 		"netpol":             "", // a policy may be meant
 		"virbr0-snat":        "bridge-snat kvm-host",
+		"two-hypervisors":    "!bridge-snat hv2",
 		"firewalld-iptables": rejects,
 		"firewalld-nftables": rejects,
 		"vxlan-blocked":      "tunnel-blocked worker-b",
@@ -137,4 +138,12 @@ func TestDoctorFindsAStaleOverlayMAC(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	hostNamed(t, evidence, "worker-b").State.Link("flannel.1").MAC[0] = 0x6a
 	expect(t, Doctor(evidence, capture.Ranges{}), "lost-between-hosts cp, lost-between-hosts worker-a", "but worker-b has 6a:")
+}
+
+func TestDoctorFindsNodesThatAnnounceOneAddress(t *testing.T) {
+	evidence := loadState(t, "overlay-to-self")
+	for _, name := range []string{"n1", "n2"} {
+		hostNamed(t, evidence, name).State.Link("flannel.1").Tunnel.Local = netip.MustParseAddr("10.0.2.15")
+	}
+	expect(t, Doctor(evidence, capture.Ranges{}), "tunnel-blocked n1, tunnel-blocked n2", "back to n1 itself")
 }

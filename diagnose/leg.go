@@ -184,6 +184,13 @@ func (l *leg) crossesBridge() bool {
 	return link == bridge || !hasAddress
 }
 
+// carrying returns the leg of a later segment of the connection, which gets as far as one of this leg's hops.
+func (l *leg) carrying(length, lastHop int) *leg {
+	data := *l
+	data.segment, data.hops, data.left, data.out, data.walked, data.decided = length, l.hops[:lastHop+1], nil, "", nil, nil
+	return &data
+}
+
 func (l *leg) isOuter() bool { return l.tunnel.Kind != packet.NoTunnel }
 
 // wire returns the addresses that the host's rules and routes see as the packet enters the leg.

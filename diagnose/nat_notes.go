@@ -18,14 +18,19 @@ func (s *story) noteRedirection(d *draft) {
 	}
 	c := s.cause
 	i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst && r.To == s.server() })
+	if i < 0 && c.code == "port-closed" && c.leg != nil {
+		// The refusal has ended the conntrack entry, and no capture shows a packet after a DNAT to the host itself.
+		if events := c.leg.walk().DstRewrites(); len(events) == 1 && events[0].Certain && s.service().name == "" {
+			c.leg.describeRedirection(d, events[0], c.leg.dst, capture.EndpointOf(events[0].To))
+		}
+	}
 	if i < 0 || c.leg == nil || c.leg.isReply || c.code != "port-closed" && c.key != (key{arpUnanswered, c.on, s.server().Addr}) && !c.vague {
 		return
 	}
 	r := &s.path.Rewrites[i]
 	switch l, e := s.rewriter(r); {
 	case e != nil && s.service().name == "" && !c.vague:
-		d.observe("The request was for %s. On %s, the rule %q in %s sends it to %s.", r.From, l.Name, e.Rule.Text(), e.Rule.Chain, r.To)
-		d.advise("If the server is not at %s, correct that rule on %s.", r.To, l.Name)
+		l.describeRedirection(d, *e, r.From, r.To)
 	case l != nil && e == nil && l.followsOldRule(r):
 		d.observe("No saved rule on %s sends %s to %s. Its conntrack entry does, which is older than the rules and lasts while the client keeps sending.", l.Name, r.From, r.To)
 		flush := shell("conntrack -D -p udp --orig-dst", r.From.Addr, "--orig-port-dst", r.From.Port, "--reply-src", r.To.Addr)
@@ -45,6 +50,11 @@ func (s *story) noteTunnelSNAT(d *draft) {
 			return
 		}
 	}
+}
+
+func (l *leg) describeRedirection(d *draft, e firewall.Event, from, to capture.Endpoint) {
+	d.observe("The request was for %s. On %s, the rule %q in %s sends it to %s.", from, l.Name, e.Rule.Text(), e.Rule.Chain, to)
+	d.advise("If the server is not at %s, correct that rule on %s.", to, l.Name)
 }
 
 // followsOldRule reports whether conntrack made a rewrite that the host's rules would now make differently.

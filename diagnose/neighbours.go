@@ -107,8 +107,11 @@ func (n *neighbourhood) attribute(l *lookup) {
 		received[answer.MAC] = received[answer.MAC] || answer.Point.Dir.Received()
 	}
 	for _, answer := range l.answers {
-		if answer.Point.Dir == packet.Out && !received[answer.MAC] && !slices.Contains(n.answerers[l.target], l.on) {
-			n.answerers[l.target], n.macOwners[answer.MAC] = append(n.answerers[l.target], l.on), l.on
+		if answer.Point.Dir != packet.Out || received[answer.MAC] {
+			continue
+		}
+		if n.macOwners[answer.MAC] = l.on; !slices.Contains(n.answerers[l.target], l.on) {
+			n.answerers[l.target] = append(n.answerers[l.target], l.on)
 		}
 	}
 }

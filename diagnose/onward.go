@@ -36,7 +36,7 @@ func (l *leg) onward() *leg {
 	if link := l.State.Link(way.Iface); link != nil && link.Tunnel != nil && !l.isOuter() {
 		return l.wrapped(link)
 	}
-	return l.onWire(l.nextHop())
+	return l.onWire(l)
 }
 
 // wouldShow reports whether the host's capture would hold the leg's packet on an interface.
@@ -137,12 +137,29 @@ func (l *leg) localReply() *leg {
 	return reply
 }
 
-// onWire returns the packet's leg on the neighbour that it is sent to, or on the hypervisor that lies between.
-func (l *leg) onWire(neighbour netip.Addr) *leg {
-	if between := l.story.hypervisorBetween(l.machine, neighbour); between.machine != nil && !between.wouldSee("") {
-		return l.next(between.machine, firewall.Bridged, between.bridge.Name)
+// onWire returns the packet's next leg on the way to the neighbour that a sender has handed it to: on a hypervisor that
+// lies between and was not captured, or on the neighbour.
+func (l *leg) onWire(sender *leg) *leg {
+	neighbour := sender.nextHop()
+	between := l.story.hypervisorsBetween(sender.machine, neighbour)
+	passed := slices.IndexFunc(between, func(h hypervisor) bool { return h.machine == l.machine })
+	for _, h := range between[passed+1:] {
+		if !h.wouldSee("") {
+			return l.next(h.machine, firewall.Bridged, h.bridge.Name)
+		}
 	}
 	return l.toNeighbour(neighbour)
+}
+
+func (l *leg) acrossBridge() *leg {
+	sender := l.previous
+	for sender != nil && sender.entry == firewall.Bridged {
+		sender = sender.previous
+	}
+	if sender == nil || l.left == nil && l.wouldSee("") {
+		return nil
+	}
+	return l.onWire(sender)
 }
 
 func (l *leg) toNeighbour(neighbour netip.Addr) *leg {
@@ -155,54 +172,6 @@ func (l *leg) toNeighbour(neighbour netip.Addr) *leg {
 		return next
 	}
 	return nil
-}
-
-func (l *leg) acrossBridge() *leg {
-	if l.previous == nil || l.left == nil && l.wouldSee("") {
-		return nil
-	}
-	return l.toNeighbour(l.previous.nextHop())
-}
-
-// hypervisor is a host, and its bridge. Both are nil if there is none.
-type hypervisor struct {
-	*machine
-	bridge *host.Link
-}
-
-// hypervisorBetween returns the one that has both a sender and its neighbour as guests.
-func (a *atlas) hypervisorBetween(sender *machine, neighbour netip.Addr) hypervisor {
-	k := lookupKey{sender, capture.AddrOf(neighbour)}
-	found, known := a.hypervisors[k]
-	if known {
-		return found
-	}
-	if own, _ := sender.subnetOf(neighbour); own != nil && own.Kind != "bridge" {
-		for _, m := range a.machines {
-			bridge, _ := m.subnetOf(neighbour)
-			if m != sender && bridge != nil && bridge.Kind == "bridge" && !m.holds(neighbour) && m.hasGuest(bridge, own) {
-				found = hypervisor{m, bridge}
-			}
-		}
-	}
-	a.hypervisors[k] = found
-	return found
-}
-
-// hasGuest reports whether a link on a bridge's subnet must be behind one of its ports: libvirt gives a port its guest's
-// MAC but for the first byte, and a bridge with no uplink has its whole subnet behind it.
-func (m *machine) hasGuest(bridge, guest *host.Link) bool {
-	hasUplink := false
-	for _, port := range m.State.Links {
-		if port.Master != bridge.Name {
-			continue
-		}
-		if slices.Equal(port.MAC[1:], guest.MAC[1:]) {
-			return true
-		}
-		hasUplink = hasUplink || !hasAnyPrefix(port.Name, "vnet", "tap", "veth") && port.Name != bridge.Name+"-nic"
-	}
-	return !hasUplink && !slices.ContainsFunc(guest.Addrs, func(own netip.Prefix) bool { return m.holds(own.Addr()) })
 }
 
 // source returns the address that the packet comes from, as the host sees it.

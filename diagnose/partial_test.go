@@ -66,3 +66,27 @@ func TestCapturingTheOnlyLinkSeesEverything(t *testing.T) {
 	server.Sources[0].Iface = result.Paths[0].Hops[len(result.Paths[0].Hops)-1].Iface
 	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-drop server", "-m recent")
 }
+
+func TestHostsLeftOut(t *testing.T) {
+	for _, c := range []struct {
+		recording  string
+		hosts      []string
+		want, says string
+	}{
+		{"arp-flux", []string{"a"}, "", "one machine with several links"},
+		{"arp-flux-closed", []string{"a"}, "unexplained a", "ip -br link"},
+		{"reject-as-no-route", []string{"a", "b"}, "unexplained a", "run ip route get 10.4.0.2"},
+		{"reset-by-rule", []string{"a", "b"}, "!connection-reset a", "synpath trace --hosts a,b,10.3.0.1 --from a"},
+		{"reset-by-rule", []string{"a"}, "!connection-reset a", "points to another sender"},
+	} {
+		t.Run(c.recording, func(t *testing.T) {
+			dir := recordingDir(t, c.recording)
+			var inputs []string
+			for _, name := range c.hosts {
+				inputs = append(inputs, filepath.Join(dir, name))
+			}
+			d, _ := diagnoseAll(load(t, inputs...))
+			expect(t, d, c.want, c.says)
+		})
+	}
+}

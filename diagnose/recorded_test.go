@@ -33,7 +33,7 @@ var recordings = []recording{
 	// Healthy networks, each the look-alike of some fault.
 	{name: "flannel-healthy"}, {name: "one-link-flannel-healthy"}, {name: "k8s-nft-healthy"}, {name: "virbr0-fixed"},
 	{name: "nat66"}, {name: "haproxy-handoff"}, {name: "router-healthy"}, {name: "docker-healthy"}, {name: "overlay-healthy"},
-	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"},
+	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"}, {name: "arp-flux"}, {name: "abortive-closes"},
 
 	{"virbr0-snat", "bridge-snat kvm-host, !rp-filter kvm-host", "bridge-snat kvm-host", []string{
 		"LIBVIRT_PRT", "10.244.2.2 lies outside 192.168.122.0/24", "changes again, to 192.168.122.66, on node-2",
@@ -110,6 +110,20 @@ var recordings = []recording{
 	{"pod-gone", "arp-unanswered n2", "arp-unanswered n2", nil},
 	{"snat-no-return", "arp-unanswered server", "arp-unanswered server", []string{"cannot send the reply", "not one of its own addresses"}},
 	{"snat-ports", "snat-port-collision router", "lost-in-host router", []string{"--random-fully"}},
+
+	{"reset-by-rule", "firewall-reject r", "!connection-reset r", []string{"rejects the data", "r reset it before any answer"}},
+	{"reset-as-invalid", "asymmetric-route r", "!connection-reset r", []string{"INVALID"}},
+	{"reset-by-proxy", "!connection-reset r", "!connection-reset r", []string{"r accepts TCP from 10.3.0.2 to 10.3.0.1:6443"}},
+	{"reject-as-no-route", "firewall-reject r", "firewall-reject r", []string{"icmp-net-unreachable", "icmp6-no-route"}},
+	{"arp-flux-closed", "port-closed b", "unexplained b", nil},
+	{"redirect", "port-closed r", "unexplained r", []string{"REDIRECT --to-ports 3129"}},
+	{"stateless-nat", "reply-not-translated r", "reply-not-translated r", []string{"without conntrack"}},
+	{"docker-covers-client", "arp-unanswered b", "arp-unanswered b, lost-between-hosts b", []string{"172.17.0.2 on b cannot reply", "whose subnet 172.17.0.0/16 covers"}},
+	{"bridged-overlay", "tunnel-blocked h2", "arp-unanswered v1", []string{"carries ARP for 192.168.90.2"}},
+	{"two-hypervisors", "!bridge-snat hv2", "!bridge-snat hv2", nil},
+	{"overlay-to-self", "tunnel-blocked n1", "routing-loop n1", []string{"back to n1 itself", "--iface"}},
+	{"service-range-covers-server", "firewall-drop n1, !cidr-overlap", "lost-in-host n1", []string{"the address of gw", "is in the Service range"}},
+	{"dnat-reply-astray", "asymmetric-route g", "lost-in-host g", []string{"--ctstate DNAT -j MASQUERADE"}},
 
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},
 	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host", []string{"a link that was not captured"}},

@@ -41,6 +41,10 @@ func iptables(family netip.Addr) string {
 	return "iptables"
 }
 
+func routeVia(dst, router netip.Addr) string {
+	return shell(ipCommand(dst)+" route replace", alone(dst), "via", router)
+}
+
 // rerun returns the synpath command that repeats the run on these hosts.
 func (q *inquiry) rerun(hosts []string) string {
 	run := cmp.Or(q.Run, &capture.Run{})

@@ -19,7 +19,7 @@ type strayed struct {
 // setStrayApart gives such a request a finding of its own, on that node. Strays all end at the gateway, which is not at
 // fault, and each has its own reason.
 func (s *story) setStrayApart() {
-	if s.cause == nil || !s.isClusterIP(s.server().Addr.IP()) {
+	if s.cause == nil || !s.isClusterIP(s.server().Addr.IP()) && !s.cause.byClusterIPsCheck() {
 		return
 	}
 	if node := s.nodeThatLetItStray(); node != nil {
@@ -53,9 +53,14 @@ func (s *story) noteStrayService(d *draft) {
 	}
 }
 
+func (c *claim) byClusterIPsCheck() bool {
+	at, ok := c.detail.(site)
+	return ok && at.rule.Chain == clusterIPsCheck
+}
+
 func (s *story) nodeThatLetItStray() *machine {
 	cause := s.cause
-	if at, ok := cause.detail.(site); ok && at.rule.Chain == clusterIPsCheck {
+	if cause.byClusterIPsCheck() {
 		return cause.on
 	}
 	if !cause.vague && cause.code != "no-route" && cause.code != "routing-loop" {

@@ -86,9 +86,9 @@ func TestAnAddressThatMovedIsNoConflict(t *testing.T) {
 	for later, want := range map[time.Duration]string{time.Millisecond: "!arp-conflict h0", time.Minute: ""} {
 		w := newWire(1)
 		out, in := &capture.Point{Host: w.points[0].Host, Dir: packet.Out}, &capture.Point{Host: w.points[0].Host, Dir: packet.In}
-		shared, at := ip("10.0.0.50"), int64(later)
+		shared, at := ip("fd00::50"), int64(later)
 		w.evidence.Neighbours = []capture.Neighbour{
-			{Point: out, Sender: ip("10.0.0.2"), Target: shared, Count: 1},
+			{Point: out, Sender: ip("fd00::2"), Target: shared, Count: 1},
 			{Point: in, Answer: true, Sender: shared, Target: shared, MAC: packet.MAC{2, 1}, Count: 1},
 			{Point: in, Answer: true, Sender: shared, Target: shared, MAC: packet.MAC{2, 2}, Count: 1, First: at, Last: at},
 		}

@@ -78,7 +78,7 @@ func (l *leg) isPodElsewhere(addr netip.Addr) bool {
 
 func (l *leg) prescribeRoute(d *draft, dst, router netip.Addr) {
 	if router.IsValid() {
-		d.prescribe(l.machine, shell(ipCommand(dst)+" route replace", alone(dst), "via", router), "Until the next boot, route %s by %s.", dst, router)
+		d.prescribe(l.machine, routeVia(dst, router), "Until the next boot, route %s by %s.", dst, router)
 	}
 }
 
@@ -118,7 +118,7 @@ func (l *leg) isOffLink(addr netip.Addr, link *host.Link, router netip.Addr) boo
 	if theirs := l.story.subnetAround(addr); theirs.IsValid() {
 		return len(link.Addrs) > 0 && !slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return theirs.Contains(own.Addr()) })
 	}
-	return router.IsValid() && l.story.holder(addr) == nil || isContainerBridge(link) && (link.NoCarrier || l.isPodElsewhere(addr))
+	return router.IsValid() && l.story.holder(addr) == nil || isContainerBridge(link) && (router.IsValid() || link.NoCarrier || l.isPodElsewhere(addr))
 }
 
 func isContainerBridge(link *host.Link) bool {

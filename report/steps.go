@@ -222,6 +222,9 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	if source.ICMP != nil && source.Reply != correlate.ICMPError {
 		aside(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
 	}
+	if source.Cutoff != nil {
+		aside("then reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
+	}
 	if source.Loops {
 		aside("the same packet passed these places more than once")
 	}

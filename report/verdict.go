@@ -93,6 +93,8 @@ func (a *Analysis) flowVerdict() string {
 		return "The captures cannot tell how the flow ended"
 	case ok == 0:
 		return "The captures cannot tell how " + plural(flows, "flow") + " ended"
+	case slices.ContainsFunc(a.Result.Paths, func(p *correlate.Path) bool { return p.Cutoff != nil }):
+		return share(ok, flows) + " connected"
 	case ok < flows:
 		return share(ok, flows) + " worked, and the captures cannot tell how the rest ended"
 	}

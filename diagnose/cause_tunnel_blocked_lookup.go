@@ -1,0 +1,69 @@
+package diagnose
+
+import (
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/packet"
+	"synpath/correlate"
+	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
+)
+
+// lookupDiesInTunnel finds the overlay's fault behind a neighbour's silence, or returns nil. Where an overlay joins
+// bridges, as Weave's does, the ARP or NDP question is the first packet to cross it.
+func (q *inquiry) lookupDiesInTunnel(question *capture.Neighbour) *claim {
+	if question == nil {
+		return nil
+	}
+	for i := range q.messages {
+		message := &q.messages[i]
+		isPart := message.Target == question.Target && (message.Answer || message.Sender == question.Sender)
+		if !isPart || message.Point.Tunnel.Kind == packet.NoTunnel {
+			continue
+		}
+		if c := q.stopsWrapped(message); c != nil {
+			write := c.write
+			c.leg, c.write = nil, func(d *draft) {
+				write(d)
+				d.observe("That packet carries %s for %s, so %s never finds its neighbour.", resolution(message.Target), q.label(message.Target), question.Point.Host.Name)
+			}
+			return c
+		}
+	}
+	return nil
+}
+
+// stopsWrapped asks why the far end of the tunnel would not take the packet that a message was seen in.
+func (q *inquiry) stopsWrapped(message *capture.Neighbour) *claim {
+	tunnel := message.Point.Tunnel
+	receiver := q.holder(tunnel.Dst.IP())
+	if receiver == nil || q.cameOutOfTunnel(receiver, message) {
+		return nil
+	}
+	outer := &leg{
+		machine: receiver, story: &story{inquiry: q}, proto: correlate.UDP, tunnel: tunnel, entry: firewall.Received,
+		in: receiver.State.Holder(tunnel.Dst.IP()).Name, src: capture.Endpoint{Addr: message.Sender}, dst: capture.Endpoint{Addr: message.Target},
+	}
+	if outer.story.start = outer; outer.route().Verdict != routing.Local {
+		return nil
+	}
+	if c := stoppedByRule(outer); c != nil {
+		return c
+	}
+	return tunnelNotListening(outer)
+}
+
+func (q *inquiry) cameOutOfTunnel(on *machine, wrapped *capture.Neighbour) bool {
+	look := q.neighbours().lookups[lookupKey{on, wrapped.Target}]
+	if look == nil {
+		return false
+	}
+	same := look.questions
+	if wrapped.Answer {
+		same = look.answers
+	}
+	return slices.ContainsFunc(same, func(n *capture.Neighbour) bool {
+		return n.Point.Tunnel.Kind == packet.NoTunnel && n.Sender == wrapped.Sender
+	})
+}
