@@ -46,7 +46,9 @@ func mix(value uint64) uint64 {
 
 type numbering struct {
 	// base is what each side's numbers count from, and 0 where that is unknown. Before the first ACK it is the SYN's.
-	base  [2]uint32
+	base [2]uint32
+	// again is the number of a later SYN on the same ports. tcpdump counts its RST from the old base.
+	again uint32
 	state numberingState
 }
 
@@ -94,6 +96,8 @@ func (n *numbering) read(h *packet.Header, from int) {
 	case h.Flags&packet.ACK == 0:
 		if n.state == noAckYet {
 			n.base[from] = h.Seq
+		} else {
+			n.again = h.Seq
 		}
 	case h.Flags&packet.SYN == 0 && n.state == noAckYet && h.Seq < small && h.Ack < small && (h.Ack == 1 || h.Ack != n.base[to]+1):
 		n.state = relative // the line that they count from was left out
@@ -106,6 +110,10 @@ func (n *numbering) read(h *packet.Header, from int) {
 		if n.state = undecided; hasAck {
 			n.base[to] = h.Ack - 1
 		}
+	case n.state == undecided && hasAck && n.again != 0 && h.Ack == n.again+1:
+		n.state = absolute
+	case n.state == undecided && hasAck && n.again != 0 && h.Ack+n.base[to] == n.again+1:
+		n.state = relative
 	case n.state == undecided && hasAck && n.base[to] != 0:
 		n.state = numberedLike(h.Ack, n.base[to])
 	case n.state == undecided && hasSeq && n.base[from] != 0:
