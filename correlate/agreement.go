@@ -48,7 +48,8 @@ func (m *matcher) agreement(a, b *seen, crowded bool) (score int8) {
 		sharesEnd := samePort || comparableIDs && a.ID != 0 || translated || a.Destination() == b.Destination() && a.host == b.host && gap < sameInstant
 		return points(sharesEnd, score+points(translated, 1)+points(samePort, 2)+points(a.Stamp == b.Stamp && !crowded, 1))
 	case capture.Ping:
-		score += points(samePort && a.SrcPort >= guessableID, 1) + points(samePort && a.Src == b.Src && !crowded, 1)
+		// Two clients' process ids may agree, so across hosts an id does not explain a new source by itself.
+		score += points(samePort && a.SrcPort >= guessableID && (a.host == b.host || a.Src == b.Src), 1) + points(samePort && a.Src == b.Src && !crowded, 1)
 		switch {
 		case score >= enoughAgreement || m.large:
 			return score
@@ -98,8 +99,8 @@ func (m *matcher) isNoResolverBetween(a, b *seen) bool {
 	case m.areBackToBack(a, b):
 		return true
 	}
-	// A cluster's resolver answers for the cluster's names itself.
-	behindService := m.isService(a.Dst) != m.isService(b.Dst)
+	// A cluster's resolver answers for the cluster's names itself, unlike a node's cache on a link-local address.
+	behindService := m.isService(a.Dst) != m.isService(b.Dst) && !a.Dst.IP().IsLinkLocalUnicast() && !b.Dst.IP().IsLinkLocalUnicast()
 	return isNAT64(a.Dst, b.Dst) || behindService && strings.HasSuffix(m.Sightings.Question(a.Stamp), ".cluster.local")
 }
 

@@ -52,6 +52,10 @@ func TestHalves(t *testing.T) {
 			newRecording().thrice("a l in", 0, ping("10.0.0.1", 64, 1)).thrice("a r out", 0.3, ping("192.0.2.1", 63, 99)),
 			[]string{"no_reply [a] [" + masqueraded + "a>a]"},
 		},
+		"a host's own request has a new TTL": {
+			newRecording().thrice("a l in", 0, inside).thrice("a r out", 0.05, scrubbed(outside, 64, 9)),
+			[]string{"no_reply [a] []", "no_reply [a] [] lookalike"},
+		},
 		"a proxy answers first": {
 			newRecording().at("a l in", 0, inside).at("a l out", 0.02, answer(inside)).at("a r out", 0.3, outside),
 			[]string{"ok [a] []", "unknown [a] []"},

@@ -197,7 +197,9 @@ func (s seam) passesThrough(sameDst bool) bool {
 	}
 	here, backToBack := hostBit(s.in.host), s.areBackToBack(&s.out.seen, &s.in.seen)
 	if s.entersAndLeaves() {
-		return sameDst || backToBack
+		// The host's own request would have a new TTL and a timestamp of its own.
+		mayBeOwn := s.out.dir == packet.In && !s.ttlFalls() && (s.out.Known.Has(packet.HasTTL) || s.stampsDiffer() && s.first.reply == NoReplySeen)
+		return !mayBeOwn && (sameDst || backToBack)
 	}
 	return s.first.hosts != here && s.second.hosts != here && backToBack && (sameDst || s.out.Source() == s.in.Source())
 }

@@ -3,6 +3,7 @@ package correlate
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -26,7 +27,7 @@ func (m *matcher) linkAmong(requests []*seen) {
 		for j, b := range requests[:i] {
 			switch {
 			case a.leg == b.leg:
-			case !sideBySide(a, b):
+			case !sideBySide(a, b) && !m.passApart(a, b, requests):
 				m.links = append(m.links, link{a: uint8(i), b: uint8(j)})
 			case a.ID == b.ID && a.Stamp == b.Stamp && a.Serial == b.Serial:
 				rivals[i], rivals[j], crowded = rivals[i]|1<<j, rivals[j]|1<<i, true
@@ -76,6 +77,22 @@ func sideBySide(a, b *seen) bool {
 	}
 	p, q := a.point, b.point
 	return p.DstMAC != (packet.MAC{}) && (p.DstMAC == q.DstMAC || p.SrcMAC == q.SrcMAC)
+}
+
+// passApart reports whether a place without directions saw two legs, but never at one moment, as it would both sides of a
+// NAT. A packet that waited there, as for ARP, is known by its IP id or its timestamp.
+func (m *matcher) passApart(a, b *seen, requests []*seen) bool {
+	isNear := func(x, y *seen) bool { return x.host == y.host && time.Duration(x.Time-y.Time).Abs() < sameMoment }
+	samePacket := a.ID == b.ID && a.ID != 0 || a.Kind.Class() == capture.TCP && a.Stamp == b.Stamp && a.Stamp != 0
+	if a.place != b.place || a.TTL != b.TTL || isNear(a, b) || samePacket || !m.taps[a.tap].timed || a.logged {
+		return false
+	}
+	for _, x := range requests {
+		if x.leg == a.leg && slices.ContainsFunc(requests, func(y *seen) bool { return y.leg == b.leg && isNear(x, y) }) {
+			return false
+		}
+	}
+	return true
 }
 
 // looksAskedTwice reports whether two queries or pings differ as a client's own do, and no NAT's would: they are from two

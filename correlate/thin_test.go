@@ -24,6 +24,11 @@ func stamped(p packet.Packet, tsval uint32) packet.Packet {
 	return p
 }
 
+func withID(ping packet.Packet, id uint16) packet.Packet {
+	ping.EchoID = id
+	return ping
+}
+
 func query(src, dst, name string) packet.Packet {
 	p := terse(datagram(src, dst, 0))
 	p.Kind, p.DNSID, p.Question, p.QuestionType, p.Known = packet.DNS, 77, []byte(name), 1, p.Known|packet.HasDNSID
@@ -135,6 +140,18 @@ func TestThinEvidence(t *testing.T) {
 		"but not one for a name of its cluster": {
 			newRecording().at("a e out", 0, query(client, "10.96.0.10:53", "x.cluster.local")).at("b e in", 9, query(public, "10.1.0.2:53", "x.cluster.local")),
 			[]string{"unknown [a b] [dst 10.96.0.10 10.1.0.2 a>b src 10.0.0.1 192.0.2.1 a>b]"},
+		},
+		"a node's cache forwards those too": {
+			newRecording().at("a", 0, query(client, "169.254.20.10:53", "x.cluster.local")).at("a", 0.5, query(public, "10.96.0.10:53", "x.cluster.local")),
+			[]string{"unknown [a] []", "unknown [a] []"},
+		},
+		"two devices may start with one sequence number and port": {
+			newRecording().at("a", 0, first).at("b", 0, first).at("b", 3000, terse(syn("10.0.0.3:4000", server, 0, 0))),
+			[]string{"unknown [a b] []", "unknown [b] []"},
+		},
+		"two clients' pings may have one large id": {
+			newRecording().at("a e out", 0, withID(ping("10.0.0.1"), 1234)).at("b e out", 400, withID(ping("10.0.0.3"), 1234)),
+			[]string{"unknown [a] []", "unknown [b] []"},
 		},
 		"names order hosts better than clocks": {
 			newRecording().at("web-client", 5, first).at("server1", 0, first), []string{"unknown [web-client server1] []"},
