@@ -26,11 +26,12 @@ func newRecording(udpPorts ...uint16) *recording {
 	return &recording{collector, collector.NewRecorder(), map[string]*capture.Source{}}
 }
 
-// at records a packet at "host", or at "host iface in|out|transit", at a time in milliseconds.
+// at records a packet at "host", or at "host iface in|out|transit", at a time in milliseconds. An
+// interface of "-" has no name.
 func (r *recording) at(place string, millis float64, p packet.Packet) *recording {
 	words := strings.Fields(place)
 	if len(words) == 3 {
-		p.IfName, p.Dir = []byte(words[1]), map[string]packet.Direction{"in": packet.In, "out": packet.Out, "transit": packet.Transit}[words[2]]
+		p.IfName, p.Dir = []byte(strings.Trim(words[1], "-")), map[string]packet.Direction{"in": packet.In, "out": packet.Out, "transit": packet.Transit}[words[2]]
 	}
 	if r.sources[words[0]] == nil {
 		r.sources[words[0]] = r.collector.AddSource(&capture.Source{Host: r.collector.Host(words[0])})

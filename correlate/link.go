@@ -68,15 +68,20 @@ func (m *matcher) areRivals(requests []*seen, rivals *[maxCompared]uint64, flowA
 
 // sideBySide reports whether two requests passed the very same place, so that neither is the other translated.
 func sideBySide(a, b *seen) bool {
-	if a.place != b.place || a.TTL != b.TTL {
+	if a.place != b.place {
 		return false
 	}
-	portScan := a.Source() == b.Source() && a.Dst == b.Dst
-	if a.definite || portScan || a.Kind.Class() != capture.TCP && !a.Known.Has(packet.HasID) && looksAskedTwice(a, b) {
+	p, q := a.point, b.point
+	hasMACs, portScan := p.DstMAC != packet.MAC{}, a.Source() == b.Source() && a.Dst == b.Dst
+	switch {
+	case a.TTL != b.TTL: // nmap draws each probe's TTL at random
+		return portScan && hasMACs && p.DstMAC == q.DstMAC && p.SrcMAC == q.SrcMAC
+	case a.definite || portScan:
+		return true
+	case a.Kind.Class() != capture.TCP && a.ID == 0 && b.ID == 0 && looksAskedTwice(a, b):
 		return true
 	}
-	p, q := a.point, b.point
-	return p.DstMAC != (packet.MAC{}) && (p.DstMAC == q.DstMAC || p.SrcMAC == q.SrcMAC)
+	return hasMACs && (p.DstMAC == q.DstMAC || p.SrcMAC == q.SrcMAC)
 }
 
 // passApart reports whether a place without directions saw two legs, but never at one moment, as it would both sides of a
@@ -96,11 +101,14 @@ func (m *matcher) passApart(a, b *seen, requests []*seen) bool {
 }
 
 // looksAskedTwice reports whether two queries or pings differ as a client's own do, and no NAT's would: they are from two
-// of its ports, or for two public addresses, or two neighbours.
+// of its ports, or leave for two servers, or are for two public addresses or two neighbours.
 func looksAskedTwice(a, b *seen) bool {
 	const subnetBits = 24
 	if a.Src != b.Src || a.Dst == b.Dst {
 		return a.Src == b.Src
+	}
+	if a.dir == packet.Out && !a.logged {
+		return true
 	}
 	x, y := a.Dst.IP(), b.Dst.IP()
 	if !x.Is4() || !y.Is4() {

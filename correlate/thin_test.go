@@ -185,6 +185,26 @@ func (r *recording) expect(t *testing.T, want ...string) {
 	}
 }
 
+// musl, dnsmasq and Android ask several servers at once, from one socket and under one id.
+func TestAQueryToSeveralServersIsNoDNAT(t *testing.T) {
+	ask := func(server string) packet.Packet {
+		p := query("10.0.0.1:4000", server, "example.test")
+		p.TTL, p.Known = 64, p.Known|packet.HasTTL|packet.HasID
+		return p
+	}
+	newRecording().at("a - out", 0, ask("10.8.1.1:53")).at("a - out", 0.2, ask("10.8.9.1:53")).expect(t, "unknown [a] []", "unknown [a] []")
+	newRecording().at("a", 0, ask("192.0.2.1:53")).at("a", 0.2, ask("198.51.100.1:53")).expect(t, "unknown [a] []", "unknown [a] []")
+}
+
+func TestProbesWhoseIPIdsCollideAreNoDNAT(t *testing.T) {
+	probe := func(server string, ttl uint8) packet.Packet {
+		p := syn("10.0.0.1:4000", server, ttl, 4242)
+		p.SrcMAC, p.DstMAC = packet.MAC{2, 1}, packet.MAC{2, 2}
+		return p
+	}
+	newRecording().at("a", 0, probe("10.0.0.2:22", 52)).at("a", 1, probe("10.0.0.2:23", 51)).expect(t, "unknown [a] []", "unknown [a] []")
+}
+
 func TestASYNProxySendsNoSecondAttempt(t *testing.T) {
 	const client, server = "10.0.0.1:4000", "10.0.0.2:80"
 	own, proxied := stamped(syn(client, server, 50, 1), 70_000), stamped(syn(client, server, 64, 0), 70_030)
