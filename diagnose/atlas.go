@@ -32,6 +32,7 @@ type atlas struct {
 	gateways    map[netip.Addr][]string
 	residents   map[capture.Addr]*machine
 	arp         *neighbourhood
+	record      *trackRecord
 	pools       map[cluster.RangeKind][]cluster.Range
 	proxy       *proxyRules
 

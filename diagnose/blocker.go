@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
 )
@@ -170,14 +169,4 @@ func (l *leg) observeCounter(d *draft, rule *firewall.Rule) {
 	default:
 		d.observe("It has matched %s since it was loaded.", plural(int(counter.Packets), "packet"))
 	}
-}
-
-func portProto(proto uint8) string {
-	switch proto {
-	case packet.ProtoTCP:
-		return "tcp"
-	case packet.ProtoUDP:
-		return "udp"
-	}
-	return ""
 }

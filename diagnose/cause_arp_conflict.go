@@ -94,21 +94,6 @@ func (q *inquiry) areSeveralMachines(target capture.Addr, rivals []*capture.Neig
 		}
 	}
 	allLinksKnown := func(m *machine) bool { return m.hasLinks() || m.seesEverything() }
-	return target.IP().Is6() || q.isBalancerAddress(target) || len(owners) > 1 || slices.ContainsFunc(owners, allLinksKnown) || q.worksOnAndOff(target)
-}
-
-// worksOnAndOff reports whether one client's requests to one port of an address were both answered and not.
-func (a *atlas) worksOnAndOff(addr capture.Addr) bool {
-	worked := map[target]bool{}
-	for _, p := range a.paths {
-		if p.Origin.Dst.Addr != addr || p.Outcome == correlate.Unknown {
-			continue
-		}
-		t := target{proto: p.Proto, src: p.Origin.Src.Addr, dst: p.Origin.Dst}
-		if earlier, seen := worked[t]; seen && earlier == p.Outcome.Failed() {
-			return true
-		}
-		worked[t] = !p.Outcome.Failed()
-	}
-	return false
+	return target.IP().Is6() || q.isBalancerAddress(target) || len(owners) > 1 || slices.ContainsFunc(owners, allLinksKnown) ||
+		q.trackRecord().onAndOff[target]
 }

@@ -87,6 +87,7 @@ func replyWentAstray(l *leg) *claim {
 		d.observe("The request came in by %s. The reply leaves by the route %q.", request.inIface(), l.route().Route)
 		l.observeEnd(d)
 		d.observe("A stateful firewall, NAT or source check on that way would drop a reply whose request it never saw.")
+		l.story.observeReturnAddress(d)
 		l.story.adviseSymmetry(d)
 		if sender.IsValid() {
 			client := l.routedTo()[0].Addr()

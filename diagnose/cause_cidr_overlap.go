@@ -8,6 +8,7 @@ import (
 
 	"synpath/capture/cluster"
 	"synpath/capture/host"
+	"synpath/internal/starts"
 )
 
 var (
@@ -98,11 +99,11 @@ func (a *atlas) configured(kind cluster.RangeKind) []cluster.Range {
 // lanSubnets returns a link's subnets, if it joins the host to other machines and is not the pod network's own.
 func (m *machine) lanSubnets(link *host.Link) (subnets []netip.Prefix) {
 	if link.Loopback || link.Down || link.Tunnel != nil || link.Kind == "dummy" || isPluginIface(link.Name) || host.IsPodBridge(link.Name) || m.isPodLink(link.Name) ||
-		hasAnyPrefix(link.Name, "kube-", "ovn-k8s", "br-", "virbr") && !m.isUplink(link) {
+		starts.WithAny(link.Name, "kube-", "ovn-k8s", "br-", "virbr") && !m.isUplink(link) {
 		return nil
 	}
 	isNodeLink := m.node != nil && slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return slices.Contains(m.node.Addrs, own.Addr()) })
-	if !isNodeLink && !m.isUplink(link) && !hasAnyPrefix(link.Name, "en", "eth", "bond", "wl") {
+	if !isNodeLink && !m.isUplink(link) && !starts.WithAny(link.Name, "en", "eth", "bond", "wl") {
 		return nil
 	}
 	for _, own := range link.Addrs {

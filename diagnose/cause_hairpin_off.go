@@ -28,7 +28,11 @@ func hairpinOff(l *leg) *claim {
 			d.observe("Hairpin mode is off on %s, its port of %s.", l.in, bridge.Name)
 		}
 		d.observe("A capture on the bridge in promiscuous mode hides this fault while it runs.")
-		d.advise(`Set "hairpinMode": true for the bridge plug-in in /etc/cni/net.d on every node, and recreate the pods.`)
+		if bridge != nil && isContainerBridge(bridge) {
+			d.advise(`Have it use its own address, or turn hairpin mode on where the port is made (Docker: "userland-proxy": false).`)
+		} else {
+			d.advise(`Set "hairpinMode": true for the bridge plug-in in /etc/cni/net.d on every node, and recreate the pods.`)
+		}
 		if port != nil || l.isPodLink(l.in) {
 			d.prescribe(l.machine, shell("ip link set", l.in, "type", "bridge_slave", "hairpin", "on"), "For this pod, turn it on now.")
 		}

@@ -49,6 +49,7 @@ func (l *leg) describeDeadEnd(d *draft) {
 	}
 	if l.left != nil {
 		d.summarize("%s goes into the tunnel device %s of %s, and no wrapped packet comes of it.", capital(l.what()), l.out, l.Name)
+		d.observe("The device has no entry for the far node, or a rule in OUTPUT or POSTROUTING stops the wrapped packet.")
 		d.prescribe(l.machine, shell("bridge fdb show dev", l.out), "See that the far node is listed here. If not, restart the network plug-in.")
 		return
 	}

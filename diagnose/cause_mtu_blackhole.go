@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
+	"synpath/diagnose/routing"
 )
 
 var _ = onFlow(stalled)
@@ -128,13 +130,18 @@ func (s *story) describeBlackhole(d *draft) {
 		s.adviseAdmitTooBig(d)
 	} else {
 		d.summarize("Large packets vanish where small ones pass, so %s stalls: a link on the way has a smaller MTU than its ends assume.", s.title())
-		if overhead := s.tunnelOverhead(); overhead > 0 {
-			d.advise("Set the MTU of the pods or guests on the overlay to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
-		} else {
-			d.advise("Give every link on the path the same MTU, and let the ICMP errors through that say a packet is too big.")
-		}
+		s.adviseOnMTU(d)
+		s.adviseSendTooBig(d)
 	}
 	s.adviseClamp(d, fits)
+}
+
+func (s *story) adviseOnMTU(d *draft) {
+	if overhead := s.tunnelOverhead(); overhead > 0 {
+		d.advise("Set the MTU of the pods or guests on the overlay to %d bytes less than the narrowest link between the nodes carries, or raise that link's MTU.", overhead)
+	} else {
+		d.advise("Give every link on the path the same MTU, and let the ICMP errors through that say a packet is too big.")
+	}
 }
 
 func overheadOf(kind packet.TunnelKind, outer netip.Addr) int {
@@ -211,13 +218,39 @@ func (s *story) adviseAdmitTooBig(d *draft) {
 			continue
 		}
 		if e := l.stopsICMP(l.out, icmp.From.IP(), l.source(), message); e != nil {
-			class := e.Class()
-			class.ICMPType, d.Rule = icmp.Type, ruleOf(*e)
 			d.observe("On %s, %s stops those errors.", l.Name, culprit(*e))
-			d.prescribe(l.machine, e.Bypass(class), "Until the rules are reloaded, admit them from %s.", icmp.From)
+			l.adviseAdmitICMP(d, *e, icmp.Type)
 			return
 		}
 	}
+}
+
+// adviseSendTooBig names the rule that keeps a router from telling the sender that the segment does not fit.
+func (s *story) adviseSendTooBig(d *draft) {
+	const fragmentationNeeded = 4
+	l := s.stalledLeg()
+	if l == nil || l.wayOut() == nil {
+		return
+	}
+	link, route := l.State.Link(l.wayOut().Iface), l.route().Route
+	back := l.router().Lookup(routing.Packet{Dst: l.source()}).Hops
+	if link == nil || route == nil || len(back) != 1 || cmp.Or(route.MTU, link.MTU) >= l.segment {
+		return
+	}
+	message := firewall.Packet{ICMPType: packet.ICMPUnreachable, ICMPCode: fragmentationNeeded, Conn: firewall.Conn{State: firewall.Related}}
+	if l.source().Is6() {
+		message.ICMPType, message.ICMPCode = packet.ICMP6TooBig, 0
+	}
+	if e := l.stopsICMP("", back[0].Src, l.source(), message); e != nil {
+		d.observe("%s would tell the sender so by ICMP, but %s stops that error.", l.Name, culprit(*e))
+		l.adviseAdmitICMP(d, *e, message.ICMPType)
+	}
+}
+
+func (m *machine) adviseAdmitICMP(d *draft, e firewall.Event, icmpType uint8) {
+	class := e.Class()
+	class.ICMPType, d.Rule = icmpType, ruleOf(e)
+	d.prescribe(m, e.Bypass(class), "Until the rules are reloaded, admit them from %s.", e.Packet.Src.Addr())
 }
 
 // adviseClamp lowers the MSS in the handshake packet that the stalled sender goes by.

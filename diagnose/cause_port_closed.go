@@ -48,7 +48,10 @@ func closedInSilence(l *leg) *claim {
 // blameClosedPort returns nil unless the host is known to have no socket for the request.
 func (l *leg) blameClosedPort() *claim {
 	dst := l.routedTo()[0]
-	if listener, known := l.State.Listening(uint8(l.proto), dst); !known || listener != nil && !l.boundElsewhere(dst) {
+	listener, known := l.State.Listening(uint8(l.proto), dst)
+	// The agent cannot see whether a socket on all IPv6 addresses takes IPv4 too.
+	only6 := listener != nil && !listener.Addr.IsValid() && dst.Addr().Is4() && l.dropReason() == "NO_SOCKET"
+	if !known || listener != nil && !only6 && !l.boundElsewhere(dst) {
 		return nil
 	}
 	return l.blame("port-closed", dst, func(d *draft) {
@@ -85,7 +88,7 @@ func socketName(listener host.Listener) string {
 		return "the interface " + listener.Iface
 	case listener.Addr == netip.IPv4Unspecified():
 		return "IPv4 addresses"
-	case listener.Addr.IsUnspecified():
+	case listener.Addr.IsUnspecified() || !listener.Addr.IsValid():
 		return "IPv6 addresses"
 	}
 	return listener.Addr.String()

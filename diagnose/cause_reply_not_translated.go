@@ -26,6 +26,8 @@ func wrongReply(s *story) *claim {
 	if i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst }); i >= 0 {
 		dnat = &s.path.Rewrites[i]
 		on = s.placeOf(dnat)
+	} else if first := s.replyLegs()[0]; first.entry == firewall.Sent && first.src != s.server() && first.machine == lastOf(s.requestLegs()).machine && first.holds(s.server().Addr.IP()) {
+		on = first.machine
 	}
 	return &claim{key: key{code: replyNotTranslated, on: on}, severity: Error, write: func(d *draft) {
 		src, dst := s.ends()
@@ -38,7 +40,9 @@ func wrongReply(s *story) *claim {
 		if dnat == nil {
 			d.observe("No rewrite of the request's destination was seen.")
 			d.advise("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.", dst.Addr)
-			s.captureNext(d, "", "If a NAT lies between, capture there too, with the hosts' state.")
+			if on == nil {
+				s.captureNext(d, "", "If a NAT lies between, capture there too, with the hosts' state.")
+			}
 			return
 		}
 		d.observe("The request's destination became %s %s, and the reply was not changed back.", dnat.To, whereRewritten(dnat))

@@ -1,6 +1,9 @@
 package diagnose
 
 import (
+	"net/netip"
+	"slices"
+
 	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -16,24 +19,25 @@ func noFreePort(l *leg) *claim {
 		return nil
 	}
 	for _, e := range l.walk().SrcRewrites() {
-		if clashes, _ := l.State.Growth(host.ConntrackInsertFailed); e.Certain && (clashes > 0 || l.portHolder(e) != nil) {
+		if clashes, _ := l.State.Growth(host.ConntrackInsertFailed); e.Certain && (clashes > 0 || l.portsAllTaken(e)) {
 			return l.blameCollision(e)
 		}
 	}
 	return nil
 }
 
-// portHolder returns the other connection that holds the only port that the rule gives out, or nil.
-func (l *leg) portHolder(e firewall.Event) *host.Connection {
-	if e.To.Port() == 0 || e.To.Port() == e.Packet.Src.Port() {
-		return nil
-	}
-	for _, c := range l.connections(e.To) {
-		if c.Proto == uint8(l.proto) && c.Reply == (host.Tuple{Src: e.Packet.Dst, Dst: e.To}) {
-			return c
+// portsAllTaken reports whether other connections to the same server hold every port that the rule gives out.
+func (l *leg) portsAllTaken(e firewall.Event) bool {
+	for port := int(e.Ports[0]); port <= int(e.Ports[1]); port++ {
+		source := netip.AddrPortFrom(e.To.Addr(), uint16(port))
+		holds := func(c *host.Connection) bool {
+			return c.Proto == uint8(l.proto) && c.Reply == host.Tuple{Src: e.Packet.Dst, Dst: source}
+		}
+		if !slices.ContainsFunc(l.connections(source), holds) {
+			return false
 		}
 	}
-	return nil
+	return true
 }
 
 // retriedAfterCollision finds a connection that worked only because its first attempt, lost in a host that had clashes,
@@ -65,15 +69,15 @@ func (l *leg) blameCollision(e firewall.Event) *claim {
 			l.observeEnd(d)
 		}
 		l.observeGrowth(d, host.ConntrackInsertFailed)
-		if other := l.portHolder(e); other != nil {
-			d.observe("The rule gives out only %s, which the connection from %s holds.", e.To, other.Original.Src)
+		if l.portsAllTaken(e) {
+			d.observe("The rule gives out %s of %s, and other connections to %s hold as many.", plural(int(e.Ports[1]-e.Ports[0])+1, "port"), e.To.Addr(), e.Packet.Dst)
 		}
 		if e.Kind == firewall.DNAT {
 			d.advise("Two packets of one socket raced through DNAT, as A and AAAA queries do. Use NodeLocal DNSCache, or the resolver option single-request-reopen.")
 			return
 		}
 		d.advise("Give the rule all ports, picked at random (--random-fully), or more source addresses; or have the clients reuse their connections.")
-		if dst := e.Packet.Dst; portProto(e.Packet.Proto) != "" && e.Rule.Backend != firewall.NFTables && dst.IsValid() {
+		if dst := e.Packet.Dst; l.proto != correlate.ICMPEcho && e.Rule.Backend != firewall.NFTables && dst.IsValid() {
 			action := "MASQUERADE"
 			if e.Kind == firewall.SNAT && e.To.Addr().IsValid() {
 				action = shell("SNAT --to-source", e.To.Addr())

@@ -16,10 +16,14 @@ func (q *inquiry) lookupDiesInTunnel(question *capture.Neighbour) *claim {
 	if question == nil {
 		return nil
 	}
-	for i := range q.messages {
-		message := &q.messages[i]
-		isPart := message.Target == question.Target && (message.Answer || message.Sender == question.Sender)
-		if !isPart || message.Point.Tunnel.Kind == packet.NoTunnel {
+	var messages []*capture.Neighbour
+	for _, m := range q.machines {
+		if look := q.neighbours().lookups[lookupKey{m, question.Target}]; look != nil {
+			messages = append(append(messages, look.questions...), look.answers...)
+		}
+	}
+	for _, message := range messages {
+		if !message.Answer && message.Sender != question.Sender || message.Point.Tunnel.Kind == packet.NoTunnel {
 			continue
 		}
 		if c := q.stopsWrapped(message); c != nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"synpath/diagnose/firewall"
+	"synpath/internal/starts"
 )
 
 var (
@@ -42,7 +43,7 @@ func (m *machine) isTunnel(iface string) bool {
 	if link := m.State.Link(iface); link != nil {
 		return link.Tunnel != nil
 	}
-	return hasAnyPrefix(iface, "flannel.", "vxlan")
+	return starts.WithAny(iface, "flannel.", "vxlan")
 }
 
 func (l *leg) blameTunnelToSelf() *claim {

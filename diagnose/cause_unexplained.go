@@ -37,6 +37,11 @@ func unexplainedRefusal(l *leg) *claim {
 			d.advise("Look on %s for a rule that sets the TTL, and raise or remove it.", cut.Host.Name)
 			return
 		}
+		if icmp := s.path.ICMP; icmp != nil && icmp.MTU > 0 {
+			d.observe("The packet is larger than a link on the way carries, and may not be fragmented. TCP adapts to such an error by itself.")
+			d.advise("Send packets of at most %d bytes, or raise the MTU of the next link after %s.", icmp.MTU, s.label(from))
+			return
+		}
 		d.observe("%s", s.refusalCauses())
 		if _, dst := l.final(); s.path.ICMP.IsNetUnreachable() && (!isHere || l.State == nil) {
 			d.advise("On %s, run ip route get %s. If that finds no route, add one. If it finds one, look for the rule.", s.label(from), cmp.Or(dst, s.server()).Addr)
@@ -87,8 +92,6 @@ func (s *story) refusalCauses() string {
 		return "That comes from a router whose next hop does not answer, from an unreachable route, or from a reject rule."
 	case icmp.IsTimeExceeded():
 		return "That comes from a routing loop, or from a packet that was sent with a low TTL, as traceroute's are."
-	case icmp != nil && icmp.MTU > 0:
-		return "The packet is larger than a link on the way carries."
 	}
 	return "That comes from a reject rule, such as firewalld's, or from a route that prohibits the destination."
 }

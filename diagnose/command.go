@@ -93,6 +93,10 @@ func neverSent(l *leg, socket capture.Socket, inPod bool) *claim {
 			d.Basis = Seen
 			d.observe("The command got the error %s.", socket.Errno)
 		}
+		if socket.Errno == "EMSGSIZE" {
+			d.prescribe(l.machine, shell("ip route get", l.dst.Addr), "The packet is larger than the path's MTU, and may not be fragmented. Send a smaller one. This shows an MTU that the host has learnt.")
+			return
+		}
 		if why := l.story.blindness(l.machine, nil); why != "" {
 			d.observe("It may have left unseen: %s.", why)
 		}

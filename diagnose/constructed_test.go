@@ -262,3 +262,12 @@ func TestATunnelsFarEndIsKnownFromTheRequest(t *testing.T) {
 	}
 	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked", "The network between n2 and n1")
 }
+
+func TestKernelShowsThatASocketTakesOnlyIPv6(t *testing.T) {
+	evidence, result, server := altered(t, "reject-reset", "server")
+	server.State.Listeners = append(server.State.Listeners, host.Listener{Proto: packet.ProtoTCP, Port: 83})
+	path := result.Paths[slices.IndexFunc(result.Paths, func(p *correlate.Path) bool { return p.Origin.Dst.Port == 83 })]
+	result.Paths = []*correlate.Path{path}
+	dropped(server, path, "NO_SOCKET")
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "port-closed server", "open only on IPv6 addresses")
+}

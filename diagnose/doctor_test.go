@@ -147,3 +147,15 @@ func TestDoctorFindsNodesThatAnnounceOneAddress(t *testing.T) {
 	}
 	expect(t, Doctor(evidence, capture.Ranges{}), "tunnel-blocked n1, tunnel-blocked n2", "back to n1 itself")
 }
+
+func TestDoctorFindsABridgeOutsideItsPodCIDR(t *testing.T) {
+	evidence := loadState(t, "flannel-healthy")
+	node, stale := hostNamed(t, evidence, "worker-b").State, netip.MustParsePrefix("10.244.9.1/24")
+	node.Link("cni0").Addrs = []netip.Prefix{stale}
+	for i, route := range node.Routes {
+		if route.Dst.String() == "10.244.2.0/24" {
+			node.Routes[i].Dst = stale.Masked()
+		}
+	}
+	expect(t, Doctor(evidence, capture.Ranges{}), "no-route worker-b", "has the subnet 10.244.9.0/24, but the node's podCIDR is 10.244.2.0/24")
+}

@@ -6,6 +6,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/host"
+	"synpath/internal/starts"
 )
 
 // hypervisor is a host, and the bridge of its that a guest is on.
@@ -73,7 +74,7 @@ func (m *machine) hasGuest(bridge, guest *host.Link) bool {
 		if isOtherEnd || isLibvirtPortOf(&port, guest) {
 			return true
 		}
-		hasUplink = hasUplink || !hasAnyPrefix(port.Name, "vnet", "tap", "veth") && port.Name != bridge.Name+"-nic"
+		hasUplink = hasUplink || !starts.WithAny(port.Name, "vnet", "tap", "veth") && port.Name != bridge.Name+"-nic"
 	}
 	return !hasUplink && !slices.ContainsFunc(guest.Addrs, func(own netip.Prefix) bool { return m.holds(own.Addr()) })
 }

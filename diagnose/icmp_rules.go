@@ -8,7 +8,7 @@ import (
 )
 
 // stopsICMP returns the rule that is certain to stop an ICMP message which a flow depends on, or nil. The message comes
-// in by an interface.
+// in by an interface, or is the host's own if that is "".
 func (m *machine) stopsICMP(in string, from, to netip.Addr, message firewall.Packet) *firewall.Event {
 	if !m.hasRules() || !from.IsValid() || !to.IsValid() {
 		return nil
@@ -17,5 +17,9 @@ func (m *machine) stopsICMP(in string, from, to netip.Addr, message firewall.Pac
 	if to.Is6() {
 		message.Proto = packet.ProtoICMPv6
 	}
-	return certainStop(m.rules().Walk(firewall.Trip{Packet: message, In: in, Network: network{m}}))
+	trip := firewall.Trip{Packet: message, In: in, Network: network{m}}
+	if in == "" {
+		trip.Entry = firewall.Sent
+	}
+	return certainStop(m.rules().Walk(trip))
 }

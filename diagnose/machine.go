@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"synpath/capture"
 	"synpath/capture/cluster"
@@ -12,6 +11,7 @@ import (
 	"synpath/capture/packet"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
+	"synpath/internal/starts"
 )
 
 // machine is a host, with what is derived from its state when it is first needed.
@@ -110,7 +110,7 @@ func (m *machine) isPodLink(iface string) bool {
 	if link := m.State.Link(iface); link != nil && link.Detailed && link.Kind != "veth" && link.Kind != "netkit" {
 		return false
 	}
-	return hasAnyPrefix(iface, "veth", "cali", "lxc", "azv", "eni", "gke")
+	return starts.WithAny(iface, "veth", "cali", "lxc", "azv", "eni", "gke")
 }
 
 // subnetOf returns the link whose subnet holds an address, and that subnet, or nil.
@@ -139,8 +139,4 @@ func (m *machine) connections(client netip.AddrPort) []*host.Connection {
 		}
 	}
 	return m.tracked[client]
-}
-
-func hasAnyPrefix(s string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }

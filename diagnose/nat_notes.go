@@ -18,8 +18,8 @@ func (s *story) noteRedirection(d *draft) {
 	}
 	c := s.cause
 	i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst && r.To == s.server() })
-	if i < 0 && c.code == "port-closed" && c.leg != nil {
-		// The refusal has ended the conntrack entry, and no capture shows a packet after a DNAT to the host itself.
+	if i < 0 && c.leg != nil && !c.leg.isReply && (c.code == "port-closed" || c.code == arpUnanswered) {
+		// The packet ended on the host that rewrote it, and its conntrack entry with it.
 		if events := c.leg.walk().DstRewrites(); len(events) == 1 && events[0].Certain && s.service().name == "" {
 			c.leg.describeRedirection(d, events[0], c.leg.dst, capture.EndpointOf(events[0].To))
 		}

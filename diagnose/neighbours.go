@@ -151,7 +151,7 @@ func (l *lookup) rivals(n *neighbourhood) (rivals []*capture.Neighbour) {
 		competes := func(b *capture.Neighbour) bool {
 			sameOwner := n.macOwners[a.MAC] != nil && n.macOwners[a.MAC] == n.macOwners[b.MAC]
 			return a.MAC != b.MAC && !sameOwner && a.Point.Iface == b.Point.Iface && a.Point.VLAN == b.Point.VLAN &&
-				a.First <= b.Last+together && b.First <= a.Last+together
+				a.First <= b.Last+together && b.First <= a.Last+together && !l.askedBetween(a, b) && !l.askedBetween(b, a)
 		}
 		listed := slices.ContainsFunc(rivals, func(b *capture.Neighbour) bool { return a.MAC == b.MAC })
 		if !listed && a.MAC != (packet.MAC{}) && slices.ContainsFunc(answers, competes) {
@@ -162,6 +162,13 @@ func (l *lookup) rivals(n *neighbourhood) (rivals []*capture.Neighbour) {
 		return nil
 	}
 	return rivals
+}
+
+// askedBetween reports whether one machine had stopped answering before the question that the other first answered.
+func (l *lookup) askedBetween(earlier, later *capture.Neighbour) bool {
+	return slices.ContainsFunc(l.questions, func(q *capture.Neighbour) bool {
+		return q.Point.Iface == later.Point.Iface && q.First < earlier.First && earlier.Last < q.Last && q.Last < later.First
+	})
 }
 
 func resolution(addr capture.Addr) string {

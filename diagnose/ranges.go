@@ -7,6 +7,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/cluster"
+	"synpath/internal/starts"
 )
 
 // ranges returns the ranges of a kind: those of the flags and of the cluster, or else what the hosts' state shows.
@@ -79,7 +80,7 @@ func (m *machine) podRoutes() (prefixes []netip.Prefix) {
 
 func isPluginIface(name string) bool {
 	return name == "cni0" || name == "weave" || name == "tunl0" ||
-		hasAnyPrefix(name, "flannel", "cali", "vxlan.calico", "vxlan-v6.calico", "cilium_", "kube-bridge", "antrea-gw", "cbr")
+		starts.WithAny(name, "flannel", "cali", "vxlan.calico", "vxlan-v6.calico", "cilium_", "kube-bridge", "antrea-gw", "cbr")
 }
 
 // rangeOf returns the widest range of a kind that holds an address, or nil.

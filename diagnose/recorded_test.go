@@ -33,7 +33,7 @@ var recordings = []recording{
 	// Healthy networks, each the look-alike of some fault.
 	{name: "flannel-healthy"}, {name: "one-link-flannel-healthy"}, {name: "k8s-nft-healthy"}, {name: "virbr0-fixed"},
 	{name: "nat66"}, {name: "haproxy-handoff"}, {name: "router-healthy"}, {name: "docker-healthy"}, {name: "overlay-healthy"},
-	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"}, {name: "arp-flux"}, {name: "abortive-closes"},
+	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"}, {name: "arp-flux"}, {name: "quick-failover"}, {name: "abortive-closes"},
 
 	{"virbr0-snat", "bridge-snat kvm-host, !rp-filter kvm-host", "bridge-snat kvm-host", []string{
 		"LIBVIRT_PRT", "10.244.2.2 lies outside 192.168.122.0/24", "changes again, to 192.168.122.66, on node-2",
@@ -124,6 +124,13 @@ var recordings = []recording{
 	{"overlay-to-self", "tunnel-blocked n1", "routing-loop n1", []string{"back to n1 itself", "--iface"}},
 	{"service-range-covers-server", "firewall-drop n1, !cidr-overlap", "lost-in-host n1", []string{"the address of gw", "is in the Service range"}},
 	{"dnat-reply-astray", "asymmetric-route g", "lost-in-host g", []string{"--ctstate DNAT -j MASQUERADE"}},
+
+	{"large-ping", "mtu-blackhole r", "mtu-blackhole r", []string{"lost at 1428 bytes, and answered at 84"}},
+	{"too-big-unsent", "mtu-blackhole r", "mtu-blackhole r", []string{"stops that error", "icmpv6 type 2 accept"}},
+	{"snat-port-range", "snat-port-collision r", "lost-in-host r", []string{"gives out 2 ports"}},
+	{"dnat-to-nobody", "arp-unanswered hv", "arp-unanswered hv", []string{"--to-destination 10.5.0.77"}},
+	{"docker-unmasqueraded", "asymmetric-route a, port-closed a", "lost-between-hosts a, unexplained a", []string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"}},
+	{"udp-other-address", "reply-not-translated b", "reply-not-translated", []string{"bind it to 10.4.0.53"}},
 
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},
 	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host", []string{"a link that was not captured"}},

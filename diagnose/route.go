@@ -3,6 +3,7 @@ package diagnose
 import (
 	"net/netip"
 
+	"synpath/capture/packet"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
@@ -42,7 +43,8 @@ func (l *leg) route() *routing.Decision {
 		return l.decided
 	}
 	l.decided = &routing.Decision{}
-	if !l.walkable() || l.entry == firewall.Bridged {
+	mayBeBridged := !l.hasLinks() && len(l.hops) > 0 && lastOf(l.hops).Dir == packet.Transit
+	if !l.walkable() || l.entry == firewall.Bridged || mayBeBridged {
 		return l.decided
 	}
 	src, _ := l.wire()

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"synpath/capture"
+	"synpath/correlate"
 	"synpath/diagnose/firewall"
 )
 
@@ -47,7 +48,7 @@ func (l *leg) adviseUnblock(d *draft, e firewall.Event) {
 // classOf returns the packets that a fix should let through.
 func (l *leg) classOf(e firewall.Event) firewall.Class {
 	class := e.Class()
-	if l.isReply && !l.isOuter() && portProto(class.Proto) != "" {
+	if l.isReply && !l.isOuter() && l.proto != correlate.ICMPEcho {
 		class.SrcPort, class.DstPort, class.Established = e.Packet.Src.Port(), 0, l.conn().State == firewall.Established
 	}
 	if l.story.purpose == "" && !l.isOuter() {
@@ -140,8 +141,8 @@ func (l *leg) adviseFirewalld(d *draft, e firewall.Event, class firewall.Class) 
 	switch pods := l.story.podPrefix(src); {
 	case e.Hook == firewall.Input && class.Src.IsValid() && class.SrcPort == 0:
 		allowed := fmt.Sprintf("protocol value=%d", class.Proto)
-		if proto := portProto(class.Proto); proto != "" {
-			allowed = fmt.Sprintf("port port=%d protocol=%s", class.DstPort, proto)
+		if class.DstPort != 0 {
+			allowed = fmt.Sprintf("port port=%d protocol=%s", class.DstPort, correlate.Proto(class.Proto))
 		}
 		family, from := "ipv4", class.Src
 		if src.Is6() {
@@ -162,8 +163,7 @@ func (l *leg) adviseFirewalld(d *draft, e firewall.Event, class firewall.Class) 
 }
 
 func (l *leg) adviseUFW(d *draft, e firewall.Event, class firewall.Class) {
-	proto := portProto(class.Proto)
-	if proto == "" && class.Proto != 0 || !class.Src.IsValid() || !class.Dst.IsValid() || class.SrcPort != 0 {
+	if class.DstPort == 0 && class.Proto != 0 || !class.Src.IsValid() || !class.Dst.IsValid() || class.SrcPort != 0 {
 		d.advise("Allow this traffic in /etc/ufw/before.rules, and run ufw reload.")
 		return
 	}
@@ -179,8 +179,8 @@ func (l *leg) adviseUFW(d *draft, e firewall.Event, class firewall.Class) {
 		from = l.story.networkOf(from.Addr())
 	}
 	args := []any{"from", from, "to", class.Dst}
-	if proto != "" {
-		args = append(args, "port", class.DstPort, "proto", proto)
+	if class.DstPort != 0 {
+		args = append(args, "port", class.DstPort, "proto", correlate.Proto(class.Proto))
 	}
 	d.prescribe(l.machine, shell(program, args...), "Allow it in ufw.")
 }

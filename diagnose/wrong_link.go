@@ -7,6 +7,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/diagnose/firewall"
+	"synpath/internal/starts"
 )
 
 // describeWrongLink says why no neighbour could have answered the host, and reports whether it knows.
@@ -123,5 +124,5 @@ func (l *leg) isOffLink(addr netip.Addr, link *host.Link, router netip.Addr) boo
 
 func isContainerBridge(link *host.Link) bool {
 	const dockerNetwork = len("br-0123456789ab")
-	return hasAnyPrefix(link.Name, "docker", "podman", "virbr", "lxcbr", "lxdbr") || hasAnyPrefix(link.Name, "br-") && len(link.Name) == dockerNetwork
+	return starts.WithAny(link.Name, "docker", "podman", "virbr", "lxcbr", "lxdbr") || starts.WithAny(link.Name, "br-") && len(link.Name) == dockerNetwork
 }

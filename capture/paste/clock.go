@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/internal/starts"
 )
 
 const day = int64(24 * time.Hour)
@@ -31,7 +32,7 @@ func firstStamp(s string) (found stamp, start, end int) {
 	text := strings.TrimLeft(s, quoteMarks)
 	// Without decimals it could also be the end of a MAC.
 	if nanos, size := timeOfDay(text); size > len("08:30:15") && strings.HasPrefix(text[size:], " ") && !strings.HasPrefix(text[size:], " >") ||
-		size > 0 && hasAnyPrefix(text[size:], " IP", " ARP") {
+		size > 0 && starts.WithAny(text[size:], " IP", " ARP") {
 		start = len(s) - len(text)
 		return stamp{kind: dayStamp, nanos: nanos}, start, start + size
 	}

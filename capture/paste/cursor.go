@@ -194,12 +194,3 @@ func containsAny(s string, marks ...string) bool {
 	}
 	return false
 }
-
-func hasAnyPrefix(s string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(s, prefix) {
-			return true
-		}
-	}
-	return false
-}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"synpath/capture/packet"
+	"synpath/internal/starts"
 )
 
 // laterFragment stands in Header.Proto for a fragment that has no transport header. No protocol has this number.
@@ -119,8 +120,8 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 	if p.form = tcpForm(p.rest); p.form != unknownForm {
 		return invalid
 	}
-	if h.Proto == packet.ProtoUDP || h.Proto == 0 && hasPort(at.src) && hasPort(at.dst) && !hasAnyPrefix(p.rest, "sctp", "DCCP") ||
-		hasAnyPrefix(p.rest, "UDP,", "VXLAN", "OTV", "Geneve") {
+	if h.Proto == packet.ProtoUDP || h.Proto == 0 && hasPort(at.src) && hasPort(at.dst) && !starts.WithAny(p.rest, "sctp", "DCCP") ||
+		starts.WithAny(p.rest, "UDP,", "VXLAN", "OTV", "Geneve") {
 		p.endpoints(h, at, packet.ProtoUDP)
 		return p.udp(h)
 	}
@@ -140,7 +141,7 @@ func (p *parser) carriesIP(h *packet.Header) bool {
 // extensionHeaders passes over those of IPv6. After them, tcpdump prints the ports apart from the addresses.
 func (p *parser) extensionHeaders(at ends) ends {
 	found := false
-	for p.skipSpaces(); hasAnyPrefix(p.rest, "HBH", "DSTOPT", "frag (", "RT6", "srcrt"); p.skipSpaces() {
+	for p.skipSpaces(); starts.WithAny(p.rest, "HBH", "DSTOPT", "frag (", "RT6", "srcrt"); p.skipSpaces() {
 		found = true
 		p.word()
 		for p.skipSpaces(); strings.HasPrefix(p.rest, "("); p.skipSpaces() {

@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"synpath/internal/starts"
 )
 
 // unnamedHost is the host of a prompt that is some machine's own but does not name it, as in a container: "/ #".
@@ -18,7 +20,7 @@ func splitPrompt(line string) (host, command string, found bool) {
 			continue
 		}
 		prompt, typed := strings.TrimSpace(line[:at]), strings.TrimLeft(line[at+len(string(r)):], "#>")
-		if typed == "" || typed[0] == ' ' || hasAnyPrefix(typed, "tcpdump", "sudo") {
+		if typed == "" || typed[0] == ' ' || starts.WithAny(typed, "tcpdump", "sudo") {
 			return promptHost(prompt), strings.TrimSpace(typed), len(strings.Fields(prompt)) <= 4 || strings.Contains(prompt, "@")
 		}
 	}
@@ -39,9 +41,9 @@ func promptHost(prompt string) string {
 		end = len(name)
 	}
 	switch name, after := name[:end], name[end:]; {
-	case strings.HasPrefix(prompt, "/"), !hasUser && hasAnyPrefix(name, "bash-", "sh-", "-bash-", "-sh-"):
+	case strings.HasPrefix(prompt, "/"), !hasUser && starts.WithAny(name, "bash-", "sh-", "-bash-", "-sh-"):
 		return unnamedHost
-	case !isHostName(name), !hasUser && (name == "root" || name == "PS" || after != "" && !oneOf(after[0], ":]") && !hasAnyPrefix(after, " ~", " /")):
+	case !isHostName(name), !hasUser && (name == "root" || name == "PS" || after != "" && !oneOf(after[0], ":]") && !starts.WithAny(after, " ~", " /")):
 		return ""
 	default:
 		return name

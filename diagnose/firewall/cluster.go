@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"synpath/internal/starts"
 )
 
 // Cluster is what kube-proxy's rules show.
@@ -135,7 +137,7 @@ func (r *clusterReader) readNAT(t *table) {
 		})
 	}
 	for _, c := range t.ordered {
-		if c.name == "KUBE-SERVICES" || hasAnyPrefix(c.name, "KUBE-SVC-", "KUBE-SVL-") {
+		if c.name == "KUBE-SERVICES" || starts.WithAny(c.name, "KUBE-SVC-", "KUBE-SVL-") {
 			r.readPodCIDRs(c)
 		}
 	}
@@ -225,7 +227,7 @@ func (r *clusterReader) readNFT(t *table) {
 		switch {
 		case c.name == "cluster-ips-check":
 			r.ServiceCIDRs = appendMatched(r.ServiceCIDRs, c, "daddr", "==")
-		case hasAnyPrefix(c.name, "service-", "services", "masquerading") && len(r.PodCIDRs) < 2:
+		case starts.WithAny(c.name, "service-", "services", "masquerading") && len(r.PodCIDRs) < 2:
 			r.PodCIDRs = appendMatched(r.PodCIDRs, c, "saddr", "!=")
 		}
 	}

@@ -47,7 +47,11 @@ func (r rewrite) run(p *pass, y *way) bool {
 		}
 	}
 	to := netip.AddrPortFrom(addr, port)
-	p.record(y, Event{Kind: r.kind, To: to})
+	event := Event{Kind: r.kind, To: to}
+	if r.ports != nil && *r.ports != everything {
+		event.Ports = [2]uint16{uint16(r.ports.first.lo), uint16(r.ports.last.lo)}
+	}
+	p.record(y, event)
 	*status = truthOf(to != *end)
 	mayKeepAddr := !addr.IsValid() && (r.addrs == nil || r.addrs.contains(addrReading(end.Addr())) != no)
 	if mayKeepAddr || (addr == end.Addr() && port == 0 && hasPorts(p.Proto)) {

@@ -1,8 +1,9 @@
 package firewall
 
 import (
-	"slices"
 	"strings"
+
+	"synpath/internal/starts"
 )
 
 // owner tells how a program names what it writes. All but the interfaces are prefixes.
@@ -34,10 +35,6 @@ func owners() []owner {
 	}
 }
 
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
 // Owner names the program that wrote the rule: "libvirt", "Docker", "kube-proxy", "flannel", "Calico", "Weave",
 // "Cilium", "firewalld", "ufw", "kube-router" and others, or "" if none is known.
 func (e Event) Owner() string {
@@ -46,7 +43,7 @@ func (e Event) Owner() string {
 		return "" // these are left to the administrator
 	}
 	for _, o := range owners() {
-		if hasAnyPrefix(r.Table, o.tables...) || hasAnyPrefix(r.Chain, o.chains...) || hasAnyPrefix(r.comment, o.comments...) {
+		if starts.WithAny(r.Table, o.tables...) || starts.WithAny(r.Chain, o.chains...) || starts.WithAny(r.comment, o.comments...) {
 			return o.name
 		}
 	}
@@ -84,10 +81,10 @@ func isFirewallds(r *Rule) bool {
 		return false
 	}
 	if r.chain.policy == nil {
-		return hasAnyPrefix(r.Chain, "IN_", "FWD_", "FWDI_", "FWDO_", "OUT_", "PRE_", "POST_", "INPUT_", "FORWARD_", "OUTPUT_",
+		return starts.WithAny(r.Chain, "IN_", "FWD_", "FWDI_", "FWDO_", "OUT_", "PRE_", "POST_", "INPUT_", "FORWARD_", "OUTPUT_",
 			"PREROUTING_", "POSTROUTING_", "RFC3964_")
 	}
-	return hasAnyPrefix(r.source, "-j REJECT --reject-with icmp-host-prohibited", "-j REJECT --reject-with icmp6-adm-prohibited",
+	return starts.WithAny(r.source, "-j REJECT --reject-with icmp-host-prohibited", "-j REJECT --reject-with icmp6-adm-prohibited",
 		"-m conntrack --ctstate INVALID -j DROP", "-m rpfilter ")
 }
 
@@ -100,7 +97,7 @@ func bareRuleOwner(e Event) string {
 	}
 	out, _ := opts.find("-o")
 	for _, o := range owners() {
-		ownsIface := hasAnyPrefix(out.arg(0), o.ifaces...) || (o.name == "Docker" && isDockerBridge(out.arg(0), e.Rule.chain.table))
+		ownsIface := starts.WithAny(out.arg(0), o.ifaces...) || (o.name == "Docker" && isDockerBridge(out.arg(0), e.Rule.chain.table))
 		if ownsIface && ((e.Kind == Masquerade && out.negated) || (o.name == "Weave" && e.Rule.source == "-o weave -j DROP")) {
 			return o.name
 		}

@@ -63,7 +63,9 @@ type Event struct {
 	// Packet is the packet as the rule met it; for SetMark, with the new mark.
 	Packet View
 	// To is the new address of a rewrite. Its address or port is zero if it is unknown.
-	To     netip.AddrPort
+	To netip.AddrPort
+	// Ports are the first and last that a rewrite may give, or zero if it names none.
+	Ports  [2]uint16
 	Answer Answer // of a Reject
 	// Certain means that every remaining way has this event. Otherwise it is a candidate.
 	Certain bool
