@@ -5,8 +5,15 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
+)
+
+const (
+	arpConflict    = "arp-conflict"
+	oneMachineOnly = "Give all but one of them another address. If they share it on purpose, as with VRRP, see that they hear each other; " +
+		"if one is a router, turn off its proxy ARP."
 )
 
 var (
@@ -16,7 +23,7 @@ var (
 
 // sentToContestedAddress blames the conflict for a failure that the wrong machine's silence or refusal would explain.
 func sentToContestedAddress(s *story) {
-	if s.cause == nil || len(s.messages) == 0 || s.path.Outcome == correlate.ReplyLost && !s.cause.vague {
+	if s.cause == nil || s.path.Outcome == correlate.ReplyLost && !s.cause.vague {
 		return
 	}
 	for _, l := range s.requestLegs() {
@@ -33,7 +40,33 @@ func sentToContestedAddress(s *story) {
 				return
 			}
 		}
+		if c := l.savedConflict(target); c != nil {
+			s.supersede(c)
+			return
+		}
 	}
+}
+
+// savedConflict finds, with no ARP in the captures, several hosts that have an address and know the sender as a neighbour.
+func (l *leg) savedConflict(target capture.Addr) *claim {
+	out := l.State.Link(l.out)
+	if out == nil || out.MAC == (packet.MAC{}) || l.story.holder(target.IP()) != nil {
+		return nil
+	}
+	var names []string
+	for _, m := range l.story.machines {
+		link := m.State.Holder(target.IP())
+		if link != nil && m != l.machine && slices.ContainsFunc(m.State.Neighbours, func(n host.Neighbour) bool { return n.Iface == link.Name && n.MAC == out.MAC }) {
+			names = append(names, m.Name)
+		}
+	}
+	if len(names) < 2 {
+		return nil
+	}
+	return &claim{key: key{arpConflict, l.machine, target}, write: func(d *draft) {
+		d.summarize("%s each have the address %s on the network of %s, so its packets go to either.", some(names, maxNamedHosts), target, l.Name)
+		d.advise(oneMachineOnly)
+	}}
 }
 
 func contestedAddresses(q *inquiry) {
@@ -57,7 +90,7 @@ func (q *inquiry) conflict(look *lookup) *claim {
 	if q.areSeveralMachines(look.target, rivals) {
 		severity = Warning
 	}
-	return &claim{key: key{"arp-conflict", look.on, look.target}, severity: severity, write: func(d *draft) {
+	return &claim{key: key{arpConflict, look.on, look.target}, severity: severity, write: func(d *draft) {
 		var names []string
 		for _, rival := range rivals {
 			name := rival.MAC.String()
@@ -79,8 +112,7 @@ func (q *inquiry) conflict(look *lookup) *claim {
 			d.advise("Only one node may announce a load-balancer address. Take the pool out of the DHCP range, see that the speakers " +
 				"reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
 		default:
-			d.advise("Give all but one of them another address. If they share it on purpose, as with VRRP, see that they hear each other; " +
-				"if one is a router, turn off its proxy ARP.")
+			d.advise(oneMachineOnly)
 		}
 	}}
 }

@@ -19,7 +19,7 @@ func droppedAsInvalid(l *leg) *claim {
 		return nil
 	}
 	e := l.blocker()
-	if e == nil {
+	if e == nil || l.untrackedBy() != nil {
 		return nil
 	}
 	trip := l.trip()

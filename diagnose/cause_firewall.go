@@ -45,6 +45,9 @@ func (l *leg) blameRule(e firewall.Event) *claim {
 		if !e.Certain || e.Settled {
 			d.observe("Some matches on its way cannot be decided from the saved state, but no other rule can account for this packet.")
 		}
+		if notrack := l.untrackedBy(); l.isReply && notrack != nil {
+			d.observe("The rule %q in %s keeps the request from conntrack, so the reply does not count as ESTABLISHED.", notrack.Rule.Text(), notrack.Rule.Chain)
+		}
 		l.adviseUnblock(d, e)
 	})
 	c.perTarget = !l.isOuter()

@@ -36,10 +36,10 @@ func podAddressLeaks(s *story) {
 // clusterExit returns the leg on which a pod's request left its node, untranslated, for a place outside the cluster, or nil.
 func (s *story) clusterExit() *leg {
 	last := &s.path.Hops[len(s.path.Hops)-1]
-	if !s.isPod(last.Src.Addr) || !s.isOutside(last.Dst.Addr) || slices.ContainsFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return changesSource(&r) }) {
+	first := s.requestLegs()[0]
+	if !s.isPod(first.src.Addr) || !s.isOutside(last.Dst.Addr) || slices.ContainsFunc(s.path.Rewrites, s.hidesPod) {
 		return nil
 	}
-	first := s.requestLegs()[0]
 	if first.left == nil || first.isOuter() || first.handedToPod() || isPluginIface(first.out) || !first.isNode() && first.arrived == nil {
 		return nil
 	}
@@ -52,6 +52,13 @@ func (s *story) clusterExit() *leg {
 		return nil
 	}
 	return first
+}
+
+// hidesPod reports whether a rewrite spares the outside a route to the pod. A router's NAT does not spare that router.
+func (s *story) hidesPod(r correlate.Rewrite) bool {
+	on, end := s.placeOf(&r), s.cause.leg
+	needsRoute := on != nil && on != s.requestLegs()[0].machine && !on.isNode() && end != nil && end.isReply && end.machine == on
+	return changesSource(&r) && !needsRoute
 }
 
 func (a *atlas) isOutside(addr capture.Addr) bool {

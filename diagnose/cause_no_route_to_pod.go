@@ -112,6 +112,9 @@ func (l *leg) blameStray() *claim {
 			d.advise("If a machine outside the cluster has it, the pod range overlaps that network: move one of the two. If not, see where the client gets it from.")
 			return
 		}
+		if i := slices.IndexFunc(l.links(), func(link host.Link) bool { return link.Down && isPluginIface(link.Name) && len(link.Addrs) > 0 }); i >= 0 {
+			d.observe("Its %s is down, and a link's routes go with it.", l.links()[i].Name)
+		}
 		l.adviseRestartPlugin(d)
 	})
 }

@@ -54,6 +54,10 @@ func routingLoop(s *story) *claim {
 				d.observe("%s sends it on by its route %q.", l.Name, route.Route)
 			}
 		}
+		if names := s.serviceNames(dst.Addr.IP()); len(names) > 0 && s.serviceAt(s.proto(), dst).name == "" {
+			d.advise("The address is that of service %s, and the nodes take only that Service's own ports for it. Test it on one of those.", names[0])
+			return
+		}
 		d.advise("One host in the loop lacks a route to %s and hands the packet back, or another points at the wrong neighbour. "+
 			"Add the missing route or correct the wrong one.", dst.Addr)
 		if c.on != nil {

@@ -90,3 +90,10 @@ func TestHostsLeftOut(t *testing.T) {
 		})
 	}
 }
+
+func TestConflictIsFoundWithoutARP(t *testing.T) {
+	evidence := load(t, recordingDir(t, "gateway-twice"))
+	evidence.Neighbours = nil
+	d, _ := diagnoseAll(evidence)
+	expect(t, d, "arp-conflict a, !forwarding-off z", "r and z each have the address 10.3.0.254")
+}

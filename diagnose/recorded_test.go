@@ -125,6 +125,9 @@ var recordings = []recording{
 	{"service-range-covers-server", "firewall-drop n1, !cidr-overlap", "lost-in-host n1", []string{"the address of gw", "is in the Service range"}},
 	{"dnat-reply-astray", "asymmetric-route g", "lost-in-host g", []string{"--ctstate DNAT -j MASQUERADE"}},
 
+	{"leak-behind-nat", "missing-snat n1, !no-route gw", "lost-in-host gw", nil},
+	{"notrack-one-way", "firewall-drop r", "", []string{"does not count as ESTABLISHED"}},
+	{"gateway-twice", "arp-conflict a, !forwarding-off z", "lost-in-host z, !arp-conflict a", nil},
 	{"large-ping", "mtu-blackhole r", "mtu-blackhole r", []string{"lost at 1428 bytes, and answered at 84"}},
 	{"too-big-unsent", "mtu-blackhole r", "mtu-blackhole r", []string{"stops that error", "icmpv6 type 2 accept"}},
 	{"snat-port-range", "snat-port-collision r", "lost-in-host r", []string{"gives out 2 ports"}},

@@ -29,7 +29,7 @@ func (s *story) examine() {
 	switch {
 	case s.path.Outcome.Failed():
 		s.end = s.explainFailure()
-	case s.path.Outcome == correlate.Unknown && s.hasState && len(s.path.ReplyHops) == 0:
+	case s.path.Outcome == correlate.Unknown && s.hasState:
 		s.end = s.explainUnknown()
 	}
 	s.cause = s.end
@@ -42,6 +42,12 @@ func (s *story) examine() {
 // explainUnknown is for a capture that ended too soon to tell, where the state may leave no doubt. A query or a ping that
 // is sent only once often is a quiet host's last packet, so for those the counters and the host's own reply count too.
 func (s *story) explainUnknown() *claim {
+	if len(s.path.ReplyHops) > 0 {
+		if s.path.Reply != correlate.Answer {
+			return nil
+		}
+		return lastOf(s.replyLegs()).ask(atNamedRule, atDelivery)
+	}
 	l := s.lastLeg()
 	if c := l.ask(atNamedRule, atDelivery); c != nil || s.path.Proto == correlate.TCP || l.left != nil || !l.walkable() {
 		return c

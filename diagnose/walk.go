@@ -168,21 +168,39 @@ func (l *leg) conn() firewall.Conn {
 	switch tracked := l.tracking(); {
 	case tracked != nil:
 		c.Original, c.Reply = tracked.Original, tracked.Reply
+	case l.isReply && l.untrackedBy() != nil:
+		return l.strayConn()
 	case request != nil:
 		src, dst := request.final()
 		c.Original = host.Tuple{Src: request.src.AddrPort(), Dst: request.dst.AddrPort()}
 		c.Reply = host.Tuple{Src: dst.AddrPort(), Dst: src.AddrPort()}
 	case !l.seesEverything():
 		c.State = firewall.UnknownState
-	case l.proto == correlate.UDP:
-		return firewall.Conn{}
 	default:
-		return firewall.Conn{State: firewall.Invalid}
+		return l.strayConn()
 	}
 	if l.missedHandshake() {
 		c.State = firewall.Invalid
 	}
 	return c
+}
+
+// strayConn is what conntrack makes of a later packet whose request it never saw.
+func (l *leg) strayConn() firewall.Conn {
+	if l.proto == correlate.UDP {
+		return firewall.Conn{}
+	}
+	return firewall.Conn{State: firewall.Invalid}
+}
+
+// untrackedBy returns the rule that kept the flow's request from the host's conntrack, or nil.
+func (l *leg) untrackedBy() *firewall.Event {
+	if request := l.request(); request != nil && request.segment == 0 && !request.isOuter() {
+		if events := request.walk().Of(firewall.NoTrack); len(events) == 1 && events[0].Certain {
+			return &events[0]
+		}
+	}
+	return nil
 }
 
 // missedHandshake reports whether the client's data meets a host that saw its SYN and never the answer.
