@@ -32,6 +32,35 @@ func (m *machine) wouldSee(iface string) bool {
 	})
 }
 
+// uplink is a capture without directions, and a source that passes it on its way to the internet.
+type uplink struct {
+	*capture.Host
+	src capture.Addr
+}
+
+// facesInternet reports whether a request that was last seen at a hop is on its way to a distant server, since others from
+// the same source were answered there from afar.
+func (q *inquiry) facesInternet(last correlate.Hop) bool {
+	const fewestRouters = 4
+	if !isPublic(last.Dst.Addr.IP()) {
+		return false
+	}
+	if q.uplinks == nil {
+		q.uplinks = map[uplink]bool{}
+		for _, path := range q.result.Paths {
+			if len(path.ReplyHops) == 0 {
+				continue
+			}
+			reply := &path.ReplyHops[0]
+			routers := -reply.TTL % 64 // a sender starts at 64, 128 or 255
+			if reply.HasTTL && routers > fewestRouters && isPublic(reply.Src.Addr.IP()) {
+				q.uplinks[uplink{reply.Host, reply.Dst.Addr}] = true
+			}
+		}
+	}
+	return q.uplinks[uplink{last.Host, last.Src.Addr}]
+}
+
 // blindness says why a host's capture may lack a packet that was there, at about the time of a sighting elsewhere. It
 // returns "" if no reason is known.
 func (q *inquiry) blindness(m *machine, near *correlate.Hop) string {
@@ -131,9 +160,9 @@ func (s *story) captureAt(d *draft, addr capture.Addr) {
 	case node != nil:
 		s.captureNext(d, node.Name, "Capture on %s next.", node.Name)
 	case s.isPod(addr):
-		s.captureNext(d, "", "Capture on the node that runs %s next: add it to --hosts.", addr)
+		s.captureNext(d, "", "Add the node that runs %s to --hosts, and capture again.", addr)
 	case isPublic(ip) || s.isClusterIP(ip):
-		s.captureNext(d, "", "Capture on the last host of yours before %s next: add it to --hosts.", addr)
+		s.captureNext(d, "", "Add the last host of yours before %s to --hosts, and capture again.", addr)
 	default:
 		s.captureNext(d, addr.String(), "Capture on %s next, or on the last host before it that is yours.", s.label(addr))
 	}

@@ -124,7 +124,7 @@ func (l *leg) seemsReceived() bool {
 		decision := l.router().Lookup(routing.Packet{Dst: dst.Addr.IP()})
 		return len(l.hops) > 1 || l.isBridge(l.stackIface(l.hops[0].Iface)) && l.previous != nil || !decision.Leaves(l.stackIface(l.hops[0].Iface))
 	case l.previous != nil:
-		return true
+		return !l.story.facesInternet(lastOf(l.hops))
 	}
 	return len(l.hops) > 1 || !l.isReply && l.story.resident(dst.Addr) == l.machine && l.story.resident(src.Addr) != l.machine
 }

@@ -69,6 +69,17 @@ func TestBridgeSNATBetweenTwoCaptures(t *testing.T) {
 	}
 }
 
+func TestACaptureOnTheUplinkIsNotBlamedForTheInternet(t *testing.T) {
+	client, public := endpoint("192.168.1.5:40000"), endpoint("203.0.113.9:40000")
+	for replyTTL, want := range map[uint8]string{52: "lost-between-hosts h1", 116: "lost-between-hosts h1", 63: "lost-in-host h1", 255: "lost-in-host h1"} {
+		w := newWire(2)
+		answered := w.send(0, 1, client, public, endpoint("198.51.100.1:443"), 63)
+		answered.ReplyHops = []correlate.Hop{{Point: w.points[1], Src: endpoint("198.51.100.1:443"), Dst: public, HasTTL: true, TTL: replyTTL, Seen: 1}}
+		w.send(0, 1, client, public, endpoint("198.51.100.2:443"), 63).Outcome = correlate.NoReply
+		expect(t, w.diagnose(), want)
+	}
+}
+
 func TestBadChecksumCountsOnlyOnTheReceiver(t *testing.T) {
 	for at, want := range []string{"", "!tunnel-checksum h1"} {
 		w := newWire(2)
