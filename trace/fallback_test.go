@@ -14,7 +14,7 @@ func TestTcpdumpStandsIn(t *testing.T) {
 	stop := s.rival("curl -s http://10.96.0.1")
 	result := s.trace("sh", "-c", `id -un; echo "<$1>"; curl -s http://10.96.0.1/hush-hush`, "sh", "it's\n$x")
 	stop()
-	s.ended(result, 0, "tcpdump", "noexec", "ops\n<it's\n$x>", "10.96.0.1:80")
+	s.ended(result, 0, "tcpdump", "noexec", "ops\n<it's\n$x>", "10.96.0.1:80", "inside", "outside")
 	s.wantFlows(healthyFlow)
 	s.contains(s.read("client/iptables-save.txt")+s.read("client/iptables-save-before.txt")+s.read("router/ip-addr.json"), "MASQUERADE", "outside")
 	s.wantPrivate("hush-hush")

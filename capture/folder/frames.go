@@ -48,7 +48,7 @@ func placeOf(iface *pcapfile.Interface) (host, name string) {
 	switch {
 	case name == "any" || name == "-":
 		return host, ""
-	case name == "" && iface.Index > 0 && !merged:
+	case name == "" && iface.Index > 0 && !merged && iface.Link != packet.LinkCooked2: // whose frames tell their link
 		return host, "#" + strconv.Itoa(iface.Index)
 	}
 	return host, name
