@@ -65,7 +65,9 @@ const straceSample = `7 100.000100 connect(4<UDP:[11]>, {sa_family=AF_INET, sin_
 7 100.001100 write(1<pipe:[9]>, ""..., 3) = 3 <0.000010>
 6 100.001200 <... connect resumed>) = -1 ENETUNREACH (Network is unreachable) <0.000200>
 6 100.002000 connect(5<TCP:[14]>, {sa_family=AF_INET, sin_port=htons(80), sin_addr=inet_addr("10.0.0.2")}, 16) = -1 EINPROGRESS (Operation now in progress) <0.000300>
-6 100.002400 getsockname(5<TCP:[14]>, {sa_family=AF_INET, sin_port=htons(6000), sin_addr=inet_addr("10.0.0.1")}, [128 => 16]) = 0 <0.000010>`
+6 100.002400 getsockname(5<TCP:[14]>, {sa_family=AF_INET, sin_port=htons(6000), sin_addr=inet_addr("10.0.0.1")}, [128 => 16]) = 0 <0.000010>
+6 100.003000 connect(5<TCP:[15]>, {sa_family=AF_INET, sin_port=htons(81), sin_addr=inet_addr("10.0.0.1")}, 16) = -1 EINPROGRESS (Operation now in progress) <0.000030>
+6 100.005000 getsockopt(5<TCP:[15]>, SOL_SOCKET, SO_ERROR, [ECONNREFUSED], [4]) = 0 <0.000010>`
 
 func TestStraceLog(t *testing.T) {
 	var log straceLog
@@ -76,7 +78,10 @@ func TestStraceLog(t *testing.T) {
 	for _, s := range log.sockets() {
 		got = append(got, fmt.Sprintf("%s %v %v %s %v %d", s.Proto, s.Local, s.Remote, s.Errno, s.Answered, (s.Returned-s.Began)/1000))
 	}
-	want := []string{"udp 10.0.0.1:5000 10.0.0.53:53  true 50", "tcp [::]:0 [fd00::2]:80 ENETUNREACH false 200", "tcp 10.0.0.1:6000 10.0.0.2:80  false 300"}
+	want := []string{
+		"udp 10.0.0.1:5000 10.0.0.53:53  true 50", "tcp [::]:0 [fd00::2]:80 ENETUNREACH false 200", "tcp 10.0.0.1:6000 10.0.0.2:80  false 300",
+		"tcp 0.0.0.0:0 10.0.0.1:81  false 2000",
+	}
 	if diff := cmp.Diff(want, got); diff != "" || log.connected() || log.awaitsDatagram() {
 		t.Errorf("connected: %v, awaits a datagram: %v\n%s", log.connected(), log.awaitsDatagram(), diff)
 	}

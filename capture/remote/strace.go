@@ -29,6 +29,9 @@ type straceSocket struct {
 	attempt *capture.Socket
 }
 
+// printTime bounds how long strace holds a call up.
+const printTime = 100 * time.Millisecond
+
 var stracePatterns = sync.OnceValue(func() (p struct{ call, address, result *regexp.Regexp }) {
 	p.call = regexp.MustCompile(`^(\d+\.\d+) (\w+)\((\d+)<(TCP|MPTCP|UDP|PING|RAW)(?:v6)?:\[(.*?)\]>`)
 	p.address = regexp.MustCompile(`sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([0-9a-f.:]+)"`)
@@ -89,6 +92,10 @@ func (l *straceLog) addCall(text string, began int64, name, fd, kind, ends strin
 		if a.Began == began {
 			a.Returned = began + parseClock(result[3])
 		}
+	}
+	// A call's length leaves out the time that strace took to print it, so the first packet may be later still.
+	if a.Local.Port() == 0 && began > a.Returned && began-a.Began < int64(printTime) {
+		a.Returned = began
 	}
 }
 
