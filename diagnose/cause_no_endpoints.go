@@ -93,6 +93,10 @@ func (l *leg) blameEndpoints(onlyHere bool, observe func(*draft)) *claim {
 func describeNoEndpoints(d *draft, v service, l *leg) {
 	d.brief = v.title() + " has no endpoints"
 	d.summarize("%s at %s has no ready endpoint, so %s turns the request away.", capital(v.title()), l.dst, l.Name)
+	if v.name == "" { // IPVS knows no names
+		d.prescribe(nil, "kubectl get services -A -o wide", "Find the Service, and see that its selector matches running pods that are ready.")
+		return
+	}
 	if v.listed == nil || !v.listed.Service.EndpointsKnown {
 		d.prescribe(nil, v.kubectl("describe"), "See that its selector matches running pods, and that they are ready.")
 		return

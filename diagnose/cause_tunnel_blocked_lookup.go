@@ -42,7 +42,7 @@ func (q *inquiry) lookupDiesInTunnel(question *capture.Neighbour) *claim {
 func (q *inquiry) stopsWrapped(message *capture.Neighbour) *claim {
 	tunnel := message.Point.Tunnel
 	receiver := q.holder(tunnel.Dst.IP())
-	if receiver == nil || q.cameOutOfTunnel(receiver, message) {
+	if receiver == nil || q.saw(receiver, message, packet.NoTunnel) {
 		return nil
 	}
 	outer := &leg{
@@ -55,10 +55,20 @@ func (q *inquiry) stopsWrapped(message *capture.Neighbour) *claim {
 	if c := stoppedByRule(outer); c != nil {
 		return c
 	}
-	return tunnelNotListening(outer)
+	if c := tunnelNotListening(outer); c != nil {
+		return c
+	}
+	if message.Point.Dir != packet.Out || !outer.seesTunnels() || q.saw(receiver, message, tunnel.Kind) {
+		return nil
+	}
+	return tunnelNotArrived(&leg{
+		machine: q.machines[message.Point.Host.Index], story: outer.story, proto: outer.proto, tunnel: tunnel, entry: firewall.Sent,
+		src: outer.src, dst: outer.dst, left: &correlate.Hop{Point: message.Point, Time: message.First, Seen: message.Count},
+	})
 }
 
-func (q *inquiry) cameOutOfTunnel(on *machine, wrapped *capture.Neighbour) bool {
+// saw reports whether a host's capture has a wrapped message, in that kind of tunnel or in none.
+func (q *inquiry) saw(on *machine, wrapped *capture.Neighbour, in packet.TunnelKind) bool {
 	look := q.neighbours().lookups[lookupKey{on, wrapped.Target}]
 	if look == nil {
 		return false
@@ -68,6 +78,6 @@ func (q *inquiry) cameOutOfTunnel(on *machine, wrapped *capture.Neighbour) bool 
 		same = look.answers
 	}
 	return slices.ContainsFunc(same, func(n *capture.Neighbour) bool {
-		return n.Point.Tunnel.Kind == packet.NoTunnel && n.Sender == wrapped.Sender
+		return n.Point.Tunnel.Kind == in && n.Sender == wrapped.Sender
 	})
 }

@@ -23,6 +23,9 @@ func (l *leg) routedTo() []netip.AddrPort {
 	rewrites := l.walk().DstRewrites()
 	if len(rewrites) == 0 {
 		if l.State.VirtualService(l.wireProto(), dst.AddrPort()) != nil {
+			if backend := l.balancedTo(l.packet()); backend.IsValid() {
+				return []netip.AddrPort{backend}
+			}
 			return nil
 		}
 		return []netip.AddrPort{dst.AddrPort()}

@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"net/netip"
+
 	"synpath/capture"
 	"synpath/capture/host"
 	"synpath/capture/packet"
@@ -36,9 +38,21 @@ func (l *leg) trip() firewall.Trip {
 	}
 	t.BridgeNetfilter, _ = l.State.BridgeFilters(t.In, t.Dst.Addr().Is6())
 	if l.State.VirtualService(t.Proto, t.Dst) != nil || l.State.VirtualService(t.Proto, t.Conn.Original.Dst) != nil {
-		t.IPVS = t.Seen.Dst
+		if t.IPVS = t.Seen.Dst; !t.IPVS.IsValid() {
+			t.IPVS = l.balancedTo(t.Packet)
+		}
 	}
 	return t
+}
+
+// balancedTo returns the backend that IPVS noted for a packet, which alone tells of one that went no further.
+func (l *leg) balancedTo(p firewall.Packet) netip.AddrPort {
+	for _, c := range l.State.IPVSConns {
+		if c.Proto == p.Proto && c.Client == p.Src && c.Virtual == p.Dst {
+			return c.Backend
+		}
+	}
+	return netip.AddrPort{}
 }
 
 // inIface returns the receiving interface as the IP stack sees it. Where no capture shows it, the route to the source

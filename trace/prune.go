@@ -96,6 +96,8 @@ type pruner struct {
 	// addrs are those whose ARP and NDP could explain the command's fate.
 	addrs map[netip.Addr]bool
 	hosts map[string]bool // that its packets passed
+	// asked holds the sender and target of the questions that those hosts put, wherever else they were heard.
+	asked map[[2]netip.Addr]bool
 }
 
 type protoPort struct {
@@ -107,6 +109,7 @@ func newPruner(evidence *capture.Evidence, index *correlate.Index, own map[*corr
 	p := &pruner{
 		evidence: evidence, index: index, own: own,
 		requests: map[protoPort][]host.Tuple{}, addrs: map[netip.Addr]bool{}, hosts: map[string]bool{from: true},
+		asked: map[[2]netip.Addr]bool{},
 	}
 	for _, a := range attempts {
 		for _, form := range a.forms {
@@ -161,6 +164,7 @@ func (p *pruner) prune(dir string) error {
 		return err
 	}
 	p.learnNextHops()
+	p.learnQuestions()
 	files, err := p.ownFrames()
 	if err != nil {
 		return err
@@ -221,10 +225,18 @@ func (p *pruner) learnNextHops() {
 	}
 }
 
+func (p *pruner) learnQuestions() {
+	for _, message := range p.evidence.Neighbours {
+		if !message.Answer && message.Point.Dir == packet.Out && p.hosts[message.Point.Host.Name] {
+			p.asked[[2]netip.Addr{message.Sender.IP(), message.Target.IP()}] = true
+		}
+	}
+}
+
 // ownsNeighbour keeps every answer for one of the command's addresses, and the questions that were asked on its way.
-func (p *pruner) ownsNeighbour(h *capture.Host, message *packet.Packet) bool {
+func (p *pruner) ownsNeighbour(message *packet.Packet) bool {
 	return message.Kind == packet.Neighbour && p.addrs[message.Neighbour.Target] &&
-		(message.Neighbour.Answer || p.addrs[message.Src] || p.hosts[h.Name] && message.Dir == packet.Out)
+		(message.Neighbour.Answer || p.addrs[message.Src] || p.asked[[2]netip.Addr{message.Src, message.Neighbour.Target}])
 }
 
 // ownFrames returns the new content of each capture file, by its path.
@@ -241,7 +253,7 @@ func (p *pruner) ownFrames() (map[string]*bytes.Buffer, error) {
 		}
 	}
 	return files, folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
-		if match, _ := p.index.Find(source.Host, frame.Time, decoded); p.own[match] || p.ownsNeighbour(source.Host, decoded) {
+		if match, _ := p.index.Find(source.Host, frame.Time, decoded); p.own[match] || p.ownsNeighbour(decoded) {
 			return writers[source].Write(frame, "")
 		}
 		return nil
