@@ -117,9 +117,9 @@ func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
 
 // Stand-ins must not spoil the sentences around them, nor a rule's keywords.
 func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
-	withNamesOfTheirOwn := []string{"lab-hairpin-off", "lab-legacy-ipset-drop", "lab-nftables-policy-ipv6"} // links, sets, chains
+	withNamesOfTheirOwn := regexp.MustCompile(`^lab-(hairpin-off|legacy-ipset-drop|nftables-policy-ipv6|ipvs-|ipip-|geneve-)`) // links, sets, chains
 	eachRecording(t, func(t *testing.T, folder string) {
-		if slices.Contains(withNamesOfTheirOwn, filepath.Base(folder)) {
+		if withNamesOfTheirOwn.MatchString(filepath.Base(folder)) {
 			return
 		}
 		out, _ := draw(t, analyze(t, folder), report.Options{Format: report.Text, Redact: true, All: true})

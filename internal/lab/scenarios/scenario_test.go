@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -26,6 +27,8 @@ type scenario struct {
 	beyondRepair bool
 	// recorded scenarios are kept by `make fixtures` as testdata/pcaps/lab-NAME.
 	recorded bool
+	// module names a kernel module that must be loaded. Few test machines have it, so the scenario may skip even in CI.
+	module string
 }
 
 // A cause is a finding that synpath must report. Fields left empty are not checked.
@@ -48,11 +51,15 @@ func (p probe) in(pod string) probe {
 }
 
 func allScenarios() []scenario {
-	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, linkScenarios, natScenarios, hiddenScenarios)
+	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, linkScenarios, natScenarios, hiddenScenarios,
+		ipipScenarios, geneveScenarios, ipvsScenarios)
 }
 
 func (s scenario) start(t *testing.T) *network {
 	t.Helper()
+	if _, err := os.Stat("/sys/module/" + s.module); s.module != "" && err != nil {
+		t.Skipf("needs the kernel module %s", s.module)
+	}
 	n := newNetwork(t)
 	s.build(n)
 	n.desk.SSH(n.captured...)
