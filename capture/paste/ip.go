@@ -89,7 +89,11 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 	if h.Proto == laterFragment {
 		return p.other(h, at)
 	}
-	at = p.extensionHeaders(at)
+	if at = p.extensionHeaders(at); h.Proto == laterFragment {
+		p.addresses(h, at, laterFragment)
+		p.setKind(packet.Other)
+		return complete
+	}
 	if p.take("Flags [") {
 		p.marked = true
 		p.endpoints(h, at, packet.ProtoTCP)
@@ -97,6 +101,7 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 	}
 	if p.take("[|tcp]") { // the snapshot, or an ICMP error, cut the header short
 		if !p.quoting {
+			p.form = cutHeader
 			return invalid
 		}
 		p.endpoints(h, at, packet.ProtoTCP)
@@ -117,6 +122,11 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 	case p.rest == "" || strings.HasPrefix("Flags [", p.rest):
 		return tooShort
 	}
+	if p.isMalformedTCP() {
+		p.endpoints(h, at, packet.ProtoTCP)
+		p.setKind(packet.Other)
+		return complete
+	}
 	if p.form = tcpForm(p.rest); p.form != unknownForm {
 		return invalid
 	}
@@ -126,6 +136,13 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 		return p.udp(h)
 	}
 	return p.other(h, at)
+}
+
+// isMalformedTCP knows "tcp 77 [bad hdr length 0 - too short, < 20]", which starts as a line of tcpdump -q does.
+func (p *parser) isMalformedTCP() bool {
+	ahead := p.cursor
+	_, isTCP := ahead.field("tcp")
+	return isTCP && ahead.take("[bad hdr length")
 }
 
 func (p *parser) carriesIP(h *packet.Header) bool {
@@ -143,7 +160,10 @@ func (p *parser) extensionHeaders(at ends) ends {
 	found := false
 	for p.skipSpaces(); starts.WithAny(p.rest, "HBH", "DSTOPT", "frag (", "RT6", "srcrt"); p.skipSpaces() {
 		found = true
-		p.word()
+		if p.word() == "frag" && fragmentOffset(p.cursor) > 0 {
+			p.header().Proto = laterFragment
+			return at
+		}
 		for p.skipSpaces(); strings.HasPrefix(p.rest, "("); p.skipSpaces() {
 			p.rest = p.rest[cmp.Or(closingParenthesis(p.rest)+1, len(p.rest)):]
 		}
@@ -155,6 +175,15 @@ func (p *parser) extensionHeaders(at ends) ends {
 		}
 	}
 	return at
+}
+
+// fragmentOffset reads "(1448|61)", or with -v "(0x28403c0b:1448|61)".
+func fragmentOffset(c cursor) uint32 {
+	c.take("(")
+	c.hex()
+	c.take(":")
+	offset, _ := c.number()
+	return offset
 }
 
 func (p *parser) other(h *packet.Header, at ends) progress {

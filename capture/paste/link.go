@@ -160,7 +160,7 @@ func closingParenthesis(s string) int {
 	}
 }
 
-// notIP reads on from a word that shows the frame to hold no IP packet.
+// notIP reads on from a word that shows that no IP addresses follow.
 func (p *parser) notIP(word string) (result progress, ends bool) {
 	switch strings.TrimRight(word, ",:") {
 	case "ARP":
@@ -172,6 +172,16 @@ func (p *parser) notIP(word string) (result progress, ends bool) {
 			p.setKind(packet.Other)
 			return complete, true
 		}
+	case "Unnumbered", "Supervisory", "Information", "IPX", "NBF": // LLC's words, which a log may have too
+		if p.marked {
+			p.setKind(packet.Other)
+			return complete, true
+		}
+	case "bad-len":
+		if length, ok := p.number(); ok && length == 0 && !p.quoting {
+			p.form = offloadedSegment
+		}
+		return invalid, true
 	}
 	return invalid, false
 }

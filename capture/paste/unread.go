@@ -19,6 +19,8 @@ const (
 	ciliumForm
 	undecodedTunnel
 	missingInnerLine
+	cutHeader
+	offloadedSegment
 	formCount
 )
 
@@ -39,6 +41,9 @@ var complaints = [formCount]string{
 		"or save the packets with -w",
 	missingInnerLine: "a tunnel's outer packet without the next line, which holds the inner one. " +
 		"Paste that line too (with grep, add -A 1, or -A 3 for tcpdump -v)",
+	cutHeader: "`[|tcp]`: a TCP header that is cut short. Run tcpdump with -s 256",
+	offloadedSegment: "`bad-len 0`, which is all that tcpdump prints of a large segment whose length offload left empty. " +
+		"Save the packets with -w, and give that file",
 }
 
 // tcpForm recognises TCP as -q or tcpdump 3 prints it, in the text after the addresses.
