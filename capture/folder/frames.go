@@ -166,7 +166,7 @@ func (c *captureFile) finish(collector *capture.Collector) error {
 		source.Iface = cmp.Or(name, source.Iface)
 		packets += source.Packets
 		if source.Dropped > 0 {
-			collector.Notice(source.Host.Name, "the kernel dropped %d packets before %s got them", source.Dropped, c.path)
+			collector.Notice(source.Host.Name, "the kernel dropped %d packets before %s got them", source.Dropped, shown(c.path))
 		}
 	}
 	return c.reportProblems(collector, packets)
@@ -177,7 +177,7 @@ func (c *captureFile) reportShortSnapshot(collector *capture.Collector) {
 	for _, iface := range c.interfaces {
 		if iface.SnapLen > 0 && iface.SnapLen < throughTCPHeader {
 			collector.Notice(c.host, "%s keeps only %d bytes of each packet, and one whose headers are cut cannot be followed: capture with -s 256",
-				c.path, iface.SnapLen)
+				shown(c.path), iface.SnapLen)
 			return
 		}
 	}
@@ -191,7 +191,7 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 		if count == packets {
 			return fmt.Errorf("cannot decode link type %d: capture on an Ethernet or IP interface, or with tcpdump -i any", linkType)
 		}
-		collector.Notice(c.host, "%s: %d packets of link type %d cannot be decoded", c.path, count, linkType)
+		collector.Notice(c.host, "%s: %d packets of link type %d cannot be decoded", shown(c.path), count, linkType)
 	}
 	switch {
 	case c.ending == nil && len(c.interfaces) == 0:
@@ -200,7 +200,7 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 	case packets == 0 && (len(c.interfaces) == 0 || !errors.Is(c.ending, pcapfile.ErrCut)):
 		return c.ending
 	default:
-		collector.Notice(c.host, "%s is %v; the %d packets before that were read", c.path, describeEnding(c.ending), packets)
+		collector.Notice(c.host, "%s is %v; it was read up to packet %d", shown(c.path), describeEnding(c.ending), packets)
 	}
 	return nil
 }

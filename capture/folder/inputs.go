@@ -16,8 +16,10 @@ import (
 
 // inputs is what the arguments name, before any of it is read.
 type inputs struct {
-	files        []*file
-	stateDirs    map[string]string // by host
+	files     []*file
+	stateDirs map[string]string // by host
+	// stateNamed holds the hosts that are one only because a folder that the user gave holds state.
+	stateNamed   map[string]bool
 	clusterFiles []string
 	runFiles     []string
 	seen         map[string]bool // absolute paths
@@ -38,9 +40,12 @@ type file struct {
 }
 
 func findInputs(args []string) (*inputs, error) {
-	in := &inputs{stateDirs: map[string]string{}, seen: map[string]bool{}}
+	in := &inputs{stateDirs: map[string]string{}, stateNamed: map[string]bool{}, seen: map[string]bool{}}
 	for _, arg := range args {
 		name, path := splitArgument(arg)
+		if path == "" {
+			return nil, fmt.Errorf("the argument %q names no file", arg)
+		}
 		if err := in.add(name, path); err != nil {
 			return nil, err
 		}
@@ -74,12 +79,27 @@ func (in *inputs) add(name, path string) error {
 			return err
 		}
 		return fmt.Errorf("%s: the folder holds no captures and no host state", path)
-	case filepath.Base(path) == cluster.File:
-		in.clusterFiles = append(in.clusterFiles, path)
-	default:
+	case !in.addManifest(path):
 		in.addFile(&file{path: path, host: name, regular: info.Mode().IsRegular(), size: info.Size()})
 	}
 	return nil
+}
+
+// addManifest adds a file that describes the cluster or the whole capture, and reports whether it is one.
+func (in *inputs) addManifest(path string) bool {
+	var paths *[]string
+	switch filepath.Base(path) {
+	case cluster.File:
+		paths = &in.clusterFiles
+	case capture.RunFile:
+		paths = &in.runFiles
+	default:
+		return false
+	}
+	if in.claim(path) {
+		*paths = append(*paths, path)
+	}
+	return true
 }
 
 func (in *inputs) addFile(f *file) {
@@ -109,6 +129,7 @@ func (in *inputs) addDir(name, dir string, top bool) error {
 	hasState := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return host.IsStateFile(e.Name()) })
 	if name == "" && (hasState || !top && !holdsHosts(entries)) {
 		name = filepath.Base(absolute(dir))
+		in.stateNamed[name] = top
 	}
 	if hasState && in.claim(dir) {
 		if other := in.stateDirs[name]; other != "" {
@@ -141,15 +162,7 @@ func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
 	case info.IsDir():
 		return in.addDir(name, path, false)
 	case !info.Mode().IsRegular() || host.IsStateFile(entry.Name()):
-	case entry.Name() == cluster.File:
-		if in.claim(path) {
-			in.clusterFiles = append(in.clusterFiles, path)
-		}
-	case entry.Name() == capture.RunFile:
-		if in.claim(path) {
-			in.runFiles = append(in.runFiles, path)
-		}
-	default:
+	case !in.addManifest(path):
 		in.addFile(&file{path: path, host: name, listed: true, regular: true, size: info.Size()})
 	}
 	return nil
@@ -188,5 +201,13 @@ func pathError(path string, err error) error {
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	return fmt.Errorf("%s: %w", shown(path), err)
+}
+
+// shown is a path as messages give it.
+func shown(path string) string {
+	if path == Stdin {
+		return "standard input"
+	}
+	return path
 }

@@ -122,9 +122,8 @@ func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
 
 // nameInterfaces tells apart the captures of one host, such as eth0.pcap and cni0.pcap, by their files' names.
 func (l *loader) nameInterfaces(in *inputs) {
-	files := in.files
-	first, several := map[string]string{}, map[string]bool{}
-	for _, f := range files {
+	first, several, ofLinks := map[string]string{}, map[string]bool{}, map[string]bool{}
+	for _, f := range in.files {
 		if !f.hostGiven || f.listed && !hasCaptureExtension(f.path) {
 			continue
 		}
@@ -133,9 +132,17 @@ func (l *loader) nameInterfaces(in *inputs) {
 		}
 		several[f.host] = several[f.host] || first[f.host] != stem(f.path)
 	}
-	for _, f := range files {
-		if name := stem(f.path); f.hostGiven && (several[f.host] || in.stateDirs[f.host] != "" && l.hasLink(f.host, name)) {
+	for _, f := range in.files {
+		name := stem(f.path)
+		isLink := f.hostGiven && in.stateDirs[f.host] != "" && l.hasLink(f.host, name)
+		if ofLinks[f.host] = ofLinks[f.host] || isLink; isLink || f.hostGiven && several[f.host] {
 			f.iface = name
+		}
+	}
+	for name, byState := range in.stateNamed {
+		if byState && several[name] && !ofLinks[name] {
+			l.collector.Notice(name, "the folder holds a host's state, so all its captures are read as that one host's. "+
+				"If they are of several hosts, give each a sub-folder")
 		}
 	}
 }

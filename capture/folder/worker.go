@@ -1,32 +1,22 @@
 package folder
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
+	"path/filepath"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/capture/pcapfile"
 )
 
 // bufferSize keeps what a read has just copied in the processor's cache.
 const bufferSize = 256 << 10
-
-// errNotCapture means that a file is neither a capture nor a capture's text.
-var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
-
-// packedMagics open zip, 7z, xz, bzip2 and lz4 files, which are not read.
-var packedMagics = []string{"PK\x03\x04", "7z\xbc\xaf", "\xfd7zX", "BZh9", "\x04\x22\x4d\x18"}
 
 // worker reads one job after another.
 type worker struct {
@@ -61,6 +51,8 @@ func (w *worker) read(j job) (err error) {
 	case errors.Is(err, errNotCapture) && j.listed && !hasCaptureExtension(j.path):
 		w.collector.Notice("", "%s is left out: %v", j.path, err)
 		return nil
+	case errors.Is(err, errNotCapture) && host.IsStateFile(filepath.Base(j.path)):
+		return fmt.Errorf("%s is a part of a host's state: give the folder that holds it", j.path)
 	default:
 		return pathError(j.path, err)
 	}
@@ -85,17 +77,20 @@ func (w *worker) readWhole(f *file) error {
 		return err
 	}
 	defer release()
-	start, err := in.Peek(4)
+	start, err := in.Peek(sniffed)
 	switch {
 	case len(start) == 0 && errors.Is(err, io.EOF):
 		w.collector.Notice(f.host, "%s is empty, without even a header, so it is no evidence that nothing came: "+
-			"tcpdump writes nothing until it ends, unless it has -U", f.path)
+			"tcpdump writes nothing until it ends, unless it has -U", shown(f.path))
 		return nil
+	case len(start) == 0 && errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the compressed file is cut off before anything can be unpacked")
 	case len(start) == 0:
 		return err
-	case slices.Contains(packedMagics, string(start)):
-		return fmt.Errorf("%w. Unpack it first", errNotCapture)
 	case !pcapfile.IsCapture(start):
+		if err := checkText(start); err != nil {
+			return err
+		}
 		return w.readText(f, in)
 	}
 	reader, err := pcapfile.NewReader(in, w.buffer)
@@ -142,27 +137,6 @@ func spool(pipe io.Reader) (openFunc, error) {
 	}
 	size, err := io.Copy(copied, pipe)
 	return func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(copied, 0, size)), nil }, err
-}
-
-// decompress unpacks gzip and zstd, and passes anything else through.
-func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
-	in = bufio.NewReader(raw)
-	magic, _ := in.Peek(4) // a failure comes back with the next read
-	switch {
-	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
-		unpacked, err := gzip.NewReader(bufio.NewReaderSize(in, bufferSize))
-		if err != nil {
-			return nil, nil, fmt.Errorf("gzip: %w", err)
-		}
-		return bufio.NewReader(unpacked), func() {}, nil
-	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
-		unpacked, err := zstd.NewReader(in)
-		if err != nil {
-			return nil, nil, fmt.Errorf("zstd: %w", err)
-		}
-		return bufio.NewReader(unpacked), unpacked.Close, nil
-	}
-	return in, func() {}, nil
 }
 
 // counted adds up the bytes read through it.

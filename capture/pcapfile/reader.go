@@ -108,6 +108,19 @@ func IsCapture(start []byte) bool {
 	return little == blockSection || isPcapMagic(little) || isPcapMagic(bits.ReverseBytes32(little))
 }
 
+// FindHeader returns where a pcap or pcapng file starts inside b, or -1.
+func FindHeader(b []byte) int {
+	for at := 0; at+blockFraming <= len(b); at++ {
+		magic := le.Uint32(b[at:])
+		// A section's type reads as blank lines, so its byte-order mark decides.
+		if magic == blockSection && (le.Uint32(b[at+8:]) == byteOrderMagic || be.Uint32(b[at+8:]) == byteOrderMagic) ||
+			magic != blockSection && IsCapture(b[at:]) {
+			return at
+		}
+	}
+	return -1
+}
+
 func isPcapMagic(magic uint32) bool {
 	return magic == magicMicro || magic == magicNano || magic == magicModified
 }

@@ -1,0 +1,61 @@
+package folder
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"synpath/capture/pcapfile"
+	"synpath/internal/starts"
+)
+
+// sniffed is how much of a file's start tells its format.
+const sniffed = 4096
+
+// errNotCapture means that a file is neither a capture nor a capture's text.
+var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
+
+// decompress unpacks gzip and zstd, and passes anything else through.
+func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
+	in = bufio.NewReader(raw)
+	magic, _ := in.Peek(4) // a failure comes back with the next read
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		unpacked, err := gzip.NewReader(bufio.NewReaderSize(in, bufferSize))
+		if err != nil {
+			return nil, nil, fmt.Errorf("gzip: %w", err)
+		}
+		return bufio.NewReader(unpacked), func() {}, nil
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		unpacked, err := zstd.NewReader(in)
+		if err != nil {
+			return nil, nil, fmt.Errorf("zstd: %w", err)
+		}
+		return bufio.NewReader(unpacked), unpacked.Close, nil
+	}
+	return in, func() {}, nil
+}
+
+// checkText refuses a file that the text reader would misread, since it passes over whatever is not text.
+func checkText(start []byte) error {
+	if isArchive(string(start)) {
+		return fmt.Errorf("%w. Unpack it first", errNotCapture)
+	}
+	if at := pcapfile.FindHeader(start); at >= 0 {
+		return fmt.Errorf("%w. A capture starts after %d bytes, as when a login's or tcpdump's messages went to the same file: "+
+			"cut them off with tail -c +%d", errNotCapture, at, at+1)
+	}
+	return nil
+}
+
+// isArchive knows zip, 7z, xz, bzip2, lz4 and tar.
+func isArchive(start string) bool {
+	const tarMagicAt = 257
+	return starts.WithAny(start, "PK\x03\x04", "7z\xbc\xaf", "\xfd7zX", "BZh", "\x04\x22\x4d\x18") ||
+		len(start) > tarMagicAt && starts.WithAny(start[tarMagicAt:], "ustar\x00", "ustar  \x00")
+}
