@@ -163,6 +163,22 @@ func (h *history) outcomes() (words string, failed bool) {
 	return list(slices.Compact(all)), failed
 }
 
+// stallIsHiddenIn reports whether the connection stalled, and a later capture could not have shown that.
+func (h *history) stallIsHiddenIn(later *era) bool {
+	for p := range h.paths {
+		if p.Stall != nil && later.hides(p) {
+			return true
+		}
+	}
+	return false
+}
+
+// hides reports whether a capture lacks the later segments in which a path's fault lay.
+func (e *era) hides(p *correlate.Path) bool {
+	hasSegments := func(chunk []capture.Stream) bool { return len(chunk) > 0 }
+	return (p.Stall != nil || p.Cutoff != nil) && (e.run().HandshakeOnly || !slices.ContainsFunc(e.Evidence.Sightings.Streams, hasSegments))
+}
+
 func (h *history) passes(host string) bool {
 	for p := range h.paths {
 		if slices.ContainsFunc(p.Hops, func(hop correlate.Hop) bool { return hop.Host.Name == host }) {
@@ -183,8 +199,7 @@ func (h *history) translations() map[translation]bool {
 }
 
 // onlyIn says of each rewrite that h has and other lacks that it is gone, or new.
-// It leaves out those that other's capture could not have shown,
-// or has merely placed differently.
+// It leaves out those that other's capture could not have shown, or has merely placed differently.
 func (h *history) onlyIn(other *history, adjective string) (clauses []string) {
 	theirs := other.translations()
 	for t := range h.translations() {
@@ -214,6 +229,9 @@ func compareConnections(old, now *era) (changes []change) {
 	for key, after := range now.connections {
 		before := old.connections[key]
 		kind, text := outcomeChange(before, after)
+		if kind == changeFixed && before.stallIsHiddenIn(now) {
+			kind, text = changeUntested, "it stalled after the handshake, and this capture holds only handshakes"
+		}
 		// The example of a mixed path is some other connection.
 		shown, e := after, now
 		if before != nil && after.example.Mixed {

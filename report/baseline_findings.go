@@ -59,7 +59,7 @@ func retested(f fault, paths []*correlate.Path, old, now *era) bool {
 	return slices.ContainsFunc(paths, func(p *correlate.Path) bool {
 		again := now.connections[old.connection(&p.Flow)]
 		is, fails := again.outcomes()
-		return is != "" && (!fails || again.passes(f.host))
+		return is != "" && !now.hides(p) && (!fails || again.passes(f.host))
 	})
 }
 

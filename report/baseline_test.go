@@ -5,12 +5,22 @@ import (
 	"strings"
 	"testing"
 
+	"synpath/capture"
+	"synpath/correlate"
 	"synpath/report"
 )
 
 func TestBaseline(t *testing.T) {
 	broken, fixed, other := recorded(t, "virbr0-snat"), recorded(t, "virbr0-fixed"), recorded(t, "nat66")
 	blind := analyze(t, recordings+"/virbr0-fixed/master", recordings+"/virbr0-fixed/node-2")
+	stalled, reset := recorded(t, "mtu-blackhole"), analyze(t, save(t, "client.txt", resetPaste))
+	answered := analyze(t, save(t, "client.txt", strings.Replace(resetPaste, "[R.], seq 1,", "[P.], seq 1:11,", 1)))
+	handshake := analyze(t, save(t, "client.txt", strings.Join(strings.SplitAfter(resetPaste, "\n")[:2], "")))
+	unwatched := recorded(t, "mtu-blackhole")
+	unwatched.Evidence.Run, unwatched.Diagnosis.Findings = &capture.Run{HandshakeOnly: true}, nil
+	for _, p := range unwatched.Result.Paths {
+		p.Outcome, p.Stall = correlate.OK, nil
+	}
 	for _, test := range []struct {
 		name        string
 		before, now *report.Analysis
@@ -21,6 +31,9 @@ func TestBaseline(t *testing.T) {
 		{"not fixed", broken, broken, []string{"remains: still fails (reply lost)", "remains: bridge-snat"}, []string{"gone:", "changed:"}},
 		{"unchanged", fixed, fixed, []string{"none:"}, []string{"changed:"}},
 		{"other traffic", broken, other, []string{"untested: does not test it again", "untested: bridge-snat"}, []string{"gone:", "fixed:"}},
+		{"reset gone", reset, answered, []string{"gone: connection-reset"}, []string{"untested:"}},
+		{"reset not looked for", reset, handshake, []string{"untested: connection-reset"}, []string{"gone:"}},
+		{"stall not looked for", stalled, unwatched, []string{"untested: only handshakes", "untested: mtu-blackhole"}, []string{"gone:", "fixed:"}},
 		{"host not captured", broken, blind, []string{"fixed: now connects", "untested: bridge-snat"}, []string{"gone:", "fixed: SNAT on kvm-host"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {

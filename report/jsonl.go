@@ -11,9 +11,6 @@ import (
 )
 
 func writeJSONL(w *bufio.Writer, analysis *Analysis, scrub *scrubber) error {
-	if analysis.Doctor {
-		return nil
-	}
 	encoder := newFlowEncoder(analysis, scrub)
 	var line []byte
 	return analysis.Result.EachFlow(func(flow *correlate.Flow, p *correlate.Path) error {
@@ -83,6 +80,9 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 	if other := flow.Lookalike; other != nil {
 		b = append(append(b, `,"lookalike":`...), e.point(other.Point).place...)
 		b = append(e.appendEndpoint(e.appendEndpoint(b, `,"src":`, other.Src), `,"dst":`, other.Dst), '}')
+	}
+	if flow.Cutoff != nil {
+		b = append(append(append(b, `,"later_reset":`...), e.point(flow.Cutoff.At).place...), '}')
 	}
 	return append(e.appendStall(e.appendICMP(b, flow.ICMP), flow.Stall), '}')
 }

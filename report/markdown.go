@@ -2,6 +2,7 @@ package report
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,7 +93,7 @@ func (m markdown) path(p *path) {
 		for _, e := range s.Events {
 			events = append(events, e.Text())
 		}
-		m.row(kind, s.Host, join(" ", s.Iface, string(s.Dir)), s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
+		m.row(kind, cmp.Or(s.Host, between), join(" ", s.Iface, string(s.Dir)), s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
 	}
 	m.line("\n</details>")
 }

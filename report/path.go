@@ -139,6 +139,9 @@ func gist(flow *correlate.Flow) string {
 
 func (b *builder) about(source *correlate.Path) keyword {
 	parts := []string{outcomeWords(source.Outcome.String())}
+	if source.Cutoff != nil {
+		parts = []string{"connected, then reset"}
+	}
 	switch {
 	case source.OtherQuestions:
 		parts = append(parts, join(" ", "DNS", b.scrub.question(source.Question), "and other questions"))

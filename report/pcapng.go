@@ -1,7 +1,6 @@
 package report
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -19,9 +18,6 @@ import (
 
 // checkFrames returns an error if some of the evidence has no packets to write.
 func checkFrames(a *Analysis) error {
-	if a.Doctor {
-		return errors.New("doctor looks at no packets, so it cannot write pcapng: choose another format with -o")
-	}
 	for _, h := range a.Evidence.Hosts {
 		for _, source := range h.Sources {
 			if source.Text {
@@ -165,7 +161,11 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 	if later {
 		e.write("later segment, ")
 	}
-	if e.write(part, " hop ", strconv.Itoa(at+1), " of ", strconv.Itoa(len(hops))); later {
+	e.write(part, " hop ", strconv.Itoa(at+1), " of ", strconv.Itoa(len(hops)))
+	if flow.Cutoff != nil && f.back && p.Flags&packet.RST != 0 {
+		e.write("; reset before any answer")
+	}
+	if later {
 		return &hops[at]
 	}
 	for _, change := range e.changes(f, at) {
@@ -213,6 +213,11 @@ func (e *exporter) changes(f *flowFrame, at int) (events []event) {
 		for i, rewrite := range flow.Rewrites {
 			if min(rewrite.Hop, len(flow.Hops)-1) == at {
 				events = append(events, e.explainedRewrite(rewrite, e.explain(source), i))
+			}
+		}
+		for _, rewrite := range flow.TunnelRewrites() {
+			if rewrite.Hop == at {
+				events = append(events, e.outerRewrite(rewrite))
 			}
 		}
 		events = append(events, details(flow.Hops, at)...)

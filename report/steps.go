@@ -80,9 +80,7 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 		}
 		for _, rewrite := range outer {
 			if rewrite.Hop == i {
-				e := b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
-				e.Kind, e.What, e.Remark = eventDetail, "outer "+e.What, "NAT of the tunnel packet"
-				add(rewrite, e)
+				add(rewrite, b.outerRewrite(rewrite))
 			}
 		}
 		if s != nil {
@@ -113,6 +111,13 @@ func (b *builder) explainedRewrite(rewrite correlate.Rewrite, explanation diagno
 	if index < len(explanation.Rewrites) {
 		e.explain(explanation.Rewrites[index])
 	}
+	return e
+}
+
+// outerRewrite describes a rewrite of a tunnel's own addresses.
+func (b *builder) outerRewrite(rewrite correlate.Rewrite) event {
+	e := b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
+	e.What, e.Remark = "outer "+e.What, "NAT of the tunnel packet"
 	return e
 }
 
@@ -223,7 +228,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 		aside(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
 	}
 	if source.Cutoff != nil {
-		aside("then reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
+		aside("reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
 	}
 	if source.Loops {
 		aside("the same packet passed these places more than once")
