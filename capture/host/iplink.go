@@ -17,7 +17,7 @@ type jsonLink struct {
 	Flags                         []string
 	LinkIndex                     int  `json:"link_index"`
 	LinkNetnsID                   *int `json:"link_netnsid"`
-	Promiscuity                   *int
+	Promiscuity                   *int // only ip -d prints it
 	LinkInfo                      struct {
 		Kind      string            `json:"info_kind"`
 		Data      map[string]scalar `json:"info_data"`
@@ -41,12 +41,11 @@ func (j *jsonLink) convert() (Link, error) {
 	has := func(flag string) bool { return slices.Contains(j.Flags, flag) }
 	link := Link{
 		Index: j.IfIndex, Name: j.IfName, Master: j.Master, MAC: parseMAC(j.Address), MTU: j.MTU, Group: string(j.Group),
-		Down: j.Flags != nil && !has("UP"), NoCarrier: has("NO-CARRIER"), Loopback: has("LOOPBACK"), NoARP: has("NOARP"),
-		Promisc: has("PROMISC") || j.Promiscuity != nil && *j.Promiscuity > 0,
-		Parent:  j.Link, Detailed: j.Promiscuity != nil || j.LinkInfo.Kind != "",
+		Down: j.Flags != nil && !has("UP"), NoCarrier: has("NO-CARRIER"), Loopback: has("LOOPBACK"),
+		Parent: j.Link, Detailed: j.Promiscuity != nil || j.LinkInfo.Kind != "",
 	}
 	if j.LinkNetnsID != nil {
-		link.PeerElsewhere, link.PeerIndex, link.PeerNetns = true, j.LinkIndex, *j.LinkNetnsID
+		link.PeerElsewhere, link.PeerIndex = true, j.LinkIndex
 	}
 	j.addDetails(&link)
 	for _, addr := range j.AddrInfo {
@@ -93,7 +92,7 @@ func tunnelOf(kind packet.TunnelKind, data map[string]scalar) *Tunnel {
 	return &Tunnel{
 		Kind: kind, VNI: data["id"].number(), Port: uint16(data["port"].number()),
 		Local: end("local"), Remote: end("remote"), Underlay: string(data["link"]),
-		External: data["external"].on() || data["collect_metadata"].on(), UDPChecksum: data["udp_csum"].on(),
+		External: data["external"].on() || data["collect_metadata"].on(),
 	}
 }
 

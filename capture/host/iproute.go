@@ -50,8 +50,7 @@ func (j *jsonRoute) convert() (route Route, err error) {
 	for _, hop := range append(j.Nexthops, j.jsonNexthop) {
 		if hop.Dev != "" {
 			route.Nexthops = append(route.Nexthops, Nexthop{
-				Iface: hop.Dev, Gateway: cmp.Or(hop.Gateway, hop.Via.Host),
-				Dead: slices.Contains(hop.Flags, "dead"), LinkDown: slices.Contains(hop.Flags, "linkdown"),
+				Iface: hop.Dev, Gateway: cmp.Or(hop.Gateway, hop.Via.Host), Dead: slices.Contains(hop.Flags, "dead"),
 			})
 		}
 	}

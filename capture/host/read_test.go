@@ -102,8 +102,8 @@ func TestRead(t *testing.T) {
 	for i, check := range [][2]string{
 		{fmt.Sprint(s.Holder(netip.MustParseAddr("10.244.1.1")).Name, s.LinkByIndex(3).NoCarrier, s.Links[0].MAC), "cni0true 02:00:00:00:00:01"},
 		{fmt.Sprint(port.Down, port.Hairpin, port.PeerElsewhere, port.PeerIndex, s.Bridge("veth1").CallsIPTables), "true true true 2 true"},
-		{fmt.Sprint(*s.Link("tunl0").Tunnel), "{ipip 0 0 10.0.0.1 invalid IP  false false}"},
-		{fmt.Sprint(*s.Link("genev.1").Tunnel), "{geneve 0 6081 invalid IP invalid IP  true false}"},
+		{fmt.Sprint(*s.Link("tunl0").Tunnel), "{ipip 0 0 10.0.0.1 invalid IP  false}"},
+		{fmt.Sprint(*s.Link("genev.1").Tunnel), "{geneve 0 6081 invalid IP invalid IP  true}"},
 		{fmt.Sprint(s.Routes[0].Dst, s.Routes[1].Dst, &s.Routes[1], &s.Routes[2]), "::/0 0.0.0.0/0 default via fe80::1 dev e0 10.1.0.0/16 dev vx table 200"},
 		{s.Rules[0].String(), "5: not from 10.0.0.0/8 fwmark 0xca6c ipproto 17 dport 53 uid_start 0 lookup main suppress_prefixlength 0"},
 		{fmt.Sprint(s.Neighbour(netip.MustParseAddr("10.0.0.9"), "eth0").Unanswered()), "true"},

@@ -26,10 +26,9 @@ type Route struct {
 
 // Nexthop is one way out of a Route.
 type Nexthop struct {
-	Iface    string
-	Gateway  netip.Addr // invalid if the destination is on the link
-	Dead     bool
-	LinkDown bool
+	Iface   string
+	Gateway netip.Addr // invalid if the destination is on the link
+	Dead    bool
 }
 
 // Scope is how far an address or route reaches. Larger is nearer.

@@ -54,15 +54,12 @@ type Link struct {
 	Down      bool // administratively
 	NoCarrier bool
 	Loopback  bool
-	NoARP     bool
-	Promisc   bool // for any reason, a capture included
 
 	// Parent is the link that this one rides on, or a veth's other end, if that is in the same namespace.
 	Parent string
 	// PeerElsewhere means that the other end is in another namespace, such as a pod's, and has PeerIndex there.
 	PeerElsewhere bool
 	PeerIndex     int
-	PeerNetns     int // the id of that namespace on this host
 
 	// Detailed means that the link was saved with ip -d. The fields below are valid only then.
 	Detailed   bool
@@ -93,7 +90,6 @@ type Tunnel struct {
 	Local, Remote netip.Addr // invalid if not fixed
 	Underlay      string     // the link that it is bound to, if any
 	External      bool       // each packet's route or a BPF program gives the VNI and remote end
-	UDPChecksum   bool
 }
 
 // Neighbour is an entry of the ARP or NDP cache.

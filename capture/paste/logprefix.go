@@ -1,6 +1,7 @@
 package paste
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -88,12 +89,7 @@ func verdict(prefix string) string {
 }
 
 func isAnyOf(word string, others ...string) bool {
-	for _, other := range others {
-		if strings.EqualFold(word, other) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(others, func(other string) bool { return strings.EqualFold(word, other) })
 }
 
 func endsInAnyOf(word string, endings ...string) bool {
