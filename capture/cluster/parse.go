@@ -73,7 +73,8 @@ func (o *object) key() objectKey {
 
 func (s *State) addRanges(kind RangeKind, source string, texts ...string) {
 	for _, text := range texts {
-		if r, ok := parseRange(kind, text, source); ok {
+		if r, ok := ParseRange(text); ok {
+			r.Kind, r.Source = kind, source
 			s.Ranges = append(s.Ranges, r)
 		}
 	}

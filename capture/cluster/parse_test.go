@@ -147,7 +147,7 @@ func TestPrefixesCoverARange(t *testing.T) {
 	for range 500 {
 		first := random.IntN(256)
 		last := first + random.IntN(256-first)
-		r, _ := parseRange(LBRange, fmt.Sprintf("255.255.255.%d - 255.255.255.%d", first, last), "")
+		r, _ := ParseRange(fmt.Sprintf("255.255.255.%d - 255.255.255.%d", first, last))
 		next := r.First
 		for _, prefix := range r.Prefixes() {
 			if prefix.Addr() != next || prefix != prefix.Masked() {

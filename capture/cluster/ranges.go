@@ -33,15 +33,15 @@ func RangeOf(kind RangeKind, prefix netip.Prefix, source string) Range {
 	return Range{Kind: kind, First: prefix.Masked().Addr(), Last: host.LastAddr(prefix), Source: source}
 }
 
-// parseRange reads a CIDR or first-last.
-func parseRange(kind RangeKind, text, source string) (Range, bool) {
+// ParseRange reads a CIDR or first-last, and sets only First and Last.
+func ParseRange(text string) (Range, bool) {
 	if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
-		return RangeOf(kind, prefix, source), true
+		return RangeOf("", prefix, ""), true
 	}
 	from, to, _ := strings.Cut(text, "-")
 	first, _ := netip.ParseAddr(strings.TrimSpace(from))
 	last, _ := netip.ParseAddr(strings.TrimSpace(to))
-	r := Range{Kind: kind, First: first.WithZone(""), Last: last.WithZone(""), Source: source}
+	r := Range{First: first.WithZone(""), Last: last.WithZone("")}
 	return r, first.IsValid() && first.BitLen() == last.BitLen() && !r.Last.Less(r.First)
 }
 

@@ -17,8 +17,9 @@ func newAnalyzeCommand() *cobra.Command {
 		output  outputFlags
 	)
 	cmd := &cobra.Command{
-		Use:   "analyze [HOST=]PATH...",
-		Short: "Analyse capture files, pasted tcpdump text or a saved folder",
+		Use:     "analyze [HOST=]PATH...",
+		Aliases: []string{"analyse"},
+		Short:   "Analyse capture files, pasted tcpdump text or a saved folder",
 		Long: `Match the packets of several hosts, and report each flow's path, rewrites and fate.
 
 A PATH is a pcap or pcapng file (gzip and zstd too), tcpdump's text, a folder, or - for
@@ -34,6 +35,9 @@ its captures and state. HOST= overrides the name.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if options.Read.Limit < 1 {
+				return errors.New("--max-sightings must be 1 or more")
+			}
 			if err := output.check(); err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"synpath/internal/shellword"
 	"synpath/trace"
 )
 
@@ -39,7 +40,7 @@ them, and nothing stays. With no --hosts, this machine is captured.`,
 				err = trace.Capture(ctx, &options)
 			}
 			if err == nil {
-				options.Console.Printf("saved in %[1]s; next: synpath analyze %[1]s", options.Dir)
+				options.Console.Printf("saved in %s; next: synpath analyze %s", options.Dir, shellword.Quote(options.Dir))
 			}
 			return err
 		},

@@ -35,7 +35,10 @@ func run() int {
 		return int(status)
 	}
 	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(os.Stderr, "synpath:", report.Printable(strings.TrimSuffix(line, "\n")))
+		// Cobra sets its suggestions apart with blank lines and tabs.
+		if line = strings.TrimRight(strings.ReplaceAll(line, "\t", "  "), " \n"); line != "" {
+			fmt.Fprintln(os.Stderr, "synpath:", report.Printable(line))
+		}
 	}
 	return statusCouldNotRun
 }
@@ -49,9 +52,12 @@ an address was rewritten or the packet died, which rule did it, and the fix. It 
 it never changes a firewall, route or sysctl.
 
 Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusive.`,
+		Version:       versionLine(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "print the version") // cobra's own flag would take -v
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})

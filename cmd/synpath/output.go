@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"synpath/internal/shellword"
 	"synpath/report"
 	"synpath/trace"
 )
@@ -42,7 +43,9 @@ func (o *outputFlags) registerBaseline(cmd *cobra.Command, options *trace.Analys
 // check refuses what could not be written, before any work is done.
 func (o *outputFlags) check() error {
 	format, err := report.ParseFormat(o.format)
-	if err != nil {
+	if err != nil && strings.ContainsAny(o.format, "./") {
+		return fmt.Errorf("%w\nthe report goes to standard output: save it with > %s", err, shellword.Quote(o.format))
+	} else if err != nil {
 		return err
 	}
 	if format == report.Pcapng && isTerminal(os.Stdout) {
@@ -57,7 +60,7 @@ func (o *outputFlags) check() error {
 		return errors.New("--failed would hide the flows that work now, which --baseline is there to show")
 	}
 	if _, err := os.Stat(o.baseline); err != nil {
-		return fmt.Errorf("--baseline: %w", err)
+		return fmt.Errorf("--baseline: %s: %w", o.baseline, errors.Unwrap(err))
 	}
 	return nil
 }

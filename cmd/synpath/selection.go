@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"synpath/capture"
+	"synpath/capture/cluster"
 	"synpath/correlate"
 )
 
@@ -23,37 +24,37 @@ var rangeEffects = map[string]string{
 
 func registerRanges(cmd *cobra.Command, ranges *capture.Ranges) {
 	flags, effect := cmd.Flags(), " (repeatable); "+rangeEffects[cmd.Name()]
-	flags.Var(prefixList(&ranges.Pod), "pod-cidr", "the pods' `range`"+effect)
-	flags.Var(prefixList(&ranges.Service), "service-cidr", "the Services' `range`"+effect)
-	flags.Var(prefixList(&ranges.LB), "lb-cidr", "the load balancers' `range`"+effect)
+	flags.Var(listFlag[netip.Prefix]{&ranges.Pod, parseCIDR}, "pod-cidr", "the pods' `range`"+effect)
+	flags.Var(listFlag[netip.Prefix]{&ranges.Service, parseCIDR}, "service-cidr", "the Services' `range`"+effect)
+	flags.Var(listFlag[netip.Prefix]{&ranges.LB, parseAddresses}, "lb-cidr", "the load balancers' `range`"+effect)
 }
 
 func registerSelection(cmd *cobra.Command, selection *correlate.Options) {
 	flags := cmd.Flags()
-	flags.Var(prefixList(&selection.Addrs), "address", "only flows with a hop from or to this `address` or range (repeatable)")
-	flags.Var(portList(&selection.Ports), "port", "only flows with a hop from or to this `port` (repeatable)")
+	flags.Var(listFlag[netip.Prefix]{&selection.Addrs, parseAddresses}, "address", "only flows with a hop from or to this `address` or range (repeatable)")
+	flags.Var(listFlag[uint16]{&selection.Ports, parsePort}, "port", "only flows with a hop from or to this `port` (repeatable)")
 	flags.BoolVar(&selection.FailedOnly, "failed", false, "only flows that failed")
 }
 
 func registerPorts(cmd *cobra.Command, udp, vxlan *[]uint16) {
 	flags := cmd.Flags()
-	flags.Var(portList(udp), "udp-port", "follow plain UDP to this `port` too (repeatable)")
-	flags.Var(portList(vxlan), "vxlan-port", "read this UDP `port` as VXLAN, besides 4789, 8472 and 6784 (repeatable)")
+	flags.Var(listFlag[uint16]{udp, parsePort}, "udp-port", "follow plain UDP to this `port` too (repeatable)")
+	flags.Var(listFlag[uint16]{vxlan, parsePort}, "vxlan-port", "read this UDP `port` as VXLAN, besides 4789, 8472 and 6784 (repeatable)")
 }
 
 // listFlag collects values from a flag that is repeated, or that lists them with commas.
 type listFlag[T any] struct {
 	values *[]T
-	parse  func(string) (T, error)
+	parse  func(string) ([]T, error)
 }
 
 func (f listFlag[T]) Set(text string) error {
 	for item := range strings.SplitSeq(text, ",") {
-		value, err := f.parse(strings.TrimSpace(item))
+		values, err := f.parse(strings.TrimSpace(item))
 		if err != nil {
 			return err
 		}
-		*f.values = append(*f.values, value)
+		*f.values = append(*f.values, values...)
 	}
 	return nil
 }
@@ -61,25 +62,31 @@ func (f listFlag[T]) Set(text string) error {
 func (f listFlag[T]) String() string { return strings.Trim(fmt.Sprint(*f.values), "[]") }
 func (f listFlag[T]) Type() string   { return "list" }
 
-func prefixList(values *[]netip.Prefix) listFlag[netip.Prefix] {
-	return listFlag[netip.Prefix]{values, func(text string) (netip.Prefix, error) {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			return addr.Prefix(addr.BitLen())
-		}
-		prefix, err := netip.ParsePrefix(text)
-		if err != nil {
-			return prefix, errors.New("want an address, or a range such as 10.244.0.0/16")
-		}
-		return prefix.Masked(), nil
-	}}
+// parseCIDR refuses a bare address: a range of one would select nothing, with no sign of why.
+func parseCIDR(text string) ([]netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return nil, errors.New("want a range with its length, such as 10.244.0.0/16")
+	}
+	return []netip.Prefix{prefix.Masked()}, nil
 }
 
-func portList(values *[]uint16) listFlag[uint16] {
-	return listFlag[uint16]{values, func(text string) (uint16, error) {
-		port, err := strconv.ParseUint(text, 10, 16)
-		if err != nil || port == 0 {
-			return 0, errors.New("want a port from 1 to 65535")
-		}
-		return uint16(port), nil
-	}}
+func parseAddresses(text string) ([]netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		addr = addr.Unmap()
+		return []netip.Prefix{netip.PrefixFrom(addr, addr.BitLen())}, nil
+	}
+	addresses, ok := cluster.ParseRange(text)
+	if !ok {
+		return nil, errors.New("want an address, or a range such as 10.0.0.0/24 or 10.0.0.10-10.0.0.20")
+	}
+	return addresses.Prefixes(), nil
+}
+
+func parsePort(text string) ([]uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return nil, errors.New("want a port from 1 to 65535")
+	}
+	return []uint16{uint16(port)}, nil
 }

@@ -20,14 +20,17 @@ func version() string {
 	return cmp.Or(release, "(devel)")
 }
 
+func versionLine() string {
+	return fmt.Sprintf("synpath %s %s/%s %s%s", version(), runtime.GOOS, runtime.GOARCH, runtime.Version(), optionalParts())
+}
+
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version, the platform and the optional parts that are built in",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "synpath %s %s/%s %s%s\n",
-				version(), runtime.GOOS, runtime.GOARCH, runtime.Version(), optionalParts())
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), versionLine())
 			return err
 		},
 	}
