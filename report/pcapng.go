@@ -51,7 +51,7 @@ func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
 	if err := checkFrames(analysis); err != nil {
 		return err
 	}
-	out, err := pcapfile.NewWriter(w)
+	out, err := pcapfile.NewReportWriter(w)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/cluster"
 	"synpath/capture/host"
+	"synpath/capture/pcapfile"
 )
 
 // inputs is what the arguments name, before any of it is read.
@@ -20,6 +21,7 @@ type inputs struct {
 	stateDirs map[string]string // by host
 	// stateNamed holds the hosts that are one only because a folder that the user gave holds state.
 	stateNamed   map[string]bool
+	reports      []string // left out, since they repeat the other files' packets
 	clusterFiles []string
 	runFiles     []string
 	seen         map[string]bool // absolute paths
@@ -51,6 +53,7 @@ func findInputs(args []string) (*inputs, error) {
 		}
 	}
 	slices.SortFunc(in.files, func(a, b *file) int { return strings.Compare(a.path, b.path) })
+	in.setReportsAside()
 	in.separateNamesakes()
 	return in, nil
 }
@@ -166,6 +169,31 @@ func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
 		in.addFile(&file{path: path, host: name, listed: true, regular: true, size: info.Size()})
 	}
 	return nil
+}
+
+// setReportsAside passes over the output of -o pcapng where it was saved among the captures that it was made from.
+func (in *inputs) setReportsAside() {
+	var captures []*file
+	var reports []string
+	for _, f := range in.files {
+		if f.listed && filepath.Ext(f.path) == ".pcapng" && isReport(f.path) {
+			reports = append(reports, f.path)
+		} else {
+			captures = append(captures, f)
+		}
+	}
+	if slices.ContainsFunc(captures, func(f *file) bool { return f.listed && hasCaptureExtension(f.path) }) {
+		in.files, in.reports = captures, reports
+	}
+}
+
+func isReport(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false // the read proper reports it
+	}
+	defer func() { _ = file.Close() }()
+	return pcapfile.IsReport(file)
 }
 
 // separateNamesakes names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".

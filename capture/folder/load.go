@@ -94,6 +94,9 @@ func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Eviden
 	if l.Limit > 0 {
 		l.collector.Limit = l.Limit
 	}
+	for _, path := range in.reports {
+		l.collector.Notice("", "%s is left out: -o pcapng made it from other captures. To read it, name it alone", path)
+	}
 	clusterState := l.readState(in)
 	l.nameInterfaces(in)
 	if err := l.readFiles(ctx, in.files); err != nil {

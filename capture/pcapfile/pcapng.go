@@ -22,6 +22,7 @@ const (
 	packetHeaderLen = 28
 
 	optionComment    = 1
+	optionProgram    = 4 // of a section
 	optionName       = 2 // of an interface
 	optionResolution = 9
 	optionFilter     = 11

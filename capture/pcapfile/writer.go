@@ -1,6 +1,7 @@
 package pcapfile
 
 import (
+	"bytes"
 	"io"
 	"math"
 	"net/netip"
@@ -21,11 +22,31 @@ type interfaceKey struct {
 }
 
 // NewWriter writes the section header.
-func NewWriter(out io.Writer) (*Writer, error) {
+func NewWriter(out io.Writer) (*Writer, error) { return newWriter(out, "") }
+
+// reportProgram is named as the writer of a file that only repeats the packets of others.
+const reportProgram = "synpath -o pcapng"
+
+// NewReportWriter is NewWriter for a file that IsReport will know.
+func NewReportWriter(out io.Writer) (*Writer, error) { return newWriter(out, reportProgram) }
+
+// IsReport reports whether NewReportWriter began the file.
+func IsReport(file io.Reader) bool {
+	var header bytes.Buffer
+	_, _ = NewReportWriter(&header) // a Buffer takes all
+	start := make([]byte, header.Len())
+	_, err := io.ReadFull(file, start)
+	return err == nil && bytes.Equal(start, header.Bytes())
+}
+
+func newWriter(out io.Writer, program string) (*Writer, error) {
 	const majorVersion, unknownLength = 1, math.MaxUint64
 	w := &Writer{out: out, interfaces: map[interfaceKey]uint32{}}
 	w.begin(blockSection, byteOrderMagic, majorVersion)
-	w.block = le.AppendUint64(w.block, unknownLength)
+	if w.block = le.AppendUint64(w.block, unknownLength); program != "" {
+		w.option(optionProgram, []byte(program))
+		w.option(0, nil)
+	}
 	return w, w.end()
 }
 
