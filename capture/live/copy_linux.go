@@ -14,7 +14,7 @@ import (
 // prepareCopying sets up a socket that has no ring. It works without these options, only less well.
 func (s *Socket) prepareCopying() {
 	s.copy = make([]byte, stream.CookedLen+SnapLen)
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, ringSize)
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, s.shape.size())
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMP, 1)
 }
 

@@ -10,34 +10,33 @@ import (
 	"synpath/capture/stream"
 )
 
-const (
-	ringSize = 8 << 20
-	fetchLen = 16 << 10
-)
+const fetchLen = 16 << 10
 
-// blockShape says when the kernel hands a block over: once it is full, or this old.
-type blockShape struct {
-	size int
-	age  time.Duration
+// ringShape is the ring's blocks. The kernel hands one over when it is full, or this old.
+type ringShape struct {
+	blockSize, blocks int
+	age               time.Duration
 }
 
 var (
 	// Each block costs a wake-up.
-	captureBlocks = blockShape{512 << 10, 100 * time.Millisecond}
+	captureRing = ringShape{1 << 20, 16, 100 * time.Millisecond}
 	// A trace waits for its last block, so they are younger, and it takes more of them to outlast a delay.
-	followBlocks = blockShape{128 << 10, 16 * time.Millisecond}
+	followRing = ringShape{128 << 10, 64, 16 * time.Millisecond}
 )
+
+func (r ringShape) size() int { return r.blockSize * r.blocks }
 
 func (s *Socket) mapRing() (err error) {
 	if err := unix.SetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_VERSION, unix.TPACKET_V3); err != nil {
 		return err
 	}
-	size, count := uint32(s.blocks.size), uint32(ringSize/s.blocks.size)
-	request := unix.TpacketReq3{Block_size: size, Block_nr: count, Frame_size: size, Frame_nr: count, Retire_blk_tov: uint32(s.blocks.age.Milliseconds())}
+	size, count := uint32(s.shape.blockSize), uint32(s.shape.blocks)
+	request := unix.TpacketReq3{Block_size: size, Block_nr: count, Frame_size: size, Frame_nr: count, Retire_blk_tov: uint32(s.shape.age.Milliseconds())}
 	if err := unix.SetsockoptTpacketReq3(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &request); err != nil {
 		return err
 	}
-	s.ring, err = unix.Mmap(s.fd, 0, ringSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	s.ring, err = unix.Mmap(s.fd, 0, s.shape.size(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil { // a ring that is not read would swallow the packets
 		_ = unix.SetsockoptTpacketReq3(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &unix.TpacketReq3{})
 	}
@@ -46,8 +45,8 @@ func (s *Socket) mapRing() (err error) {
 
 // drainRing reads the blocks that the kernel has handed over, and reports whether it holds packets in another.
 func (s *Socket) drainRing(visit func(*stream.Packet)) (pending bool) {
-	for ; ; s.next = (s.next + s.blocks.size) % ringSize {
-		block := s.ring[s.next:][:s.blocks.size]
+	for ; ; s.next = (s.next + s.shape.blockSize) % len(s.ring) {
+		block := s.ring[s.next:][:s.shape.blockSize]
 		header := (*unix.TpacketHdrV1)(unsafe.Pointer(&block[8]))
 		if atomic.LoadUint32(&header.Block_status)&unix.TP_STATUS_USER == 0 {
 			return atomic.LoadUint32(&header.Num_pkts) > 0

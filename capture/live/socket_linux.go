@@ -23,7 +23,7 @@ type Socket struct {
 	ring     []byte   // nil if the kernel gave none
 	copy     []byte
 	next     int // offset of the ring's next block
-	blocks   blockShape
+	shape    ringShape
 	plan     *stream.Plan
 	stopping atomic.Bool
 	dropped  atomic.Int64
@@ -35,9 +35,9 @@ func Open(plan *stream.Plan) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
 	}
-	s := &Socket{fd: fd, file: os.NewFile(uintptr(fd), "packet socket"), plan: plan, blocks: captureBlocks}
+	s := &Socket{fd: fd, file: os.NewFile(uintptr(fd), "packet socket"), plan: plan, shape: captureRing}
 	if plan.Follow {
-		s.blocks = followBlocks
+		s.shape = followRing
 	}
 	if s.mapRing() != nil { // under an emulator or a sandbox, or short of memory
 		s.prepareCopying()
