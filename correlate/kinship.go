@@ -173,7 +173,7 @@ func (s seam) timing() timing {
 }
 
 func (s seam) ttlFalls() bool {
-	return (s.out.Known & s.in.Known).Has(packet.HasTTL) && s.in.TTL < s.out.TTL && s.out.TTL-s.in.TTL <= longestPath
+	return (s.out.Known & s.in.Known).Has(packet.HasTTL) && s.in.TTL < s.out.TTL && s.out.TTL-s.in.TTL <= LongestPath
 }
 
 // looksForwarded reports whether the second half is further from its sender than the first.

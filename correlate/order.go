@@ -149,7 +149,7 @@ func (s *scene) compareOnHost(a, b step) int {
 	switch {
 	case byTTL == 0 && a.Time == b.Time:
 		return s.compareAcrossFiles(&a, &b)
-	case byTTL != 0 && a.dir == packet.NoDirection && max(a.TTL, b.TTL)-min(a.TTL, b.TTL) <= longestPath:
+	case byTTL != 0 && a.dir == packet.NoDirection && max(a.TTL, b.TTL)-min(a.TTL, b.TTL) <= LongestPath:
 		return byTTL // the file may be merged from those of two hosts, with two clocks
 	case a.hasReference && b.hasReference:
 		return cmp.Or(cmp.Compare(a.Time, b.Time), byTTL)

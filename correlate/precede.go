@@ -14,8 +14,8 @@ import (
 // guessWeight is the weight of an order that nothing but clocks and habits suggests.
 const guessWeight = 1
 
-// longestPath is more routers than lie between any two hosts.
-const longestPath = 40
+// LongestPath is more routers than lie between any two hosts.
+const LongestPath = 40
 
 // precedence is negative if the packet passed x before y, which is on another host, and positive if after. It is the
 // larger, the surer the evidence. Each test likewise returns a negative number for x, and 0 if it cannot tell.
@@ -36,7 +36,7 @@ func (b *builder) precedence(x, y visit, isReply bool) int {
 var (
 	requestTests = [...]func(*builder, visit, visit) int{
 		(*builder).byProxiedSYN, (*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel, (*builder).byOwnership,
-		(*builder).byReply, (*builder).byRewrite, (*builder).byOwnMAC, (*builder).byKnownClocks,
+		(*builder).byReply, (*builder).byRewrite, (*builder).byLookup, (*builder).byOwnMAC, (*builder).byKnownClocks,
 	}
 	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byEnds, (*builder).byRequest}
 )
@@ -47,7 +47,7 @@ func (*builder) byTTL(x, y visit) int {
 	}
 	// A firewall or balancer may set the TTL anew, which shows as a rise within it, or a gap longer than any path.
 	gap := int(y.entry().TTL) - int(x.entry().TTL)
-	if max(gap, -gap) > longestPath || x.exit().TTL > x.entry().TTL || y.exit().TTL > y.entry().TTL {
+	if max(gap, -gap) > LongestPath || x.exit().TTL > x.entry().TTL || y.exit().TTL > y.entry().TTL {
 		return 0
 	}
 	return cmp.Or(gap, int(y.exit().TTL)-int(x.exit().TTL))

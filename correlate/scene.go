@@ -29,6 +29,7 @@ type scene struct {
 	translations []func() *translations // by Host.Index
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
+	lookupWaits  func() map[lookup]int64
 	stagesByName []int // by Host.Index
 	services     []netip.Prefix
 }
@@ -77,6 +78,7 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	}
 	s.services = serviceRanges(evidence, given.Service)
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
+	s.lookupWaits = sync.OnceValue(s.timeLookups)
 	return s
 }
 
