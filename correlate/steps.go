@@ -14,6 +14,7 @@ type step struct {
 	tuple
 	seen, badChecksums int
 	passes             int // by one packet, with a lower TTL each time
+	echoes             int // the sightings of the last packet after its first
 	lastPacket         uint32
 	lastTime           int64
 	lastTTL            uint8
@@ -25,6 +26,8 @@ type step struct {
 const (
 	// attemptGap tells a new attempt from a second sighting where the packets look alike.
 	attemptGap = 200e6
+	// loopEchoes is more sightings of one packet than a host's stacked interfaces give, and fewer than a loop does.
+	loopEchoes = 12
 	// maxSteps bounds the work for a flow whose every attempt is translated anew.
 	maxSteps = 1024
 )
@@ -92,10 +95,15 @@ func (st *step) begin(s *seen, id uint32) {
 func (st *step) add(s *seen, id uint32) {
 	switch {
 	case id != st.lastPacket || s.Time-st.lastTime > attemptGap:
-		st.seen++
+		st.seen, st.echoes = st.seen+1, 0
 		st.badChecksums += int(points(s.badChecksum, 1))
 	case s.TTL < st.lastTTL:
 		st.passes++
+	case !s.Known.Has(packet.HasTTL) && s.Time > st.lastTime && s.Kind.Class() != capture.UDP:
+		// A stream of plain datagrams looks like one packet in such text.
+		if st.echoes++; st.echoes >= loopEchoes {
+			st.passes = st.echoes
+		}
 	}
 	st.lastPacket, st.lastTime, st.lastTTL = id, s.Time, s.TTL
 }

@@ -16,7 +16,7 @@ const ordinaryTTL = 60
 
 func routingLoop(s *story) *claim {
 	p := s.path
-	expired := p.ICMP.IsTimeExceeded() && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == nil
+	expired := p.ICMP.IsTimeExceeded() && p.ICMP.Code == 0 && p.Hops[0].HasTTL && p.Hops[0].TTL >= ordinaryTTL && ttlCutAt(p.Hops) == 0
 	loops := p.Loops || s.returnsToSender()
 	if !loops && !expired {
 		return nil
@@ -39,10 +39,15 @@ func routingLoop(s *story) *claim {
 		if loops {
 			d.Basis = Seen
 		}
-		if p.Loops {
+		switch {
+		case p.Loops && p.Hops[0].HasTTL:
 			d.observe("One packet passed the same place again with a lower TTL.")
-		} else if loops {
+		case p.Loops:
+			d.observe("One packet passed the same place again and again, within moments.")
+		case loops:
 			d.summarize("Packets to %s go round in a routing loop, back to %s, which sent them.", s.label(dst.Addr), last.Name)
+		default:
+			d.observe("No capture shows the loop itself. A rule that sets a low TTL beyond %s is rarer, and looks the same.", last.Name)
 		}
 		if p.ICMP.IsTimeExceeded() {
 			d.observe("%s answered with ICMP time exceeded.", s.label(p.ICMP.From))
@@ -78,14 +83,16 @@ func (s *story) returnsToSender() bool {
 		first.Host.State.Owns(first.Src.Addr.IP()) && lastOf(s.requestLegs()).entry == firewall.Received
 }
 
-// ttlCutAt returns the sighting at which one host has taken more from the TTL than routing does, or nil.
-func ttlCutAt(hops []correlate.Hop) *correlate.Hop {
+// ttlCutAt returns the index of the sighting by which the TTL has lost more than routing takes, or 0. A loop cannot lie
+// between two sightings, since the packet would not have come out of it.
+func ttlCutAt(hops []correlate.Hop) int {
 	for i := 1; i < len(hops); i++ {
-		if in, out := &hops[i-1], &hops[i]; sameLeg(in, out) && in.HasTTL && out.HasTTL && int(in.TTL)-int(out.TTL) > 1 {
-			return out
+		before, after := &hops[i-1], &hops[i]
+		if lost := int(before.TTL) - int(after.TTL); before.HasTTL && after.HasTTL && (lost > correlate.LongestPath || lost > 1 && sameLeg(before, after)) {
+			return i
 		}
 	}
-	return nil
+	return 0
 }
 
 // loopCulprit returns the leg that forwards by the widest route, which is most often the one that lacks a better.

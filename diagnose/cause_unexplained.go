@@ -32,9 +32,8 @@ func unexplainedRefusal(l *leg) *claim {
 			d.summarize("%s draws %s, first seen on %s, in the name of %s.", capital(what), s.refusal(), l.Name, s.label(from))
 		}
 		l.observeEnd(d)
-		if cut := ttlCutAt(s.path.Hops); cut != nil && s.path.ICMP.IsTimeExceeded() {
-			d.observe("%s lowers its TTL to %d, which is too little for the way.", cut.Host.Name, cut.TTL)
-			d.advise("Look on %s for a rule that sets the TTL, and raise or remove it.", cut.Host.Name)
+		if i := ttlCutAt(s.path.Hops); i > 0 && s.path.ICMP.IsTimeExceeded() {
+			describeTTLCut(d, &s.path.Hops[i-1], &s.path.Hops[i])
 			return
 		}
 		if icmp := s.path.ICMP; icmp != nil && icmp.MTU > 0 {
@@ -61,6 +60,17 @@ func unexplainedRefusal(l *leg) *claim {
 	})
 	c.vague = true
 	return c
+}
+
+func describeTTLCut(d *draft, before, after *correlate.Hop) {
+	where := "on " + after.Host.Name
+	if before.Host == after.Host {
+		d.observe("%s lowers its TTL to %d, which is too little for the way.", after.Host.Name, after.TTL)
+	} else {
+		where = "between " + before.Host.Name + " and " + after.Host.Name
+		d.observe("Its TTL falls from %d to %d %s, which is more than routing takes.", before.TTL, after.TTL, where)
+	}
+	d.advise("Look %s for a rule that sets the TTL, and raise or remove it.", where)
 }
 
 // adviseFindRefuser says where to look for the sender of a refusal that came from beyond the leg.

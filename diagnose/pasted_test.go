@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,7 @@ func diagnosePastes(t *testing.T, hosts map[string][]string) *Diagnosis {
 		var text strings.Builder
 		for _, second := range []string{"00", "01", "03"} {
 			for i, line := range lines {
-				text.WriteString("10:00:" + second + ".00000" + string(rune('1'+i)) + " " + line + ", win 64240, length 0\n")
+				fmt.Fprintf(&text, "10:00:%s.%06d %s, win 64240, length 0\n", second, i+1, line)
 			}
 		}
 		if err := os.WriteFile(filepath.Join(dir, name+".txt"), []byte(text.String()), 0o600); err != nil {
@@ -30,6 +31,12 @@ func diagnosePastes(t *testing.T, hosts map[string][]string) *Diagnosis {
 func TestTwoNamesAreNotOneAddress(t *testing.T) {
 	d := diagnosePastes(t, map[string][]string{"node": {"eth0  In  IP laptop.4000 > web.80: Flags [S], seq 5000"}})
 	expect(t, d, "lost-in-host node")
+}
+
+func TestALoopShowsInTextWithoutTTLs(t *testing.T) {
+	round := []string{"eth0  In  IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000", "eth1  Out IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000"}
+	expect(t, diagnosePastes(t, map[string][]string{"router": slices.Repeat(round, 30)}), "routing-loop router", "again and again")
+	expect(t, diagnosePastes(t, map[string][]string{"router": slices.Repeat(round[:1], 4)}), "lost-in-host router")
 }
 
 func TestReplyLostBehindAnUncapturedNAT(t *testing.T) {
