@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"synpath/capture"
 	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -18,22 +19,29 @@ var (
 )
 
 func wrongReply(s *story) *claim {
-	if !s.path.WrongReply || len(s.path.ReplyHops) == 0 {
+	if len(s.path.ReplyHops) == 0 {
 		return nil
 	}
-	var dnat *correlate.Rewrite
+	got := lastOf(s.path.ReplyHops)
+	src, dst := s.ends()
+	receiver := "the client"
+	if !s.path.WrongReply {
+		nat := s.misledNAT()
+		if nat == nil {
+			return nil
+		}
+		src, dst, receiver = nat.left.Src, nat.left.Dst, "the NAT on "+nat.Name
+	}
 	var on *machine
-	if i := slices.IndexFunc(s.path.Rewrites, func(r correlate.Rewrite) bool { return r.Field == correlate.Dst }); i >= 0 {
-		dnat = &s.path.Rewrites[i]
+	dnat := s.dnatTo(got.Src)
+	if dnat != nil {
 		on = s.placeOf(dnat)
 	} else if first := s.replyLegs()[0]; first.entry == firewall.Sent && first.src != s.server() && first.machine == lastOf(s.requestLegs()).machine && first.holds(s.server().Addr.IP()) {
 		on = first.machine
 	}
 	return &claim{key: key{code: replyNotTranslated, on: on}, severity: Error, write: func(d *draft) {
-		src, dst := s.ends()
-		got := lastOf(s.path.ReplyHops)
-		d.Basis, d.brief = Seen, "the client expects "+dst.String()
-		d.summarize("The reply reaches %s from %s, where it expects %s, so the client discards it.", src.Addr, got.Src, dst)
+		d.Basis, d.brief = Seen, receiver+" expects "+dst.String()
+		d.summarize("The reply reaches %s from %s, where it expects %s, so %s discards it.", src.Addr, got.Src, dst, receiver)
 		if got.Src == dst {
 			d.summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.", got.Dst, src)
 		}
@@ -48,6 +56,32 @@ func wrongReply(s *story) *claim {
 		d.observe("The request's destination became %s %s, and the reply was not changed back.", dnat.To, whereRewritten(dnat))
 		s.adviseReplyPath(d, dnat, on)
 	}}
+}
+
+// dnatTo returns the rewrite that gave the request a destination, or else its first DNAT, or nil.
+func (s *story) dnatTo(dst capture.Endpoint) (found *correlate.Rewrite) {
+	for i, r := range s.path.Rewrites {
+		if r.Field == correlate.Dst && (found == nil || r.To == dst) {
+			found = &s.path.Rewrites[i]
+		}
+	}
+	return found
+}
+
+// misledNAT returns the request's leg on a host that masqueraded it, if the reply ends there with a source that the
+// request got only further on. Otherwise it returns nil.
+func (s *story) misledNAT() *leg {
+	last := lastOf(s.replyLegs())
+	request := last.request()
+	if s.path.Outcome != correlate.ReplyLost || last.left != nil || last.isOuter() || request == nil || request.left == nil {
+		return nil
+	}
+	sent := request.left
+	knowsSource := func(hop correlate.Hop) bool { return hop.Host == last.Host && hop.Dst == last.src }
+	if sent.Src == request.src || sent.Src != last.dst || last.src != s.server() || slices.ContainsFunc(s.path.Hops, knowsSource) {
+		return nil
+	}
+	return request
 }
 
 func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) {

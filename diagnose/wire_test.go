@@ -80,6 +80,16 @@ func TestACaptureOnTheUplinkIsNotBlamedForTheInternet(t *testing.T) {
 	}
 }
 
+func TestALowTTLBetweenTwoCapturesIsNoLoop(t *testing.T) {
+	src := endpoint("10.1.0.2:40000")
+	for ttl, want := range map[uint8]string{1: "unexplained h1", 60: "routing-loop"} {
+		w := newWire(2)
+		p := w.send(0, 1, src, src, endpoint("10.2.0.2:80"), ttl)
+		p.Outcome, p.ICMP = correlate.Rejected, &correlate.ICMP{At: w.points[1], From: ip("10.3.0.1"), Type: packet.ICMPTimeExceeded}
+		expect(t, w.diagnose(), want)
+	}
+}
+
 func TestBadChecksumCountsOnlyOnTheReceiver(t *testing.T) {
 	for at, want := range []string{"", "!tunnel-checksum h1"} {
 		w := newWire(2)
@@ -177,4 +187,14 @@ func TestATunnelsSNATIsPointedOut(t *testing.T) {
 	if got := words(w.diagnose()); !strings.Contains(got, "outer source is rewritten from 172.16.0.9 to 172.16.0.1 between h0 and h1") {
 		t.Error(got)
 	}
+}
+
+func TestOfTwoDNATsTheOneNotUndoneIsBlamed(t *testing.T) {
+	w, client := newWire(2), endpoint("10.1.0.2:40000")
+	front, middle, server := endpoint("10.1.0.1:80"), endpoint("10.2.0.2:80"), endpoint("10.3.0.2:80")
+	p := w.send(0, 1, client, client, front, 63)
+	first, second := w.points[0].Host, w.points[1].Host
+	p.Rewrites = []correlate.Rewrite{{From: front, To: middle, After: first, Before: first, Hop: 1}, {From: middle, To: server, After: second, Before: second, Hop: 2}}
+	p.Outcome, p.WrongReply, p.ReplyHops = correlate.ReplyLost, true, []correlate.Hop{{Point: w.points[0], Src: server, Dst: client}}
+	expect(t, w.diagnose(), "reply-not-translated h1")
 }
