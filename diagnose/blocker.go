@@ -43,7 +43,8 @@ func certainStop(walk firewall.Result) *firewall.Event {
 }
 
 func (l *leg) firewallMayStop() bool {
-	if !l.walkable() || !l.couldHaveEnded() {
+	// On a leg that no capture shows, agreesWith holds a reject rule to the very answer that came.
+	if !l.walkable() || !l.couldHaveEnded() && len(l.hops) > 0 {
 		return false
 	}
 	reason := l.dropReason()

@@ -75,6 +75,8 @@ func (s *story) around(r *correlate.Rewrite) (before, after *correlate.Hop) {
 
 func (b bridged) looksBridged() bool {
 	switch before, after := b.before, b.after; {
+	case b.bridgedByMAC():
+		return true
 	case b.hasTTL() && before.TTL != after.TTL, before.Tunnel.Kind != packet.NoTunnel, after.Tunnel.Kind != packet.NoTunnel:
 		return false
 	case before.Host == after.Host:
@@ -85,6 +87,13 @@ func (b bridged) looksBridged() bool {
 		return link != nil && link.Kind == "bridge" && b.bridgedBetweenHosts()
 	}
 	return b.bridgedBetweenHosts()
+}
+
+// bridgedByMAC reports whether the rewriter got the packet in a frame for another machine, and is not seen to send it on.
+// The next capture may then lie behind a router.
+func (b bridged) bridgedByMAC() bool {
+	l, _ := b.rewriter(b.rewrite)
+	return l != nil && l.entry == firewall.Bridged && l.left == nil && l.arrived.DstMAC != (packet.MAC{})
 }
 
 func (b bridged) hasTTL() bool { return b.before.HasTTL && b.after.HasTTL }
@@ -155,7 +164,7 @@ func (b bridged) causedBlock() bool {
 
 // causedLoss reports whether the reply died because it had to go to the new source.
 func (b bridged) causedLoss() bool {
-	if c := b.end; c != nil && c.leg != nil && c.leg.isReply && len(b.path.ReplyHops) == 0 {
+	if c := b.end; c != nil && c.leg != nil && c.leg.isReply && len(c.leg.hops) == 0 && !c.vague {
 		return c.leg.dst.Addr == b.rewrite.To.Addr && (c.code == arpUnanswered || c.code == "no-route" || c.code == "rp-filter")
 	}
 	if b.path.Outcome != correlate.ReplyLost || b.cause == nil || len(b.path.ReplyHops) == 0 || b.path.WrongReply {

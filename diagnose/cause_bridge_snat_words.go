@@ -27,10 +27,13 @@ func (b bridged) describe(d *draft) {
 	}
 	d.brief = "SNAT inside a bridge"
 	d.summarize("%s rewrites the source %s to %s%s, on the way to %s.", who, r.From.Addr, r.To.Addr, inside, b.label(b.after.Dst.Addr))
-	if b.before.HasTTL && b.after.HasTTL {
+	switch {
+	case b.hasTTL() && b.before.TTL != b.after.TTL:
+		d.observe("At %s the frame is addressed to another machine: the packet was bridged, not routed.", place(b.before.Point))
+	case b.hasTTL():
 		d.Basis = Seen
 		d.observe("From %s to %s only the source changed, and the TTL stayed %d: the packet was bridged, not routed.", place(b.before.Point), place(b.after.Point), b.after.TTL)
-	} else {
+	default:
 		d.observe("From %s to %s only the source changed, and no router seems to lie between. The capture shows no TTL (tcpdump -v), which would prove it.",
 			place(b.before.Point), place(b.after.Point))
 	}

@@ -101,9 +101,12 @@ func stoppedBySomeRule(l *leg) *claim {
 // borneOut reports whether anything beyond the packet's absence points to a rule that only may match.
 func (l *leg) borneOut(e firewall.Event) bool {
 	counter := e.Rule.Counter()
-	mayBeLocal := e.Hook == firewall.Forward && l.route().Verdict == routing.Undecided && (!l.hasLinks() || l.holds(e.Packet.Dst.Addr()))
+	dst := e.Packet.Dst.Addr()
+	mayBeLocal := e.Hook == firewall.Forward && (!l.hasLinks() || l.holds(dst))
+	mayBeForwarded := e.Hook == firewall.Input && !l.holds(dst) && (l.hasLinks() || l.story.isPod(capture.AddrOf(dst)))
+	mayMissHook := l.route().Verdict == routing.Undecided && (mayBeLocal || mayBeForwarded)
 	return l.story.turnedAway() || l.dropReason() == netfilterDrop || l.stoppedEveryWay() ||
-		l.seesEverything() && !mayBeLocal && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
+		l.seesEverything() && !mayMissHook && (!counter.Known || counter.Packets > 0 || e.Rule.IsPolicy())
 }
 
 // stoppedEveryWay reports whether some rule stops the packet, however the matches that cannot be decided turn out.

@@ -28,6 +28,9 @@ func hairpinOff(l *leg) *claim {
 			d.observe("Hairpin mode is off on %s, its port of %s.", l.in, bridge.Name)
 		}
 		d.observe("A capture on the bridge in promiscuous mode hides this fault while it runs.")
+		if !l.hasRules() {
+			d.observe("The firewall of %s was not saved. A rule that drops the packet is rarer, and looks the same.", l.Name)
+		}
 		if bridge != nil && isContainerBridge(bridge) {
 			d.advise(`Have it use its own address, or turn hairpin mode on where the port is made (Docker: "userland-proxy": false).`)
 		} else {

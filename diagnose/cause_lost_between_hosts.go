@@ -24,6 +24,7 @@ func lostBetweenHosts(l *leg) *claim {
 			d.summarize("%s is last seen on %s.", capital(l.what()), l.Name)
 			d.observe("The capture shows no directions, so the packet may not have left the host itself.")
 		} else if !l.isOuter() && isPluginIface(l.left.Iface) || !l.hasLinks() && l.arrived != nil && strings.HasPrefix(l.left.Iface, "if") {
+			d.summarize("%s is last seen on %s, going out by %s.", capital(l.what()), l.Name, l.left.Iface)
 			d.observe("If %s is a tunnel device or a pod's link, the packet may not have left the host itself.", l.left.Iface)
 		}
 		if next == nil {

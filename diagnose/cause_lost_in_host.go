@@ -16,13 +16,18 @@ func lostInHost(l, reached *leg) *claim {
 	if l.handedToPod() {
 		return lostInPod(l)
 	}
-	if reached.headsForPod() && reached.machine == l.machine {
-		return lostInPod(reached)
+	for passed := reached; passed != l.previous; passed = passed.previous {
+		if passed.machine == l.machine && passed.isReply == l.isReply && passed.headsForPod() {
+			return lostInPod(passed)
+		}
 	}
 	c := l.blame("lost-in-host", l.isReply, func(d *draft) {
 		d.brief = "goes no further"
 		d.summarize("%s reaches %s, and neither it nor an answer is seen to leave.", capital(l.what()), l.Name)
-		if l.isReply {
+		if l.mayHaveGoneOn() {
+			d.brief = "not seen after this"
+			d.summarize("%s gets as far as %s, and is lost there or beyond.", capital(l.what()), l.Name)
+		} else if l.isReply {
 			d.summarize("%s reaches %s, and is not seen to leave.", capital(l.what()), l.Name)
 		}
 		l.observeEnd(d)
@@ -39,6 +44,11 @@ func lostInHost(l, reached *leg) *claim {
 	})
 	c.vague = true
 	return c
+}
+
+// mayHaveGoneOn reports whether the host may have passed the packet on by a link that was not captured.
+func (l *leg) mayHaveGoneOn() bool {
+	return !l.seesEverything() && (l.leavesUnseen() || l.route().Verdict == routing.Undecided)
 }
 
 // describeDeadEnd says what the state of a host has ruled out, and what it has not.
@@ -65,8 +75,10 @@ func (l *leg) describeDeadEnd(d *draft) {
 	case route.Verdict == routing.Send && len(route.Hops) > 0:
 		d.observe("By the saved routes it should leave by %s.", route.Hops[0].Iface)
 		if link := l.State.Link(route.Hops[0].Iface); link != nil && (link.Down || link.NoCarrier) {
-			d.observe("That link has no carrier.")
+			d.brief = link.Name + " has no carrier"
+			d.summarize("%s cannot send %s on: its link %s has no carrier.", l.Name, l.what(), link.Name)
 			d.advise("See that %s on %s, and whatever is at its other end, is up.", link.Name, l.Name)
+			return
 		}
 	}
 	if l.dst.Addr.IP().Is6() && l.State.Rules6 == nil && l.route().Verdict == routing.Send {

@@ -18,29 +18,51 @@ func podAddressLeaks(s *story) {
 	if exit == nil || !s.lossFitsLeak() && !s.libvirtStopsLeak(exit) || s.podsAreRouted() {
 		return
 	}
-	pod, dst := exit.left.Src.Addr, exit.left.Dst.Addr
-	s.supersede(&claim{key: key{code: "missing-snat", on: exit.machine}, write: func(d *draft) {
+	pod, dst := exit.src.Addr, lastOf(exit.hops).Dst.Addr
+	node, sender := exit.machine, exit.Name
+	if exit.isPastNode() {
+		node, sender = nil, "A node"
+	}
+	s.supersede(&claim{key: key{code: "missing-snat", on: node}, write: func(d *draft) {
 		pods := s.networkOf(pod.IP())
 		d.brief = "leaves with the pod's address"
-		d.summarize("%s sends the traffic of %s out of the cluster to %s with no SNAT, and no reply finds its way back.", exit.Name, s.label(pod), dst)
-		d.observe("The request left %s with the source %s, in the pod range %s.", place(exit.left.Point), pod, pods)
+		d.summarize("%s sends the traffic of %s out of the cluster to %s with no SNAT, and no reply finds its way back.", sender, s.label(pod), dst)
+		d.observe("The request passed %s with the source %s, in the pod range %s.", place(lastOf(exit.hops).Point), pod, pods)
+		d.advise("Have the network plug-in masquerade %s (flannel: --ip-masq; Calico: natOutgoing), or route that range to the nodes from the outside.", pods)
+		if node == nil {
+			return
+		}
 		if exit.hasRules() {
 			d.observe("No NAT rule on %s matches it.", exit.Name)
 		}
-		d.advise("Have the network plug-in masquerade %s (flannel: --ip-masq; Calico: natOutgoing), or route that range to the nodes from the outside.", pods)
-		d.prescribe(exit.machine, shell(iptables(pod.IP())+" -t nat -A POSTROUTING -s", pods)+shell(" ! -d", pods, "-j", "MASQUERADE"),
+		d.prescribe(node, shell(iptables(pod.IP())+" -t nat -A POSTROUTING -s", pods)+shell(" ! -d", pods, "-j", "MASQUERADE"),
 			"Until the rules are reloaded, masquerade it.")
 	}})
 }
 
-// clusterExit returns the leg on which a pod's request left its node, untranslated, for a place outside the cluster, or nil.
+// isPastNode reports whether a pod's request is first seen on a host that is not its node, such as the nodes' router.
+func (l *leg) isPastNode() bool {
+	if node := l.story.nodeOfPod(l.src.Addr.IP()); node != nil && l.story.byNode[node] != l.machine {
+		return l.hasLinks()
+	}
+	return l.hasRules() && !l.isNode() && !l.leadsToPods(l.in)
+}
+
+// clusterExit returns the first leg of a pod's request that left its node, untranslated, for a place outside the cluster,
+// or nil.
 func (s *story) clusterExit() *leg {
 	last := &s.path.Hops[len(s.path.Hops)-1]
 	first := s.requestLegs()[0]
 	if !s.isPod(first.src.Addr) || !s.isOutside(last.Dst.Addr) || slices.ContainsFunc(s.path.Rewrites, s.hidesPod) {
 		return nil
 	}
-	if first.left == nil || first.isOuter() || first.handedToPod() || isPluginIface(first.out) || !first.isNode() && first.arrived == nil {
+	out := first.out
+	if src, _ := first.final(); first.leavesUnseen() && src.Addr == first.src.Addr {
+		out = first.wayOut().Iface
+	} else if first.left == nil {
+		return nil
+	}
+	if first.isOuter() || first.handedToPod() || first.headsForPod() || isPluginIface(out) || !first.isNode() && first.arrived == nil {
 		return nil
 	}
 	// Routes show only some of the pod range.
@@ -71,7 +93,7 @@ func (a *atlas) isOutside(addr capture.Addr) bool {
 func (s *story) lossFitsLeak() bool {
 	c := s.cause
 	switch {
-	case s.path.Outcome != correlate.NoReply && s.path.Outcome != correlate.ReplyLost, c.leg != nil && c.leg.isNode() && c.leg.left == nil:
+	case s.path.Outcome != correlate.NoReply && s.path.Outcome != correlate.ReplyLost, c.leg != nil && c.leg.isNode() && c.leg.left == nil && !c.leg.leavesUnseen():
 		return false
 	case c.code == "no-route", c.code == arpUnanswered:
 		return c.leg != nil && c.leg.isReply

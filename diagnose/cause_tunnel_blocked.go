@@ -34,11 +34,7 @@ func (l *leg) neverWrapped() bool {
 		return link.Tunnel != nil && l.seesTunnels()
 	}
 	// Without state, the device is known by the request that came out of it.
-	if !l.isReply || l.out == "" {
-		return false
-	}
-	request := l.request()
-	return request != nil && request.in == l.out && request.previous != nil && request.previous.isOuter() && request.previous.machine == l.machine
+	return l.out != "" && l.requestWrapper() != nil
 }
 
 func tunnelNotListening(l *leg) *claim {

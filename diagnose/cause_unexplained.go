@@ -25,7 +25,7 @@ func unexplainedRefusal(l *leg) *claim {
 		if s.path.Outcome == correlate.Rejected && s.path.ICMP != nil {
 			from = s.path.ICMP.From
 		}
-		isHere := l.answered() && s.refusedAt().Dir != packet.NoDirection
+		isHere := l.answered() && s.refusedAt().Dir != packet.NoDirection && !l.leavesUnseen()
 		if isHere {
 			d.summarize("%s answers %s with %s.", l.Name, what, s.refusal())
 		} else {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"synpath/capture"
-	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -179,6 +178,10 @@ func (l *leg) crossesBridge() bool {
 			return !l.holds(next)
 		}
 	}
+	if l.arrived.Dir == packet.Transit && l.wouldSee(bridge.Name) && !l.leadsToPods(bridge.Name) {
+		// A frame for this host would show on the bridge as well, unless a Service's DNAT leaves it without a route.
+		return true
+	}
 	link, _ := l.subnetOf(dst.Addr.IP())
 	hasAddress := slices.ContainsFunc(bridge.Addrs, func(own netip.Prefix) bool { return own.Addr().IsGlobalUnicast() })
 	return link == bridge || !hasAddress
@@ -212,14 +215,18 @@ func (l *leg) handedToPod() bool {
 	}
 	// What a node takes out of the overlay is for one of its own pods.
 	unwrapped := !l.hasLinks() && !l.isOuter() && l.previous != nil && l.previous.isOuter() && l.previous.machine == l.machine
-	return unwrapped || l.isPodLink(l.left.Iface) || host.IsPodBridge(l.left.Iface)
+	return unwrapped || l.leadsToPods(l.left.Iface)
 }
 
 // headsForPod reports whether the host's state sends the packet on to a pod, by a link that was not captured.
 func (l *leg) headsForPod() bool {
+	return !l.isOuter() && l.leavesUnseen() && l.leadsToPods(l.wayOut().Iface)
+}
+
+// leavesUnseen reports whether the host's rules and routes send the packet out by a link that was not captured.
+func (l *leg) leavesUnseen() bool {
 	way := l.wayOut()
-	return l.left == nil && !l.isOuter() && way != nil && (l.isPodLink(way.Iface) || host.IsPodBridge(way.Iface)) && !l.wouldSee(way.Iface) &&
-		l.walk().Fate == firewall.Left
+	return l.left == nil && way != nil && !l.wouldSee(way.Iface) && l.walk().Fate == firewall.Left
 }
 
 // role says which of the flow's packets this is.

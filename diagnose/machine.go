@@ -113,6 +113,22 @@ func (m *machine) isPodLink(iface string) bool {
 	return starts.WithAny(iface, "veth", "cali", "lxc", "azv", "eni", "gke")
 }
 
+// leadsToPods reports whether an interface is a pod's link, or a bridge of nothing but such links.
+func (m *machine) leadsToPods(iface string) bool {
+	if m.isPodLink(iface) || host.IsPodBridge(iface) {
+		return true
+	}
+	pods := false
+	for _, port := range m.links() {
+		if port.Master == iface && iface != "" {
+			if pods = m.isPodLink(port.Name); !pods {
+				break
+			}
+		}
+	}
+	return pods
+}
+
 // subnetOf returns the link whose subnet holds an address, and that subnet, or nil.
 func (m *machine) subnetOf(addr netip.Addr) (*host.Link, netip.Prefix) {
 	for i := range m.links() {

@@ -29,6 +29,9 @@ func (l *leg) onward() *leg {
 		}
 		return l.localReply()
 	}
+	if l.headsForPod() && l.story.holder(l.nextHop()) == nil {
+		return l.podReply()
+	}
 	way := l.wayOut()
 	if way == nil || l.left == nil && l.wouldShow(way.Iface) {
 		return nil
@@ -111,6 +114,9 @@ func (l *leg) tunnelEnd(t *host.Tunnel) netip.Addr {
 	case t.Kind == packet.IPIP:
 		return next
 	}
+	if wrapper := l.requestWrapper(); wrapper != nil {
+		return wrapper.tunnel.Src.IP()
+	}
 	if peer := l.story.holder(next); peer != nil {
 		if far := peer.State.Holder(next).Tunnel; far != nil && far.Local.IsValid() {
 			return far.Local
@@ -122,15 +128,41 @@ func (l *leg) tunnelEnd(t *host.Tunnel) netip.Addr {
 	return netip.Addr{}
 }
 
+// requestWrapper returns the leg of the outer packet that brought the request, if the reply goes back into the same
+// tunnel device, or nil.
+func (l *leg) requestWrapper() *leg {
+	if !l.isReply {
+		return nil
+	}
+	request, out := l.request(), l.out
+	if way := l.wayOut(); out == "" && way != nil {
+		out = way.Iface
+	}
+	if request == nil || out == "" || request.in != out || request.previous == nil || !request.previous.isOuter() || request.previous.machine != l.machine {
+		return nil
+	}
+	return request.previous
+}
+
 // localReply returns the leg of the reply that the host makes: its socket's, or a closed TCP port's reset.
 func (l *leg) localReply() *leg {
-	if l.isReply || l.segment > 0 || l.story.turnedAway() || l.story.doctor || l.entry == firewall.Sent {
+	if l.entry == firewall.Sent {
 		return nil
 	}
 	if listener, _ := l.State.Listening(uint8(l.proto), l.routedTo()[0]); listener == nil && l.proto == correlate.UDP {
 		return nil
 	}
-	reply := l.next(l.machine, firewall.Sent, "")
+	return l.unseenReply(firewall.Sent, "")
+}
+
+// podReply returns the leg of the reply that a pod would send back through its node.
+func (l *leg) podReply() *leg { return l.unseenReply(firewall.Received, l.wayOut().Iface) }
+
+func (l *leg) unseenReply(entry firewall.Entry, in string) *leg {
+	if l.isReply || l.segment > 0 || l.story.turnedAway() || l.story.doctor {
+		return nil
+	}
+	reply := l.next(l.machine, entry, in)
 	if reply != nil {
 		reply.isReply, reply.src, reply.dst = true, reply.dst, reply.src
 	}
@@ -144,7 +176,7 @@ func (l *leg) onWire(sender *leg) *leg {
 	between := l.story.hypervisorsBetween(sender.machine, neighbour)
 	passed := slices.IndexFunc(between, func(h hypervisor) bool { return h.machine == l.machine })
 	for _, h := range between[passed+1:] {
-		if !h.wouldSee("") {
+		if !h.seesEverything() {
 			return l.next(h.machine, firewall.Bridged, h.bridge.Name)
 		}
 	}
@@ -156,8 +188,11 @@ func (l *leg) acrossBridge() *leg {
 	for sender != nil && sender.entry == firewall.Bridged {
 		sender = sender.previous
 	}
-	if sender == nil || l.left == nil && l.wouldSee("") {
+	if sender == nil || l.left == nil && l.seesEverything() {
 		return nil
+	}
+	if l.isOuter() && !sender.isOuter() { // the sender's next hop is one inside the overlay
+		return l.toNeighbour(l.tunnel.Dst.IP())
 	}
 	return l.onWire(sender)
 }

@@ -78,6 +78,8 @@ func TestHostsLeftOut(t *testing.T) {
 		{"reject-as-no-route", []string{"a", "b"}, "unexplained a", "run ip route get 10.4.0.2"},
 		{"reset-by-rule", []string{"a", "b"}, "!connection-reset a", "synpath trace --hosts a,b,10.3.0.1 --from a"},
 		{"reset-by-rule", []string{"a"}, "!connection-reset a", "points to another sender"},
+		{"bridged-to-pod", []string{"vifo", "kafi"}, "firewall-drop vifo", "only crossing a bridge"},
+		{"tunnel-reply-sender", []string{"n2"}, "tunnel-blocked n2", "-I OUTPUT"},
 	} {
 		t.Run(c.recording, func(t *testing.T) {
 			dir := recordingDir(t, c.recording)
@@ -96,4 +98,9 @@ func TestConflictIsFoundWithoutARP(t *testing.T) {
 	evidence.Neighbours = nil
 	d, _ := diagnoseAll(evidence)
 	expect(t, d, "arp-conflict a, !forwarding-off z", "r and z each have the address 10.3.0.254")
+}
+
+func TestOneLinkDoesNotShowThatAHostKeptThePacket(t *testing.T) {
+	d, _ := diagnoseAll(load(t, captures(t, recordingDir(t, "one-link-past-hypervisor"))...))
+	expect(t, d, "lost-in-host moki13", "lost there or beyond")
 }

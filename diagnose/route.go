@@ -46,7 +46,7 @@ func (l *leg) route() *routing.Decision {
 		return l.decided
 	}
 	l.decided = &routing.Decision{}
-	mayBeBridged := !l.hasLinks() && len(l.hops) > 0 && lastOf(l.hops).Dir == packet.Transit
+	mayBeBridged := !l.hasLinks() && len(l.hops) > 0 && (lastOf(l.hops).Dir == packet.Transit || lastOf(l.hops).Dir == packet.NoDirection)
 	if !l.walkable() || l.entry == firewall.Bridged || mayBeBridged {
 		return l.decided
 	}

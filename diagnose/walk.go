@@ -186,7 +186,7 @@ func (l *leg) conn() firewall.Conn {
 		return l.strayConn()
 	case request != nil:
 		src, dst := request.final()
-		c.Original = host.Tuple{Src: request.src.AddrPort(), Dst: request.dst.AddrPort()}
+		c.Original = host.Tuple{Src: request.untranslated(request.src), Dst: request.untranslated(request.dst)}
 		c.Reply = host.Tuple{Src: dst.AddrPort(), Dst: src.AddrPort()}
 	case !l.seesEverything():
 		c.State = firewall.UnknownState
@@ -197,6 +197,18 @@ func (l *leg) conn() firewall.Conn {
 		c.State = firewall.Invalid
 	}
 	return c
+}
+
+// untranslated undoes a rewrite that the host made ahead of its capture.
+func (l *leg) untranslated(end capture.Endpoint) netip.AddrPort {
+	if p := l.story.path; p != nil && len(l.hops) > 0 {
+		for _, r := range p.Rewrites {
+			if r.After == l.Host && r.Before == l.Host && r.Hop == l.first && r.To == end {
+				return r.From.AddrPort()
+			}
+		}
+	}
+	return end.AddrPort()
 }
 
 // strayConn is what conntrack makes of a later packet whose request it never saw.
