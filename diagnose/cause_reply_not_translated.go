@@ -24,13 +24,12 @@ func wrongReply(s *story) *claim {
 	}
 	got := lastOf(s.path.ReplyHops)
 	src, dst := s.ends()
-	receiver := "the client"
 	if !s.path.WrongReply {
-		nat := s.misledNAT()
-		if nat == nil {
+		passed := s.misledRouter()
+		if passed == nil {
 			return nil
 		}
-		src, dst, receiver = nat.left.Src, nat.left.Dst, "the NAT on "+nat.Name
+		src, dst = passed.Src, passed.Dst
 	}
 	var on *machine
 	dnat := s.dnatTo(got.Src)
@@ -40,9 +39,12 @@ func wrongReply(s *story) *claim {
 		on = first.machine
 	}
 	return &claim{key: key{code: replyNotTranslated, on: on}, severity: Error, write: func(d *draft) {
-		d.Basis, d.brief = Seen, receiver+" expects "+dst.String()
-		d.summarize("The reply reaches %s from %s, where it expects %s, so %s discards it.", src.Addr, got.Src, dst, receiver)
-		if got.Src == dst {
+		d.Basis, d.brief = Seen, "the client expects "+dst.String()
+		d.summarize("The reply reaches %s from %s, where it expects %s, so the client discards it.", src.Addr, got.Src, dst)
+		if !s.path.WrongReply {
+			d.brief = "its request was for " + dst.String()
+			d.summarize("The reply reaches %s from %s, and goes no further: the request that passed there was for %s.", got.Host.Name, got.Src, dst)
+		} else if got.Src == dst {
 			d.summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.", got.Dst, src)
 		}
 		if dnat == nil {
@@ -68,20 +70,19 @@ func (s *story) dnatTo(dst capture.Endpoint) (found *correlate.Rewrite) {
 	return found
 }
 
-// misledNAT returns the request's leg on a host that masqueraded it, if the reply ends there with a source that the
-// request got only further on. Otherwise it returns nil.
-func (s *story) misledNAT() *leg {
+// misledRouter returns the request as it left a host, if the reply ends there with a source that the request got only
+// further on, and that a NAT or a stateful firewall therefore does not know. Otherwise it returns nil.
+func (s *story) misledRouter() *correlate.Hop {
 	last := lastOf(s.replyLegs())
 	request := last.request()
 	if s.path.Outcome != correlate.ReplyLost || last.left != nil || last.isOuter() || request == nil || request.left == nil {
 		return nil
 	}
-	sent := request.left
 	knowsSource := func(hop correlate.Hop) bool { return hop.Host == last.Host && hop.Dst == last.src }
-	if sent.Src == request.src || sent.Src != last.dst || last.src != s.server() || slices.ContainsFunc(s.path.Hops, knowsSource) {
+	if request.left.Src != last.dst || last.src != s.server() || slices.ContainsFunc(s.path.Hops, knowsSource) {
 		return nil
 	}
-	return request
+	return request.left
 }
 
 func (s *story) adviseReplyPath(d *draft, dnat *correlate.Rewrite, on *machine) {

@@ -144,7 +144,7 @@ var recordings = []recording{
 	{"one-link-bridge-snat-to-pod", "bridge-snat zage23, !rp-filter zage23", "lost-between-hosts gezu", []string{"addressed to another machine"}},
 	{"leak-past-router", "missing-snat, !rp-filter puga18", "lost-in-host puga18", []string{"A node sends"}},
 	{"one-link-overlay-past-hypervisor", "tunnel-blocked gaze19", "lost-in-host zime8", nil},
-	{"notrack-beyond-nat", "reply-not-translated koto", "reply-not-translated koto", []string{"the NAT on gefu discards it", "notrack"}},
+	{"notrack-beyond-nat", "reply-not-translated koto", "reply-not-translated koto", []string{"reaches gefu from 100.71.1.6:5432", "notrack"}},
 	{"bridged-to-pod", "firewall-drop vifo", "lost-in-host vifo", nil},
 	{"service-without-route", "no-route dize", "lost-in-host dize", []string{"blackhole"}},
 	{"no-carrier", "lost-in-host dafu22", "lost-in-host dafu22", []string{"its link cni0 has no carrier"}},
