@@ -136,7 +136,7 @@ func (b *builder) identify() {
 			st.seen -= b.proxiedSYNs(st)
 		}
 		f.Attempts = max(f.Attempts, b.request[i].seen)
-		f.Loops = f.Loops || b.request[i].passes > 2
+		f.Loops = f.Loops || b.request[i].loops()
 	}
 	f.Unsent = first.unsent
 	if !f.HasID {
@@ -177,7 +177,7 @@ func (b *builder) followReply() {
 	}
 	b.reply = withoutBystanders(b.gather(b.reply, b.replies()))
 	b.order(b.reply, true)
-	f.Loops = f.Loops || slices.ContainsFunc(b.reply, func(st step) bool { return st.passes > 2 })
+	f.Loops = f.Loops || slices.ContainsFunc(b.reply, func(st step) bool { return st.loops() })
 }
 
 // followError finds the way that an ICMP error took, and so where it first appears.
@@ -218,7 +218,7 @@ func (b *builder) hops(hops []Hop, steps []step) []Hop {
 		hop.Src, hop.Dst = b.endpoints(st.tuple)
 		hop.HasTTL, hop.TTL, hop.MSS, hop.Length = st.Known.Has(packet.HasTTL), st.TTL, st.MSS, st.Length
 		hop.OuterSrcPort, hop.Seen, hop.BadChecksums = st.OuterSrcPort, st.seen, st.badChecksums
-		hop.Time, hop.packet = st.Time, packetOf(st.Sighting)
+		hop.Time, hop.Loops, hop.packet = st.Time, st.loops(), packetOf(st.Sighting)
 	}
 	return hops
 }

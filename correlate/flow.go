@@ -63,6 +63,8 @@ type Hop struct {
 	Seen, BadChecksums int
 	// Time is when it was first seen, in nanoseconds on its own host's clock. See Result.Clocks.
 	Time int64
+	// Loops means that one packet passed here again and again.
+	Loops bool
 
 	packet uint32 // equal for hops whose Time is of the same attempt
 	place  uint32

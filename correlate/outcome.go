@@ -107,7 +107,9 @@ func (b *builder) seemsRestored(reply *step) bool {
 		return false
 	}
 	onPodBridge := host.IsPodBridge(cmp.Or(first.point.Iface, first.point.Host.Name))
-	return onPodBridge || b.isService(reply.src) && !b.isService(first.dst)
+	// Where neither the bridge nor the Service is known, the reply had the right source further off, and the client asked once.
+	wasRight := slices.ContainsFunc(b.reply, func(st step) bool { return st.source() == first.destination() })
+	return onPodBridge || b.isService(reply.src) && !b.isService(first.dst) || wasRight && b.flow.Attempts == 1 && !b.clientReset(reply)
 }
 
 func (b *builder) mirrorsRequestAt(st *step) bool {

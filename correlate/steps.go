@@ -108,6 +108,8 @@ func (st *step) add(s *seen, id uint32) {
 	st.lastPacket, st.lastTime, st.lastTTL = id, s.Time, s.TTL
 }
 
+func (st *step) loops() bool { return st.passes > 2 }
+
 // followOnePacket times every step by the same attempt, where it can. A NAT may send each attempt another way; only
 // the way of that attempt is kept.
 func (b *builder) followOnePacket(steps []step, sightings []seen) []step {

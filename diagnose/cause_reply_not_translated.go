@@ -32,7 +32,7 @@ func wrongReply(s *story) *claim {
 		src, dst = passed.Src, passed.Dst
 	}
 	var on *machine
-	dnat := s.dnatTo(got.Src)
+	dnat := s.dnatNotUndone(got.Src)
 	if dnat != nil {
 		on = s.placeOf(dnat)
 	} else if first := s.replyLegs()[0]; first.entry == firewall.Sent && first.src != s.server() && first.machine == lastOf(s.requestLegs()).machine && first.holds(s.server().Addr.IP()) {
@@ -48,8 +48,8 @@ func wrongReply(s *story) *claim {
 			d.summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.", got.Dst, src)
 		}
 		if dnat == nil {
-			d.observe("No rewrite of the request's destination was seen.")
-			d.advise("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.", dst.Addr)
+			d.observe("No rewrite of the request's destination accounts for that.")
+			d.advise("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.", s.server().Addr)
 			if on == nil {
 				s.captureNext(d, "", "If a NAT lies between, capture there too, with the hosts' state.")
 			}
@@ -60,10 +60,10 @@ func wrongReply(s *story) *claim {
 	}}
 }
 
-// dnatTo returns the rewrite that gave the request a destination, or else its first DNAT, or nil.
-func (s *story) dnatTo(dst capture.Endpoint) (found *correlate.Rewrite) {
+// dnatNotUndone returns the DNAT that accounts for the reply's source, or nil.
+func (s *story) dnatNotUndone(src capture.Endpoint) (found *correlate.Rewrite) {
 	for i, r := range s.path.Rewrites {
-		if r.Field == correlate.Dst && (found == nil || r.To == dst) {
+		if r.Field == correlate.Dst && (r.To == src || found == nil && (r.To.Addr == src.Addr || r.From.Addr == src.Addr)) {
 			found = &s.path.Rewrites[i]
 		}
 	}

@@ -28,7 +28,7 @@ func routingLoop(s *story) *claim {
 	last := lastOf(legs)
 	c := &claim{key: key{code: "routing-loop"}, severity: Error}
 	if loops {
-		c.on = loopCulprit(legs).machine
+		c.on = loopCulprit(withinLoop(legs)).machine
 	} else {
 		c.detail = p.ICMP.From
 	}
@@ -53,7 +53,7 @@ func routingLoop(s *story) *claim {
 			d.observe("%s answered with ICMP time exceeded.", s.label(p.ICMP.From))
 		}
 		var told []*machine
-		for _, l := range legs {
+		for _, l := range withinLoop(legs) {
 			if route := l.route(); loops && l.arrived != nil && route.Verdict == routing.Send && !slices.Contains(told, l.machine) {
 				told = append(told, l.machine)
 				d.observe("%s sends it on by its route %q.", l.Name, route.Route)
@@ -93,6 +93,14 @@ func ttlCutAt(hops []correlate.Hop) int {
 		}
 	}
 	return 0
+}
+
+// withinLoop leaves out the legs that only lead to the loop.
+func withinLoop(legs []*leg) []*leg {
+	first := slices.IndexFunc(legs, func(l *leg) bool {
+		return slices.ContainsFunc(l.hops, func(hop correlate.Hop) bool { return hop.Loops })
+	})
+	return legs[max(first, 0):]
 }
 
 // loopCulprit returns the leg that forwards by the widest route, which is most often the one that lacks a better.

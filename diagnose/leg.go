@@ -213,8 +213,8 @@ func (l *leg) handedToPod() bool {
 	if l.left == nil {
 		return false
 	}
-	// What a node takes out of the overlay is for one of its own pods.
-	unwrapped := !l.hasLinks() && !l.isOuter() && l.previous != nil && l.previous.isOuter() && l.previous.machine == l.machine
+	// What a node takes out of the overlay is for one of its own pods, unless it undoes a NodePort's SNAT.
+	unwrapped := !l.hasLinks() && !l.isOuter() && l.previous != nil && l.previous.isOuter() && l.previous.machine == l.machine && l.left.Dst == l.dst
 	return unwrapped || l.leadsToPods(l.left.Iface)
 }
 

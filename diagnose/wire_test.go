@@ -197,4 +197,6 @@ func TestOfTwoDNATsTheOneNotUndoneIsBlamed(t *testing.T) {
 	p.Rewrites = []correlate.Rewrite{{From: front, To: middle, After: first, Before: first, Hop: 1}, {From: middle, To: server, After: second, Before: second, Hop: 2}}
 	p.Outcome, p.WrongReply, p.ReplyHops = correlate.ReplyLost, true, []correlate.Hop{{Point: w.points[0], Src: server, Dst: client}}
 	expect(t, w.diagnose(), "reply-not-translated h1")
+	p.Rewrites = p.Rewrites[:1]
+	expect(t, w.diagnose(), "reply-not-translated", "If a NAT lies between")
 }
