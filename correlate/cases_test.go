@@ -188,8 +188,14 @@ func TestWhatRealCapturesDo(t *testing.T) {
 		"a packet that comes round again loops": {loop, []string{"no_reply [a b] [] loops"}},
 		"a traceroute's probe is meant to expire": {
 			newRecording().at("a e out", 0, syn(client, server, 2, 1)).
+				at("a e in", 1, icmpError("10.0.0.9", packet.ICMPTimeExceeded, syn(client, server, 1, 1))).
+				at("a e out", 2, tcp("10.0.0.1:4001", server, packet.SYN, 77, 0, 3, 2)),
+			[]string{"unknown [a] []", "unknown [a] []"},
+		},
+		"a low TTL that never counts up is a fault": {
+			newRecording().at("a e out", 0, syn(client, server, 2, 1)).
 				at("a e in", 1, icmpError("10.0.0.9", packet.ICMPTimeExceeded, syn(client, server, 1, 1))),
-			[]string{"unknown [a] []"},
+			[]string{"rejected [a] []"},
 		},
 		"a traceroute's last probe is meant to find its port closed": {
 			newRecording().at("a e out", 0, lastProbe).at("a e in", 1, portClosed),

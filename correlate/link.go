@@ -27,7 +27,7 @@ func (m *matcher) linkAmong(requests []*seen) {
 		for j, b := range requests[:i] {
 			switch {
 			case a.leg == b.leg:
-			case !sideBySide(a, b) && !m.passApart(a, b, requests):
+			case !sideBySide(a, b) && !m.passApart(a, b, requests) && !m.answeredApart(a, b):
 				m.links = append(m.links, link{a: uint8(i), b: uint8(j)})
 			case a.ID == b.ID && a.Stamp == b.Stamp && a.Serial == b.Serial:
 				rivals[i], rivals[j], crowded = rivals[i]|1<<j, rivals[j]|1<<i, true
@@ -98,6 +98,18 @@ func (m *matcher) passApart(a, b *seen, requests []*seen) bool {
 		}
 	}
 	return true
+}
+
+// answeredApart reports whether two servers each answered a client's query. A NAT's two sides show one answer at one instant.
+func (m *matcher) answeredApart(a, b *seen) bool {
+	if a.Kind.Class() != capture.DNS || a.place != b.place || a.Source() != b.Source() || a.ID != 0 || len(m.group) > maxCompared {
+		return false
+	}
+	answerTo := func(query *seen) int {
+		return slices.IndexFunc(m.group, func(s seen) bool { return s.leg == query.leg && s.host == query.host && s.Kind.Role() == capture.Answer })
+	}
+	i, j := answerTo(a), answerTo(b)
+	return i >= 0 && j >= 0 && m.taps[a.tap].timed && time.Duration(m.group[i].Time-m.group[j].Time).Abs() > sameInstant
 }
 
 // looksAskedTwice reports whether two queries or pings differ as a client's own do, and no NAT's would: they are from two

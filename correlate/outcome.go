@@ -85,6 +85,8 @@ func (b *builder) isAtClient(st *step) bool {
 	switch {
 	case st.host != first.host:
 		return false
+	case st.tunnelled && !first.tunnelled && slices.ContainsFunc(b.request, func(o step) bool { return o.tap == st.tap && o.tunnelled }):
+		return false // the capture shows the request before it was wrapped, and so would show the reply unwrapped
 	case first.dir == packet.Out: // it started here, and a reply may come in by any interface
 		return st.dir != packet.Out && (st.dir == packet.In || st.tap == first.tap)
 	case first.dir.Received() && slices.ContainsFunc(b.request, func(o step) bool { return o.host == first.host && o.dir == packet.Out }):
@@ -176,14 +178,4 @@ func (b *builder) hidesRefusal(st *step) bool {
 func (b *builder) ranOn(st *step) bool {
 	tap := &b.taps[st.tap]
 	return tap.timed && tap.last-st.lastTime >= ranOnFor
-}
-
-// isTraceroute reports whether the request was sent with a low TTL in order to expire, or to a port that is meant to be closed.
-func (b *builder) isTraceroute() bool {
-	const lowestUsualTTL, firstProbePort, lastProbePort = 32, 33434, 33534
-	e, first := b.flow.ICMP, &b.request[0]
-	if port := first.destination().Port; e.IsPortUnreachable() && b.flow.Proto == UDP && port >= firstProbePort && port <= lastProbePort {
-		return true
-	}
-	return e.IsTimeExceeded() && !b.flow.Loops && first.Known.Has(packet.HasTTL) && first.TTL < lowestUsualTTL
 }

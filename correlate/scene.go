@@ -30,6 +30,7 @@ type scene struct {
 	owners       func() map[capture.Addr]*capture.Host
 	ownMACs      func() map[*capture.Tap]packet.MAC
 	lookupWaits  func() map[lookup]int64
+	lowTTLs      func() map[course]uint32
 	stagesByName []int // by Host.Index
 	services     []netip.Prefix
 }
@@ -78,7 +79,7 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	}
 	s.services = serviceRanges(evidence, given.Service)
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
-	s.lookupWaits = sync.OnceValue(s.timeLookups)
+	s.lookupWaits, s.lowTTLs = sync.OnceValue(s.timeLookups), sync.OnceValue(s.findLowTTLs)
 	return s
 }
 

@@ -196,6 +196,21 @@ func TestAQueryToSeveralServersIsNoDNAT(t *testing.T) {
 	newRecording().at("a", 0, ask("192.0.2.1:53")).at("a", 0.2, ask("198.51.100.1:53")).expect(t, "unknown [a] []", "unknown [a] []")
 }
 
+func TestInTextTwoServersAnswersShowThatThereWasNoDNAT(t *testing.T) {
+	const client, first, second = "10.0.0.1:4000", "10.8.1.1:53", "10.8.9.1:53"
+	exchange := func(laterAnswer float64) *recording {
+		answer := func(server string) packet.Packet {
+			p := query(server, client, "example.test")
+			p.DNSReply = true
+			return p
+		}
+		return newRecording().at("a", 0, query(client, first, "example.test")).at("a", 0.05, query(client, second, "example.test")).
+			at("a", 30, answer(second)).at("a", laterAnswer, answer(first))
+	}
+	exchange(34).expect(t, "ok [a] []", "ok [a] []")
+	exchange(30.05).expect(t, "ok [a] [dst 10.8.1.1 10.8.9.1 a>a]")
+}
+
 func TestProbesWhoseIPIdsCollideAreNoDNAT(t *testing.T) {
 	probe := func(server string, ttl uint8) packet.Packet {
 		p := syn("10.0.0.1:4000", server, ttl, 4242)

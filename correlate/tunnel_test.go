@@ -38,3 +38,18 @@ func TestTunnelRewrites(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplyThatIsNeverUnwrappedIsLost(t *testing.T) {
+	ping, answer := echo(packet.EchoRequest, "10.1.0.5", "10.1.1.7", 64, 1), echo(packet.EchoReply, "10.1.1.7", "10.1.0.5", 63, 2)
+	wrap := func(p packet.Packet, src, dst string) packet.Packet {
+		p.Tunnel = packet.Tunnel{Kind: packet.VXLAN, Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst), DstPort: 4789}
+		return p
+	}
+	outside := func(r *recording) *recording {
+		return r.at("a eth0 out", 0.1, wrap(ping, "10.0.0.1", "10.0.0.2")).at("a eth0 in", 1, wrap(answer, "10.0.0.2", "10.0.0.1")).
+			at("a eth0 in", 2000, packet.Packet{})
+	}
+	outside(newRecording()).expect(t, "ok [a] []")
+	outside(newRecording().at("a vx out", 0, ping)).expect(t, "reply_lost [a] []")
+	outside(newRecording().at("a vx out", 0, ping)).at("a vx in", 1.1, answer).expect(t, "ok [a] []")
+}

@@ -101,7 +101,7 @@ func (s *story) refusalCauses() string {
 	case icmp.IsHostUnreachable():
 		return "That comes from a router whose next hop does not answer, from an unreachable route, or from a reject rule."
 	case icmp.IsTimeExceeded():
-		return "That comes from a routing loop, or from a packet that was sent with a low TTL, as traceroute's are."
+		return "That comes from a routing loop, or from a low TTL, which the program, a rule or the host's default may set."
 	}
 	return "That comes from a reject rule, such as firewalld's, or from a route that prohibits the destination."
 }
