@@ -5,7 +5,8 @@ import (
 	"synpath/capture/packet"
 )
 
-const lowestUsualTTL = 32
+// LowestUsualTTL is the least that any system starts a packet with.
+const LowestUsualTTL = 32
 
 // isTraceroute reports whether the request was sent with a low TTL in order to expire, or to a port that is meant to be closed.
 func (b *builder) isTraceroute() bool {
@@ -22,7 +23,7 @@ func (b *builder) isTraceroute() bool {
 	return others != 0
 }
 
-func hasLowTTL(s *capture.Sighting) bool { return s.Known.Has(packet.HasTTL) && s.TTL < lowestUsualTTL }
+func hasLowTTL(s *capture.Sighting) bool { return s.Known.Has(packet.HasTTL) && s.TTL < LowestUsualTTL }
 
 // course is the way from one address to another, at one place.
 type course struct {

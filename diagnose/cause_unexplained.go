@@ -36,6 +36,11 @@ func unexplainedRefusal(l *leg) *claim {
 			describeTTLCut(d, &s.path.Hops[i-1], &s.path.Hops[i])
 			return
 		}
+		if first := &s.path.Hops[0]; s.path.ICMP.IsTimeExceeded() && first.HasTTL && first.TTL < correlate.LowestUsualTTL {
+			d.observe("Its TTL is only %d where it is first seen, at %s, which is too little for the way.", first.TTL, place(first.Point))
+			d.advise("See what sets it on the sender: the program, a rule, a route's hoplimit, or the default of the host.")
+			return
+		}
 		if icmp := s.path.ICMP; icmp != nil && icmp.MTU > 0 {
 			d.observe("The packet is larger than a link on the way carries, and may not be fragmented. TCP adapts to such an error by itself.")
 			d.advise("Send packets of at most %d bytes, or raise the MTU of the next link after %s.", icmp.MTU, s.label(from))

@@ -90,6 +90,17 @@ func TestALowTTLBetweenTwoCapturesIsNoLoop(t *testing.T) {
 	}
 }
 
+func TestALowTTLAtTheStartIsNamed(t *testing.T) {
+	w, client := newWire(1), endpoint("10.0.0.1:40000")
+	p := w.send(0, -1, client, client, endpoint("10.0.9.2:80"), 1)
+	p.Outcome, p.Reply, p.Hops[0].TTL = correlate.Rejected, correlate.ICMPError, 2
+	p.ICMP = &correlate.ICMP{Type: packet.ICMPTimeExceeded, From: ip("10.0.1.1"), At: w.points[0]}
+	diagnosis := w.diagnose()
+	if expect(t, diagnosis, "unexplained h0"); !strings.Contains(fmt.Sprint(diagnosis.Findings[0].Evidence), "Its TTL is only 2") {
+		t.Error(diagnosis.Findings[0].Evidence)
+	}
+}
+
 func TestBadChecksumCountsOnlyOnTheReceiver(t *testing.T) {
 	for at, want := range []string{"", "!tunnel-checksum h1"} {
 		w := newWire(2)
