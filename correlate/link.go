@@ -106,7 +106,9 @@ func (m *matcher) answeredApart(a, b *seen) bool {
 		return false
 	}
 	answerTo := func(query *seen) int {
-		return slices.IndexFunc(m.group, func(s seen) bool { return s.leg == query.leg && s.host == query.host && s.Kind.Role() == capture.Answer })
+		return slices.IndexFunc(m.group, func(s seen) bool {
+			return s.leg == query.leg && s.host == query.host && s.Kind.Role() == capture.Answer
+		})
 	}
 	i, j := answerTo(a), answerTo(b)
 	return i >= 0 && j >= 0 && m.taps[a.tap].timed && time.Duration(m.group[i].Time-m.group[j].Time).Abs() > sameInstant
