@@ -107,3 +107,21 @@ type Ranges struct {
 	Service []netip.Prefix `json:"service,omitempty"`
 	LB      []netip.Prefix `json:"lb,omitempty"`
 }
+
+// KnownRanges fills each kind of range that is not given now with the one that was given for the capture.
+func (e *Evidence) KnownRanges(given Ranges) Ranges {
+	if e.Run == nil {
+		return given
+	}
+	saved := e.Run.Ranges
+	if given.Pod == nil {
+		given.Pod = saved.Pod
+	}
+	if given.Service == nil {
+		given.Service = saved.Service
+	}
+	if given.LB == nil {
+		given.LB = saved.LB
+	}
+	return given
+}

@@ -77,7 +77,7 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
 	}
-	s.services = serviceRanges(evidence, given.Service)
+	s.services = serviceRanges(evidence, evidence.KnownRanges(given).Service)
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
 	s.lookupWaits, s.lowTTLs = sync.OnceValue(s.timeLookups), sync.OnceValue(s.findLowTTLs)
 	return s
@@ -85,9 +85,6 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 
 // serviceRanges falls back on the defaults of kubeadm and k3s only if neither a flag nor the cluster gives a range.
 func serviceRanges(evidence *capture.Evidence, given []netip.Prefix) []netip.Prefix {
-	if given == nil && evidence.Run != nil {
-		given = evidence.Run.Ranges.Service
-	}
 	if known := slices.Concat(given, evidence.Cluster.Prefixes(cluster.ServiceRange)); len(known) > 0 {
 		return known
 	}

@@ -100,9 +100,7 @@ const arpPatience = int64(5 * time.Second)
 
 // patienceFor is how long after a request its error may come.
 func patienceFor(e *capture.ErrorSighting) int64 {
-	const hostUnreachable, addressUnreachable = 1, 3
-	if e.V6 && e.Type == packet.ICMP6Unreachable && e.Code == addressUnreachable ||
-		!e.V6 && e.Type == packet.ICMPUnreachable && e.Code == hostUnreachable {
+	if kind := (ICMP{V6: e.V6, Type: e.Type, Code: e.Code}); kind.IsHostUnreachable() {
 		return arpPatience
 	}
 	return int64(time.Second)

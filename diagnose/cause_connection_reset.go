@@ -87,11 +87,9 @@ func (r reset) blameRule() *claim {
 	}
 	segment.convicted = &rules[0]
 	c := segment.ask(atNamedRule, atRouting)
-	write := c.write
-	c.write = func(d *draft) {
-		write(d)
+	c.also(func(d *draft) {
 		d.observe("The connection had opened, and %s reset it before any answer came.", r.Name)
-	}
+	})
 	return c
 }
 

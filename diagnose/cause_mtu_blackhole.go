@@ -54,11 +54,10 @@ func (l *leg) blameSize(c *claim) *claim {
 	if len(small.walk().Stops()) > 0 {
 		return c
 	}
-	write := c.write
-	c.code, c.write = mtuBlackhole, func(d *draft) {
-		write(d)
+	c.code = mtuBlackhole
+	c.also(func(d *draft) {
 		d.observe("It stops a packet of %d bytes and passes small ones, so the connection opens and then stalls.", l.segment)
-	}
+	})
 	return c
 }
 
@@ -227,7 +226,6 @@ func (s *story) adviseAdmitTooBig(d *draft) {
 
 // adviseSendTooBig names the rule that keeps a router from telling the sender that the segment does not fit.
 func (s *story) adviseSendTooBig(d *draft) {
-	const fragmentationNeeded = 4
 	l := s.stalledLeg()
 	if l == nil || l.wayOut() == nil {
 		return
@@ -237,7 +235,7 @@ func (s *story) adviseSendTooBig(d *draft) {
 	if link == nil || route == nil || len(back) != 1 || cmp.Or(route.MTU, link.MTU) >= l.segment {
 		return
 	}
-	message := firewall.Packet{ICMPType: packet.ICMPUnreachable, ICMPCode: fragmentationNeeded, Conn: firewall.Conn{State: firewall.Related}}
+	message := firewall.Packet{ICMPType: packet.ICMPUnreachable, ICMPCode: packet.ICMPNeedsFragmentation, Conn: firewall.Conn{State: firewall.Related}}
 	if l.source().Is6() {
 		message.ICMPType, message.ICMPCode = packet.ICMP6TooBig, 0
 	}

@@ -13,11 +13,9 @@ func largeDatagramVanishes(s *story) {
 	}
 	passes := s.trackRecord().smallestAnswered[endsOf(p)]
 	if passes == 0 || passes > safeMTU {
-		write := c.write
-		c.write = func(d *draft) {
-			write(d)
+		c.also(func(d *draft) {
 			d.advise("It is %d bytes long. If a small one passes, a link on the way has a smaller MTU than that.", size)
-		}
+		})
 		return
 	}
 	s.supersede(c.leg.blame(mtuBlackhole, nil, func(d *draft) {

@@ -27,11 +27,10 @@ func (q *inquiry) lookupDiesInTunnel(question *capture.Neighbour) *claim {
 			continue
 		}
 		if c := q.stopsWrapped(message); c != nil {
-			write := c.write
-			c.leg, c.write = nil, func(d *draft) {
-				write(d)
+			c.leg = nil
+			c.also(func(d *draft) {
 				d.observe("That packet carries %s for %s, so %s never finds its neighbour.", resolution(message.Target), q.label(message.Target), question.Point.Host.Name)
-			}
+			})
 			return c
 		}
 	}

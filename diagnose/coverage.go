@@ -32,35 +32,6 @@ func (m *machine) wouldSee(iface string) bool {
 	})
 }
 
-// uplink is a capture without directions, and a source that passes it on its way to the internet.
-type uplink struct {
-	*capture.Host
-	src capture.Addr
-}
-
-// facesInternet reports whether a request that was last seen at a hop is on its way to a distant server, since others from
-// the same source were answered there from afar.
-func (q *inquiry) facesInternet(last correlate.Hop) bool {
-	const fewestRouters = 4
-	if !isPublic(last.Dst.Addr.IP()) {
-		return false
-	}
-	if q.uplinks == nil {
-		q.uplinks = map[uplink]bool{}
-		for _, path := range q.result.Paths {
-			if len(path.ReplyHops) == 0 {
-				continue
-			}
-			reply := &path.ReplyHops[0]
-			routers := -reply.TTL % 64 // a sender starts at 64, 128 or 255
-			if reply.HasTTL && routers > fewestRouters && isPublic(reply.Src.Addr.IP()) {
-				q.uplinks[uplink{reply.Host, reply.Dst.Addr}] = true
-			}
-		}
-	}
-	return q.uplinks[uplink{last.Host, last.Src.Addr}]
-}
-
 // blindness says why a host's capture may lack a packet that was there, at about the time of a sighting elsewhere. It
 // returns "" if no reason is known.
 func (q *inquiry) blindness(m *machine, near *correlate.Hop) string {

@@ -23,8 +23,6 @@ type inquiry struct {
 	result *correlate.Result
 	// doctor means that there is no traffic, and that the configuration is under examination.
 	doctor bool
-	// uplinks is built when facesInternet first needs it.
-	uplinks map[uplink]bool
 }
 
 func newInquiry(evidence *capture.Evidence, result *correlate.Result, ranges capture.Ranges) *inquiry {

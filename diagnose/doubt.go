@@ -21,10 +21,7 @@ func mayBeSplit(l *leg) *claim {
 // lostOnSomeHost blames no host, since nothing shows which of them saw the request last.
 func lostOnSomeHost(l *leg) *claim {
 	s := l.story
-	var names []string
-	for _, hop := range s.path.Hops {
-		names = append(names, hop.Host.Name)
-	}
+	names := hostsOf(s.path.Hops)
 	slices.Sort(names)
 	hosts := some(slices.Compact(names), maxNamedHosts)
 	return &claim{key: key{code: "lost-in-host", detail: hosts}, severity: Error, leg: l, vague: true, write: func(d *draft) {

@@ -23,6 +23,15 @@ type claim struct {
 	write   func(*draft)
 }
 
+// also has the claim write more, after all that it would have.
+func (c *claim) also(more func(*draft)) {
+	write := c.write
+	c.write = func(d *draft) {
+		write(d)
+		more(d)
+	}
+}
+
 // key is what claims must share to be one finding.
 type key struct {
 	code   string

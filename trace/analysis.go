@@ -35,24 +35,6 @@ func Analyze(ctx context.Context, inputs []string, options AnalysisOptions) (*re
 			"With memory to spare, raise --max-sightings", result.ExcessPaths, options.Select.MaxPaths)
 	}
 	evidence.Notices = append(evidence.Notices, result.Notices...)
-	diagnosis := diagnose.Diagnose(evidence, result, knownRanges(evidence, options.Select.Ranges))
+	diagnosis := diagnose.Diagnose(evidence, result, evidence.KnownRanges(options.Select.Ranges))
 	return &report.Analysis{Evidence: evidence, Result: result, Diagnosis: diagnosis}, nil
-}
-
-// knownRanges fills each kind of range that is not given now with the one that was given for the capture.
-func knownRanges(evidence *capture.Evidence, given capture.Ranges) capture.Ranges {
-	if evidence.Run == nil {
-		return given
-	}
-	saved := evidence.Run.Ranges
-	if given.Pod == nil {
-		given.Pod = saved.Pod
-	}
-	if given.Service == nil {
-		given.Service = saved.Service
-	}
-	if given.LB == nil {
-		given.LB = saved.LB
-	}
-	return given
 }

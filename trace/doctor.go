@@ -24,6 +24,6 @@ func Doctor(ctx context.Context, inputs []string, ranges capture.Ranges) (*repor
 			return nil, errors.New("there is no host state or cluster state to examine: doctor does not read packets")
 		}
 	}
-	diagnosis := diagnose.Doctor(evidence, knownRanges(evidence, ranges))
+	diagnosis := diagnose.Doctor(evidence, evidence.KnownRanges(ranges))
 	return &report.Analysis{Evidence: evidence, Result: &correlate.Result{}, Diagnosis: diagnosis, Doctor: true}, nil
 }
