@@ -1,7 +1,8 @@
 # The static agents. A build with the tag "agents" embeds them.
 AGENT_DIR := capture/remote/agents
-AGENTS := $(foreach arch,amd64 arm64 arm,$(AGENT_DIR)/linux-$(arch).gz)
-AGENT_SOURCES := go.mod go.sum agents.mk $(shell find capture cmd/synpath-agent -name '*.go' ! -name '*_test.go')
+AGENT_ARCHS ?= amd64 arm64 arm
+AGENTS := $(foreach arch,$(AGENT_ARCHS),$(AGENT_DIR)/linux-$(arch).gz)
+AGENT_SOURCES := go.mod go.sum agents.mk $(shell find capture internal/phrase cmd/synpath-agent -name '*.go' ! -name '*_test.go')
 
 override TAGS += agents
 

@@ -30,6 +30,16 @@ type Host struct {
 	Index   int         // in Evidence.Hosts
 	Sources []*Source   // none if only its state was saved
 	State   *host.State // nil if only its packets were saved
+	// Namespaces are the other network namespaces on it that were read: those of pods and containers.
+	Namespaces []*Namespace
+}
+
+// Namespace is a network namespace on a host. It has its own links, routes, rules and sockets, and the host's clock.
+type Namespace struct {
+	Host    *Host
+	Name    string // "" for the host's own
+	Sources []*Source
+	State   *host.State
 }
 
 // Source is one capture on a host: a file, or one tcpdump run in a paste.

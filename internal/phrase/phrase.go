@@ -1,0 +1,95 @@
+// Package phrase holds text whose values stay apart from its words, so that redaction can replace just the values.
+package phrase
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"synpath/internal/shellword"
+)
+
+// Text is a format and its values. The format is synpath's own wording, and is always a constant. A value is an
+// address, a number, a string from a user or a host, or another Text.
+type Text struct {
+	plain  string
+	format string
+	values []any
+}
+
+// F makes a Text as fmt.Sprintf makes a string. The values must not change afterwards.
+func F(format string, values ...any) Text {
+	return Text{plain: fmt.Sprintf(format, values...), format: format, values: values}
+}
+
+// Value makes a Text of one value, such as a host's name or an error.
+func Value(value any) Text { return F("%v", value) }
+
+// Command makes a line of shell. Each value that is not a Text is quoted, so that it stays one word.
+func Command(format string, values ...any) Text {
+	for i, value := range values {
+		switch value.(type) {
+		case Text:
+		case fmt.Stringer:
+			values[i] = quoted(value)
+		default:
+			if reflect.ValueOf(value).Kind() == reflect.String {
+				values[i] = quoted(value)
+			}
+		}
+	}
+	return F(format, values...)
+}
+
+// quoted keeps a value's type unless the shell needs quotes around it.
+func quoted(value any) any {
+	text := fmt.Sprint(value)
+	if word := shellword.Quote(text); word != text {
+		return word
+	}
+	return value
+}
+
+// Join puts a constant separator between the texts that are not empty.
+func Join(separator string, texts ...Text) Text {
+	var values []any
+	for _, text := range texts {
+		if !text.IsZero() {
+			values = append(values, text)
+		}
+	}
+	if len(values) == 0 {
+		return Text{}
+	}
+	return F("%s"+strings.Repeat(separator+"%s", len(values)-1), values...)
+}
+
+func (t Text) String() string { return t.plain }
+
+// IsZero reports whether the text is empty.
+func (t Text) IsZero() bool { return t.plain == "" }
+
+// MarshalText encodes the text as its plain string.
+func (t Text) MarshalText() ([]byte, error) { return []byte(t.plain), nil }
+
+// UnmarshalText reads saved text. It all counts as one value, since nothing shows who wrote which part.
+func (t *Text) UnmarshalText(text []byte) error {
+	*t = Value(string(text))
+	return nil
+}
+
+// Render returns the text with each value, at any depth, passed through replace.
+func (t Text) Render(replace func(value any) any) string {
+	if len(t.values) == 0 {
+		return t.plain
+	}
+	values := make([]any, len(t.values))
+	for i, value := range t.values {
+		if inner, ok := value.(Text); ok {
+			values[i] = inner.Render(replace)
+		} else {
+			values[i] = replace(value)
+		}
+	}
+	return fmt.Sprintf(t.format, values...)
+}

@@ -1,0 +1,33 @@
+package phrase
+
+import (
+	"net/netip"
+	"testing"
+)
+
+func TestRenderReplacesValuesAndKeepsWords(t *testing.T) {
+	text := F("%s drops %d%% of %s.", "db", 50, Join(" and ", F("SYNs from %s", netip.MustParseAddr("10.0.0.1")), Text{}, F("pings")))
+	if got, want := text.String(), "db drops 50% of SYNs from 10.0.0.1 and pings."; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	got := text.Render(func(value any) any {
+		switch value.(type) {
+		case string:
+			return "NAME"
+		case netip.Addr:
+			return "ADDRESS"
+		}
+		return value
+	})
+	if want := "NAME drops 50% of SYNs from ADDRESS and pings."; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestCommandKeepsEachValueOneWord(t *testing.T) {
+	type link string
+	got := Command("%s link set %s mtu %d; echo %s", F("ip -6"), link("a b"), 1400, "$(x)").String()
+	if want := "ip -6 link set 'a b' mtu 1400; echo '$(x)'"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
