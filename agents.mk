@@ -2,7 +2,7 @@
 AGENT_DIR := capture/remote/agents
 AGENT_ARCHS ?= amd64 arm64 arm
 AGENTS := $(foreach arch,$(AGENT_ARCHS),$(AGENT_DIR)/linux-$(arch).gz)
-AGENT_SOURCES := go.mod go.sum agents.mk $(shell find capture internal/phrase cmd/synpath-agent -name '*.go' ! -name '*_test.go')
+AGENT_SOURCES := go.mod go.sum agents.mk $(shell find capture internal/netfacts internal/phrase cmd/synpath-agent -name '*.go' ! -name '*_test.go')
 
 override TAGS += agents
 
