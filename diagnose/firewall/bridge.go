@@ -1,14 +1,14 @@
 package firewall
 
-// splitByBridge sorts ways by whether an interface of theirs is a bridge. If that is unknown, a way is in both.
-func (w *walker) splitByBridge(ways []way, iface func(*way) string) (bridge, plain []way) {
-	for i := range ways {
-		is := w.isBridge(iface(&ways[i]))
+// splitByBridge sorts branches by whether an interface of theirs is a bridge. If that is unknown, a branch is in both.
+func (w *walker) splitByBridge(branches []branch, iface func(*branch) string) (bridge, plain []branch) {
+	for i := range branches {
+		is := w.isBridge(iface(&branches[i]))
 		if is != no {
-			bridge = append(bridge, ways[i])
+			bridge = append(bridge, branches[i])
 		}
 		if is != yes {
-			plain = append(plain, ways[i])
+			plain = append(plain, branches[i])
 		}
 		w.forked = w.forked || is == maybe
 	}
@@ -16,29 +16,29 @@ func (w *walker) splitByBridge(ways []way, iface func(*way) string) (bridge, pla
 }
 
 // enterBridge takes frames in by a bridge's port, and returns those that the bridge passes up, ready to be routed.
-func (w *walker) enterBridge(ways []way) []way {
-	for i := range ways {
-		ways[i].inPort = w.InPort
+func (w *walker) enterBridge(branches []branch) []branch {
+	for i := range branches {
+		branches[i].inPort = w.InPort
 	}
-	ways = w.runBridge(Prerouting, w.runHook(deviceLayer, Ingress, true, ways))
-	var crossing, up []way
-	for _, y := range ways {
-		stays := w.staysOnBridge(&y)
+	branches = w.runBridge(Prerouting, w.runHook(deviceHooks, Ingress, true, branches))
+	var crossing, up []branch
+	for _, br := range branches {
+		stays := w.staysOnBridge(&br)
 		if stays != no {
-			crossing = append(crossing, y)
+			crossing = append(crossing, br)
 		}
 		if stays != yes {
-			up = append(up, y)
+			up = append(up, br)
 		}
 		w.forked = w.forked || stays == maybe
 	}
 	for i := range crossing {
-		y := &crossing[i]
-		y.bridged, y.out, y.outPort = true, y.in, w.OutPort
+		br := &crossing[i]
+		br.bridged, br.out, br.outPort = true, br.in, w.OutPort
 	}
 	w.leaveBridge(w.runBridge(Forward, crossing))
 
-	up = w.runHook(deviceLayer, Ingress, false, w.runBridge(Input, up))
+	up = w.runHook(deviceHooks, Ingress, false, w.runBridge(Input, up))
 	if w.BridgeNetfilter {
 		return up
 	}
@@ -46,20 +46,20 @@ func (w *walker) enterBridge(ways []way) []way {
 }
 
 // staysOnBridge tells whether a frame is bridged. After a DNAT, br_netfilter decides that anew by the route.
-func (w *walker) staysOnBridge(y *way) truth {
-	if y.dst.Addr() == w.Dst.Addr() {
+func (w *walker) staysOnBridge(br *branch) truth {
+	if br.dst.Addr() == w.Dst.Addr() {
 		return truthOf(w.Entry == Bridged)
 	}
-	route := w.routeOf(y, true)
+	route := w.routeOf(br, true)
 	switch {
-	case route.Type == UnknownType || (route.Type == Unicast && (y.in == "" || len(route.Ifaces) != 1)):
+	case route.Type == UnknownType || (route.Type == Unicast && (br.in == "" || len(route.Ifaces) != 1)):
 		return maybe
 	case route.Type == Unicast:
-		return truthOf(route.Ifaces[0] == y.in)
+		return truthOf(route.Ifaces[0] == br.in)
 	}
 	return no
 }
 
-func (w *walker) leaveBridge(ways []way) {
-	w.endAll(w.runHook(deviceLayer, Egress, true, w.runBridge(Postrouting, ways)), Left)
+func (w *walker) leaveBridge(branches []branch) {
+	w.endAll(w.runHook(deviceHooks, Egress, true, w.runBridge(Postrouting, branches)), Left)
 }

@@ -162,7 +162,8 @@ func (r *clusterReader) readFilter(t *table) {
 }
 
 func (r *clusterReader) readIPSets(sets map[string]*ipset) {
-	for _, name := range []string{"KUBE-CLUSTER-IP", "KUBE-6-CLUSTER-IP", "KUBE-LOAD-BALANCER", "KUBE-6-LOAD-BALANCER", "KUBE-EXTERNAL-IP", "KUBE-6-EXTERNAL-IP"} {
+	for _, name := range []string{"KUBE-CLUSTER-IP", "KUBE-6-CLUSTER-IP", "KUBE-LOAD-BALANCER", "KUBE-6-LOAD-BALANCER",
+		"KUBE-EXTERNAL-IP", "KUBE-6-EXTERNAL-IP"} {
 		if sets[name] == nil {
 			continue
 		}
@@ -195,7 +196,7 @@ func eachElement(t *table, name string, visit func(at netip.AddrPort, proto, com
 	}
 	gjson.Get(t.sets[name].source, "elem").ForEach(func(_, pair gjson.Result) bool {
 		key, comment := pair.Get("0"), ""
-		if form, body := only(key); form == "elem" {
+		if form, body := soleMember(key); form == "elem" {
 			key, comment = body.Get("val"), body.Get("comment").Str
 		}
 		if parts := append([]string{""}, words(key.Get("concat"))...); len(parts) >= 3 {

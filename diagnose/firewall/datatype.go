@@ -37,7 +37,7 @@ const (
 const protoSCTP = 132
 
 // parse reads one constant. It returns everything for one that it cannot read.
-func (d datatype) parse(text string) (span, bool) {
+func (d datatype) parse(text string) (valueRange, bool) {
 	switch d {
 	case opaqueType:
 	case addrType:
@@ -46,7 +46,7 @@ func (d datatype) parse(text string) (span, bool) {
 		if name, escaped := strings.CutSuffix(text, `\*`); escaped {
 			return point(value{name: name + "*"}), true
 		}
-		return nameSpan(text, "*"), true
+		return nameRange(text, "*"), true
 	case macType:
 		if mac, err := net.ParseMAC(text); err == nil && len(mac) == len(packet.MAC{}) {
 			return point(value{lo: macValue(packet.MAC(mac))}), true
@@ -59,7 +59,7 @@ func (d datatype) parse(text string) (span, bool) {
 			return point(value{lo: n}), true
 		}
 	}
-	return everything, false
+	return anyValue, false
 }
 
 var symbols = sync.OnceValue(func() map[datatype]map[string]uint64 {
@@ -95,7 +95,8 @@ var symbols = sync.OnceValue(func() map[datatype]map[string]uint64 {
 			"ind-neighbor-advert": 142, "mld2-listener-report": 143,
 		},
 		icmpv6CodeType: {
-			"no-route": 0, "admin-prohibited": 1, "addr-unreachable": 3, "port-unreachable": 4, "policy-fail": 5, "reject-route": 6,
+			"no-route": 0, "admin-prohibited": 1, "addr-unreachable": 3, "port-unreachable": 4, "policy-fail": 5,
+			"reject-route": 6,
 		},
 		connStateType: {
 			"invalid": stateInvalid, "established": stateEstablished, "related": stateRelated, "new": stateNew,
@@ -110,8 +111,9 @@ var symbols = sync.OnceValue(func() map[datatype]map[string]uint64 {
 			"unspec": 0, "unicast": 1, "local": 2, "broadcast": 3, "anycast": 4, "multicast": 5, "blackhole": 6,
 			"unreachable": 7, "prohibit": 8,
 		},
-		packetTypeType: {"host": toHost, "unicast": toHost, "broadcast": toBroadcast, "multicast": toMulticast, "other": toOtherHost},
-		familyType:     {"ipv4": 2, "ipv6": 10},
-		etherType:      {"ip": 0x0800, "arp": 0x0806, "ip6": 0x86dd, "vlan": 0x8100, "8021q": 0x8100, "8021ad": 0x88a8},
+		packetTypeType: {"host": toHost, "unicast": toHost, "broadcast": toBroadcast, "multicast": toMulticast,
+			"other": toOtherHost},
+		familyType: {"ipv4": 2, "ipv6": 10},
+		etherType:  {"ip": 0x0800, "arp": 0x0806, "ip6": 0x86dd, "vlan": 0x8100, "8021q": 0x8100, "8021ad": 0x88a8},
 	}
 })

@@ -5,68 +5,68 @@ import "slices"
 // The limits of one walk, past which it is Incomplete. The kernel allows nftables 16 nested jumps.
 const (
 	maxDepth   = 64
-	maxWork    = 2_000_000 // in rules that a way is tested against; a match costs matchCost more
+	maxWork    = 2_000_000 // in rules that a branch is tested against; a match costs matchCost more
 	matchCost  = 10
-	maxCertain = 256 // events on one way, past which a further one stays a candidate
+	maxCertain = 256 // events on one branch, past which a further one stays a candidate
 )
 
-// step is a match or a statement. It reports whether the way goes on to the rule's next step. If not, it has handed
-// the way to the pass.
-type step interface {
-	run(p *pass, y *way) bool
+// instruction is a match or a statement. It reports whether the branch goes on to the rule's next instruction.
+// If not, it has handed the branch to the chainRun.
+type instruction interface {
+	run(p *chainRun, br *branch) bool
 }
 
-// pass takes ways through one call of a chain, a rule at a time.
-type pass struct {
+// chainRun takes branches through one call of a chain, a rule at a time.
+type chainRun struct {
 	*walker
-	via  *call
+	via  *jumpStack
 	rule *Rule
-	rest []step // of the rule, after the running one
+	rest []instruction // of the rule, after the running one
 
-	next     []way // on to the next rule
-	returned []way
-	accepted []way
+	next     []branch // on to the next rule
+	returned []branch
+	accepted []branch
 	jumps    []pendingJump
 }
 
 type pendingJump struct {
 	jump
-	rule *Rule
-	way  way
+	rule   *Rule
+	branch branch
 }
 
-// runBase takes ways through a hook's chain and returns those that it accepts.
-func (w *walker) runBase(c *chain, ways []way) []way {
-	returned, accepted := w.runChain(c, ways, nil)
-	p := pass{walker: w, rule: c.policy, accepted: accepted}
+// runBase takes branches through a hook's chain and returns those that it accepts.
+func (w *walker) runBase(c *chain, branches []branch) []branch {
+	returned, accepted := w.runChain(c, branches, nil)
+	p := chainRun{walker: w, rule: c.policy, accepted: accepted}
 	for i := range returned {
-		p.runSteps(c.policy.steps, &returned[i])
+		p.runInstructions(c.policy.instructions, &returned[i])
 	}
 	return merge(p.accepted)
 }
 
-func (w *walker) runChain(c *chain, ways []way, via *call) (returned, accepted []way) {
-	p := pass{walker: w, via: via}
+func (w *walker) runChain(c *chain, branches []branch, via *jumpStack) (returned, accepted []branch) {
+	p := chainRun{walker: w, via: via}
 	rules := c.compiled()
-	for i := c.skip(0, ways); i < len(rules) && len(ways) > 0 && w.work <= maxWork; i = c.skip(i+1, ways) {
-		w.work += len(ways)
+	for i := c.skip(0, branches); i < len(rules) && len(branches) > 0 && w.work <= maxWork; i = c.skip(i+1, branches) {
+		w.work += len(branches)
 		p.rule = rules[i]
-		if p.mayMatch(ways) {
-			ways = p.runRule(ways)
+		if p.mayMatch(branches) {
+			branches = p.runRule(branches)
 		}
 	}
-	return merge(append(p.returned, ways...)), p.accepted
+	return merge(append(p.returned, branches...)), p.accepted
 }
 
-// mayMatch spares most rules the copying of ways.
-func (p *pass) mayMatch(ways []way) bool {
-	for i := range ways {
-		for _, s := range p.rule.steps {
-			t, isTest := s.(test)
+// mayMatch is a quick test that avoids copying the branches for the many rules that do not match.
+func (p *chainRun) mayMatch(branches []branch) bool {
+	for i := range branches {
+		for _, s := range p.rule.instructions {
+			t, isTest := s.(matcher)
 			if !isTest {
 				return true
 			}
-			if t(p.walker, &ways[i].state) == no {
+			if t(p.walker, &branches[i].packetState) == no {
 				break
 			}
 		}
@@ -74,34 +74,34 @@ func (p *pass) mayMatch(ways []way) bool {
 	return false
 }
 
-func (p *pass) runRule(ways []way) []way {
-	p.work += matchCost * len(ways)
+func (p *chainRun) runRule(branches []branch) []branch {
+	p.work += matchCost * len(branches)
 	p.next, p.jumps = nil, p.jumps[:0]
-	for i := range ways {
-		p.runSteps(p.rule.steps, &ways[i])
+	for i := range branches {
+		p.runInstructions(p.rule.instructions, &branches[i])
 	}
 	for rest := p.jumps; len(rest) > 0; {
-		var callers []way
+		var callers []branch
 		first := rest[0]
 		for ; len(rest) > 0 && rest[0].jump == first.jump && rest[0].rule == first.rule; rest = rest[1:] {
-			callers = append(callers, rest[0].way)
+			callers = append(callers, rest[0].branch)
 		}
 		p.call(first, merge(callers))
 	}
 	return merge(p.next)
 }
 
-func (p *pass) runSteps(steps []step, y *way) {
-	for i, s := range steps {
-		if p.rest = steps[i+1:]; !s.run(p, y) {
+func (p *chainRun) runInstructions(instructions []instruction, br *branch) {
+	for i, s := range instructions {
+		if p.rest = instructions[i+1:]; !s.run(p, br) {
 			return
 		}
 	}
-	p.next = append(p.next, *y)
+	p.next = append(p.next, *br)
 }
 
-func (p *pass) call(j pendingJump, ways []way) {
-	via := &call{rule: j.rule, outer: p.via}
+func (p *chainRun) call(j pendingJump, branches []branch) {
+	via := &jumpStack{rule: j.rule, outer: p.via}
 	if p.via != nil {
 		via.depth = p.via.depth + 1
 	}
@@ -109,7 +109,7 @@ func (p *pass) call(j pendingJump, ways []way) {
 		p.work = maxWork + 1
 		return
 	}
-	returned, accepted := p.runChain(j.to, ways, via)
+	returned, accepted := p.runChain(j.to, branches, via)
 	p.accepted = append(p.accepted, accepted...)
 	if j.isGoto {
 		p.returned = append(p.returned, returned...)
@@ -118,20 +118,20 @@ func (p *pass) call(j pendingJump, ways []way) {
 	}
 }
 
-// record adds an event of the current rule to a way's past.
-func (p *pass) record(y *way, e Event) {
-	e.Rule, e.Hook, e.Packet = p.rule, p.hook, p.view(&y.state)
+// record adds an event of the current rule to a branch's history.
+func (p *chainRun) record(br *branch, e Event) {
+	e.Rule, e.Hook, e.Packet = p.rule, p.hook, p.view(&br.packetState)
 	key := eventKey{chain: p.rule.chain, position: p.rule.Position, kind: e.Kind, hook: p.hook}
 	if e.Kind == SetMark && p.via != nil {
 		key.caller = p.via.rule.chain
 	}
 	p.events++
 	p.work += matchCost
-	y.past = y.past.with(&occurrence{Event: e, key: key, via: p.via, order: p.events})
+	br.history = br.history.with(&recordedEvent{Event: e, key: key, via: p.via, order: p.events})
 }
 
-// skip returns the first rule from a position on that may match any of the ways, by the index of a long chain.
-func (c *chain) skip(from int, ways []way) int {
+// skip returns the first rule from a position on that may match any of the branches, by the index of a long chain.
+func (c *chain) skip(from int, branches []branch) int {
 	if c.byDst == nil {
 		return from
 	}
@@ -142,8 +142,8 @@ func (c *chain) skip(from int, ways []way) int {
 		return len(c.rules)
 	}
 	next := first(c.anyDst)
-	for i := 0; i < len(ways) && next > from; i++ {
-		dst := ways[i].dst.Addr()
+	for i := 0; i < len(branches) && next > from; i++ {
+		dst := branches[i].dst.Addr()
 		if !dst.IsValid() {
 			return from
 		}

@@ -43,7 +43,7 @@ type fibQuery struct {
 	onIn, onOut     bool // the answer is limited to that interface
 }
 
-func (q fibQuery) iface(w *walker, s *state) (name string, known bool) {
+func (q fibQuery) iface(w *walker, s *packetState) (name string, known bool) {
 	switch {
 	case q.onIn:
 		name = w.inIface(s)
@@ -58,14 +58,14 @@ func (q fibQuery) iface(w *walker, s *state) (name string, known bool) {
 	return name, name != ""
 }
 
-func (q fibQuery) ends(s *state) (subject, other netip.AddrPort) {
+func (q fibQuery) ends(s *packetState) (subject, other netip.AddrPort) {
 	if q.ofDst {
 		return s.dst, s.src
 	}
 	return s.src, s.dst
 }
 
-func (q fibQuery) addrType(w *walker, s *state) reading {
+func (q fibQuery) addrType(w *walker, s *packetState) fieldValue {
 	subject, _ := q.ends(s)
 	iface, known := q.iface(w, s)
 	t := w.addrType(subject.Addr(), iface)
@@ -76,7 +76,7 @@ func (q fibQuery) addrType(w *walker, s *state) reading {
 }
 
 // routeType is nftables' "fib type", which for IPv6 also tells whether there is a route.
-func (q fibQuery) routeType(w *walker, s *state) reading {
+func (q fibQuery) routeType(w *walker, s *packetState) fieldValue {
 	t := q.addrType(w, s)
 	if !w.v6 || t != number(uint8(Unicast)) {
 		return t
@@ -93,7 +93,7 @@ func (q fibQuery) routeType(w *walker, s *state) reading {
 	return t
 }
 
-func (q fibQuery) lookUp(w *walker, s *state) Route {
+func (q fibQuery) lookUp(w *walker, s *packetState) Route {
 	subject, other := q.ends(s)
 	query := RouteQuery{Src: netip.AddrPortFrom(other.Addr(), 0), Dst: netip.AddrPortFrom(subject.Addr(), 0)}
 	if !q.withMark {
@@ -101,8 +101,8 @@ func (q fibQuery) lookUp(w *walker, s *state) Route {
 	}
 	query.Mark = s.mark.bits
 	route := w.route(query)
-	if s.mark.vague != 0 {
-		query.Mark |= s.mark.vague
+	if s.mark.unknownBits != 0 {
+		query.Mark |= s.mark.unknownBits
 		if alternative := w.route(query); alternative.Type != route.Type || !slices.Equal(alternative.Ifaces, route.Ifaces) {
 			return Route{}
 		}
@@ -111,23 +111,24 @@ func (q fibQuery) lookUp(w *walker, s *state) Route {
 }
 
 // routeIface reads the interface of the route, which has the empty name if there is none.
-func (q fibQuery) routeIface(w *walker, s *state) reading {
+func (q fibQuery) routeIface(w *walker, s *packetState) fieldValue {
 	subject, _ := q.ends(s)
-	if w.hook == Prerouting && (s.in == loopback || subject.Addr().IsUnspecified() || (w.v6 && subject.Addr().IsLinkLocalUnicast())) {
-		return nameReading(s.in)
+	needsNoRoute := s.in == loopback || subject.Addr().IsUnspecified() || (w.v6 && subject.Addr().IsLinkLocalUnicast())
+	if w.hook == Prerouting && needsNoRoute {
+		return nameField(s.in)
 	}
 	iface, known := q.iface(w, s)
 	switch route := q.lookUp(w, s); {
 	case route.Type == UnknownType || route.Type == Local || !known:
 		return unknown
 	case route.Type != Unicast:
-		return reading{}
+		return fieldValue{}
 	case iface != "" && slices.Contains(route.Ifaces, iface):
-		return nameReading(iface)
+		return nameField(iface)
 	case iface != "":
-		return reading{}
+		return fieldValue{}
 	case len(route.Ifaces) == 1:
-		return nameReading(route.Ifaces[0])
+		return nameField(route.Ifaces[0])
 	}
 	return unknown
 }

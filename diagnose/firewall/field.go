@@ -7,22 +7,22 @@ import (
 	"synpath/capture/packet"
 )
 
-func srcAddr(_ *walker, s *state) reading  { return addrReading(s.src.Addr()) }
-func dstAddr(_ *walker, s *state) reading  { return addrReading(s.dst.Addr()) }
-func srcPort(_ *walker, s *state) reading  { return nonZero(s.src.Port()) }
-func dstPort(_ *walker, s *state) reading  { return nonZero(s.dst.Port()) }
-func ttl(_ *walker, s *state) reading      { return nonZero(s.ttl) }
-func skbMark(_ *walker, s *state) reading  { return s.mark.reading() }
-func protocol(w *walker, _ *state) reading { return nonZero(w.Proto) }
-func ipLength(w *walker, _ *state) reading { return nonZero(w.Length) }
-func tcpFlags(w *walker, _ *state) reading { return nonZero(uint8(w.TCPFlags)) }
-func anything(*walker, *state) reading     { return unknown }
+func srcAddr(_ *walker, s *packetState) fieldValue  { return addrField(s.src.Addr()) }
+func dstAddr(_ *walker, s *packetState) fieldValue  { return addrField(s.dst.Addr()) }
+func srcPort(_ *walker, s *packetState) fieldValue  { return nonZero(s.src.Port()) }
+func dstPort(_ *walker, s *packetState) fieldValue  { return nonZero(s.dst.Port()) }
+func ttl(_ *walker, s *packetState) fieldValue      { return nonZero(s.ttl) }
+func skbMark(_ *walker, s *packetState) fieldValue  { return s.mark.fieldValue() }
+func protocol(w *walker, _ *packetState) fieldValue { return nonZero(w.Proto) }
+func ipLength(w *walker, _ *packetState) fieldValue { return nonZero(w.Length) }
+func tcpFlags(w *walker, _ *packetState) fieldValue { return nonZero(uint8(w.TCPFlags)) }
+func unknownField(*walker, *packetState) fieldValue { return unknown }
 
-func isIPv4(w *walker, _ *state) truth { return truthOf(!w.v6) }
-func isIPv6(w *walker, _ *state) truth { return truthOf(w.v6) }
+func isIPv4(w *walker, _ *packetState) truth { return truthOf(!w.v6) }
+func isIPv6(w *walker, _ *packetState) truth { return truthOf(w.v6) }
 
-func isProto(proto uint8) test {
-	return func(w *walker, _ *state) truth {
+func isProto(proto uint8) matcher {
+	return func(w *walker, _ *packetState) truth {
 		if w.Proto == 0 {
 			return maybe
 		}
@@ -31,7 +31,7 @@ func isProto(proto uint8) test {
 }
 
 func byVersion(v4, v6 uint64) field {
-	return func(w *walker, _ *state) reading {
+	return func(w *walker, _ *packetState) fieldValue {
 		if w.v6 {
 			return number(v6)
 		}
@@ -40,15 +40,17 @@ func byVersion(v4, v6 uint64) field {
 }
 
 // icmpTypeAndCode has the type in its high byte.
-func icmpTypeAndCode(w *walker, _ *state) reading {
+func icmpTypeAndCode(w *walker, _ *packetState) fieldValue {
 	if !w.HasICMP {
 		return unknown
 	}
 	return number(uint16(w.ICMPType)<<8 | uint16(w.ICMPCode))
 }
 
-func icmpType(w *walker, s *state) reading { return icmpTypeAndCode(w, s).shift(-8) }
-func icmpCode(w *walker, s *state) reading { return icmpTypeAndCode(w, s).and(number(uint8(0xff))) }
+func icmpType(w *walker, s *packetState) fieldValue { return icmpTypeAndCode(w, s).shift(-8) }
+func icmpCode(w *walker, s *packetState) fieldValue {
+	return icmpTypeAndCode(w, s).and(number(uint8(0xff)))
+}
 
 func macValue(mac packet.MAC) (n uint64) {
 	for _, b := range mac {
@@ -58,7 +60,7 @@ func macValue(mac packet.MAC) (n uint64) {
 }
 
 // srcMAC is unknown in a frame that this host has made.
-func srcMAC(w *walker, s *state) reading {
+func srcMAC(w *walker, s *packetState) fieldValue {
 	if w.Entry == Sent || (!s.bridged && s.out != noIface && (w.atPort || w.hook == Egress)) {
 		return unknown
 	}
@@ -73,7 +75,7 @@ const (
 	toOtherHost
 )
 
-func packetType(w *walker, s *state) reading {
+func packetType(w *walker, s *packetState) fieldValue {
 	t := w.addrType(s.dst.Addr(), "")
 	if w.Entry != Received || w.atPort || (t != Unicast && t != Local) {
 		return unknown
@@ -81,18 +83,18 @@ func packetType(w *walker, s *state) reading {
 	return number(uint8(toHost))
 }
 
-func nameReading(name string) reading {
+func nameField(name string) fieldValue {
 	switch name {
 	case "":
 		return unknown
 	case noIface:
-		return reading{}
+		return fieldValue{}
 	}
-	return reading{value: value{name: name}}
+	return fieldValue{value: value{name: name}}
 }
 
-func inName(w *walker, s *state) reading  { return nameReading(w.inIface(s)) }
-func outName(w *walker, s *state) reading { return nameReading(w.outIface(s)) }
+func inName(w *walker, s *packetState) fieldValue  { return nameField(w.inIface(s)) }
+func outName(w *walker, s *packetState) fieldValue { return nameField(w.outIface(s)) }
 
 // The bits of nftables' "ct state", and two that iptables adds.
 const (
@@ -117,14 +119,14 @@ const (
 )
 
 // hasConn reports whether conntrack has attached a connection to the packet. A bridge may have a conntrack of its own.
-func hasConn(w *walker, s *state) truth {
+func hasConn(w *walker, s *packetState) truth {
 	if w.atPort && s.tracking == notTrackedYet {
 		return maybe
 	}
 	return truthOf(s.tracking == tracked && s.conn != Invalid)
 }
 
-func connState(w *walker, s *state) reading {
+func connState(w *walker, s *packetState) fieldValue {
 	switch has := hasConn(w, s); {
 	case has == maybe:
 		return unknown
@@ -136,14 +138,14 @@ func connState(w *walker, s *state) reading {
 	return number([...]uint8{New: stateNew, Established: stateEstablished, Related: stateRelated}[s.conn])
 }
 
-func connStateWithNAT(w *walker, s *state) reading {
+func connStateWithNAT(w *walker, s *packetState) fieldValue {
 	if hasConn(w, s) != yes {
 		return connState(w, s)
 	}
 	return connState(w, s).or(flag(stateSNAT, s.snat)).or(flag(stateDNAT, s.dnat))
 }
 
-func connStatus(w *walker, s *state) reading {
+func connStatus(w *walker, s *packetState) fieldValue {
 	status := flag(statusSNAT, s.snat).or(flag(statusDNAT, s.dnat))
 	switch s.conn {
 	case Established:
@@ -154,13 +156,13 @@ func connStatus(w *walker, s *state) reading {
 	return status.or(flag(statusConfirmed, truthOf(w.Entry == Sent && s.in != noIface)))
 }
 
-func connMark(_ *walker, s *state) reading { return s.connMark.reading() }
+func connMark(_ *walker, s *packetState) fieldValue { return s.connMark.fieldValue() }
 
-func connDirection(w *walker, _ *state) reading { return flag(1, truthOf(w.Conn.IsReply)) }
+func connDirection(w *walker, _ *packetState) fieldValue { return flag(1, truthOf(w.Conn.IsReply)) }
 
 // tupleEnd reads the source or destination of a connection's original or reply tuple.
-func tupleEnd(reply, dst bool) func(*walker, *state) netip.AddrPort {
-	return func(w *walker, s *state) netip.AddrPort {
+func tupleEnd(reply, dst bool) func(*walker, *packetState) netip.AddrPort {
+	return func(w *walker, s *packetState) netip.AddrPort {
 		original, back := w.Conn.Original, w.Conn.Reply
 		if s.conn == New {
 			original, back = host.Tuple{Src: w.Src, Dst: w.Dst}, host.Tuple{Src: s.dst, Dst: s.src}
@@ -177,10 +179,10 @@ func tupleEnd(reply, dst bool) func(*walker, *state) netip.AddrPort {
 
 func tupleAddr(reply, dst bool) field {
 	end := tupleEnd(reply, dst)
-	return func(w *walker, s *state) reading { return addrReading(end(w, s).Addr()) }
+	return func(w *walker, s *packetState) fieldValue { return addrField(end(w, s).Addr()) }
 }
 
 func tuplePort(reply, dst bool) field {
 	end := tupleEnd(reply, dst)
-	return func(w *walker, s *state) reading { return nonZero(end(w, s).Port()) }
+	return func(w *walker, s *packetState) fieldValue { return nonZero(end(w, s).Port()) }
 }

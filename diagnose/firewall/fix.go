@@ -15,7 +15,7 @@ type Class struct {
 	SrcPort, DstPort uint16
 	ICMPType         uint8
 	In, Out          string
-	// Established limits it to connections that are under way, as suits a class of replies.
+	// Established limits it to connections that are under branch, as suits a class of replies.
 	Established bool
 }
 
@@ -35,7 +35,8 @@ func (e Event) Class() Class {
 
 // Replies returns the class of the answers to c, for a chain that both directions cross.
 func (c Class) Replies() Class {
-	return Class{Src: c.Dst, Dst: c.Src, Proto: c.Proto, SrcPort: c.DstPort, DstPort: c.SrcPort, In: c.Out, Out: c.In, Established: true}
+	return Class{Src: c.Dst, Dst: c.Src, Proto: c.Proto, SrcPort: c.DstPort, DstPort: c.SrcPort, In: c.Out, Out: c.In,
+		Established: true}
 }
 
 // Bypass returns one line of shell that lets a class of packets past the event: past a drop, reject or policy, or past
@@ -118,7 +119,7 @@ func (e Event) iptablesBypass(c Class) string {
 	if !isPlain(r.Table) {
 		return ""
 	}
-	table, state, target := labelled("-t", r.Table), "", "ACCEPT"
+	table, state, target := withLabel("-t", r.Table), "", "ACCEPT"
 	if r.Table == "filter" {
 		table = ""
 	}
@@ -128,10 +129,11 @@ func (e Event) iptablesBypass(c Class) string {
 	if e.Kind <= Masquerade {
 		target = "RETURN"
 	}
-	return spaced(r.tool(), table, "-I", strings.ToUpper(e.Hook.String()),
-		labelled("-i", c.In), labelled("-o", c.Out), labelled("-s", prefixText(c.Src)), labelled("-d", prefixText(c.Dst)),
-		labelled("-p", protoText(c.Proto)), labelled("--sport", numberText(c.SrcPort)), labelled("--dport", numberText(c.DstPort)),
-		labelled("--"+protoText(c.Proto)+"-type", numberText(uint16(c.ICMPType))), state, "-j", target)
+	return joinWords(r.tool(), table, "-I", strings.ToUpper(e.Hook.String()),
+		withLabel("-i", c.In), withLabel("-o", c.Out), withLabel("-s", prefixText(c.Src)), withLabel("-d", prefixText(c.Dst)),
+		withLabel("-p", protoText(c.Proto)), withLabel("--sport", numberText(c.SrcPort)),
+		withLabel("--dport", numberText(c.DstPort)),
+		withLabel("--"+protoText(c.Proto)+"-type", numberText(uint16(c.ICMPType))), state, "-j", target)
 }
 
 // tool names the back end where plain iptables may be the other one.
@@ -161,10 +163,10 @@ func (e Event) nftBypass(c Class) string {
 	if c.Src.Addr().Is6() || c.Dst.Addr().Is6() {
 		ip = "ip6"
 	}
-	transport := spaced(labelled(proto+" sport", numberText(c.SrcPort)), labelled(proto+" dport", numberText(c.DstPort)),
-		labelled(proto+" type", numberText(uint16(c.ICMPType))))
+	transport := joinWords(withLabel(proto+" sport", numberText(c.SrcPort)), withLabel(proto+" dport", numberText(c.DstPort)),
+		withLabel(proto+" type", numberText(uint16(c.ICMPType))))
 	if transport == "" {
-		transport = labelled("meta l4proto", proto)
+		transport = withLabel("meta l4proto", proto)
 	}
 	if c.Established {
 		state = "ct state established,related"
@@ -175,6 +177,7 @@ func (e Event) nftBypass(c Class) string {
 		}
 		return `'"` + iface + `"'`
 	}
-	return spaced("nft insert rule", r.Family, r.Table, r.Chain, labelled("iifname", name(c.In)), labelled("oifname", name(c.Out)),
-		labelled(ip+" saddr", prefixText(c.Src)), labelled(ip+" daddr", prefixText(c.Dst)), transport, state, "accept")
+	return joinWords("nft insert rule", r.Family, r.Table, r.Chain, withLabel("iifname", name(c.In)),
+		withLabel("oifname", name(c.Out)),
+		withLabel(ip+" saddr", prefixText(c.Src)), withLabel(ip+" daddr", prefixText(c.Dst)), transport, state, "accept")
 }

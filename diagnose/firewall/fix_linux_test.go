@@ -15,9 +15,10 @@ import (
 // TestBypassWorks builds a fault, applies the printed command, and checks that it lets the packet pass untouched, and
 // not one from another source.
 func TestBypassWorks(t *testing.T) {
-	const nftChain = "nft add table %[1]s t; nft 'add chain %[1]s t base { type %[2]s hook %[3]s priority 0; policy %[4]s; }'; nft add chain %[1]s t own; nft add rule %[1]s t base jump own; nft add rule %[1]s t own %[5]s"
+	const nftChain = "nft add table %[1]s t; nft 'add chain %[1]s t base { type %[2]s hook %[3]s priority 0; policy %[4]s; " +
+		"}'; nft add chain %[1]s t own; nft add rule %[1]s t base jump own; nft add rule %[1]s t own %[5]s"
 	for _, v6 := range []bool{false, true} {
-		r := newRig(t, v6)
+		r := newKernelFixture(t, v6)
 		r.host.Sh("sysctl -qw net.bridge.bridge-nf-call-ip{,6}tables=1")
 		legacy, nft := r.tool("legacy"), r.tool("nft")
 		for _, test := range []struct {
@@ -28,7 +29,8 @@ func TestBypassWorks(t *testing.T) {
 		}{
 			{legacy + " -P FORWARD DROP", Received, "10.0.1.2", packet.ProtoTCP},
 			{legacy + " -t nat -A POSTROUTING -j MASQUERADE", Bridged, "10.2.0.5", packet.ProtoTCP},
-			{legacy + " -A INPUT; " + nft + " -N own; " + nft + " -A own -j REJECT; " + nft + " -A INPUT -j own", Received, "10.0.0.1", packet.ProtoUDP},
+			{legacy + " -A INPUT; " + nft + " -N own; " + nft + " -A own -j REJECT; " + nft + " -A INPUT -j own", Received,
+				"10.0.0.1", packet.ProtoUDP},
 			{legacy + " -A INPUT; " + nft + " -t raw -A PREROUTING -j DROP", Received, "10.0.1.2", r.icmp()},
 			{fmt.Sprintf(nftChain, "inet", "filter", "forward", "accept", "reject"), Received, "10.0.1.2", packet.ProtoUDP},
 			{fmt.Sprintf(nftChain, "inet", "filter", "input", "drop", "counter"), Received, "10.0.0.1", r.icmp()},
@@ -64,7 +66,7 @@ func TestBypassWorks(t *testing.T) {
 // TestNFTTextLoads gives nft the text of each random rule, and expects the same rule back.
 func TestNFTTextLoads(t *testing.T) {
 	for version, v6 := range []bool{false, true} {
-		r := newRig(t, v6)
+		r := newKernelFixture(t, v6)
 		g := generator{rand.New(rand.NewPCG(*seed, uint64(version))), v6}
 		r.host.Feed(g.nftTable("inet")+g.nftTable(g.byVersion("ip", "ip6"))+g.nftTable("bridge"), "nft", "-f", "-")
 		before := r.host.Sh("nft --stateless list ruleset")

@@ -6,15 +6,15 @@ import (
 	"slices"
 )
 
-// layer is a family of hooks.
-type layer uint8
+// hookFamily is a family of hooks.
+type hookFamily uint8
 
 const (
-	ipv4Layer layer = iota
-	ipv6Layer
-	bridgeLayer
-	deviceLayer
-	layerCount
+	ipv4Hooks hookFamily = iota
+	ipv6Hooks
+	bridgeHooks
+	deviceHooks
+	familyCount
 )
 
 // The priorities of the kernel's own hooks.
@@ -24,172 +24,172 @@ const (
 	srcNATPriority    = 100
 )
 
-// unit is something that is registered at a hook.
-type unit struct {
+// hookEntry is something that is registered at a hook.
+type hookEntry struct {
 	priority int
-	run      func(w *walker, ways []way) []way
+	run      func(w *walker, branches []branch) []branch
 }
 
-// plan is the units of every hook, by priority.
-type plan [layerCount][hookCount][]unit
+// hookTable is the entries of every hook, by priority.
+type hookTable [familyCount][hookCount][]hookEntry
 
-func newPlan(tables []*table) *plan {
-	var filters, nats plan
+func newHookTable(tables []*table) *hookTable {
+	var filters, nats hookTable
 	for _, t := range tables {
 		for _, c := range t.hooked {
 			if t.dormant || (len(c.source) == 0 && c.policy.source == "accept") {
 				continue
 			}
-			for _, l := range layersOf(t.family, c.hook) {
+			for _, l := range hookFamiliesOf(t.family, c.hook) {
 				into := &filters[l][c.hook]
-				if c.isNAT && l <= ipv6Layer {
+				if c.isNAT && l <= ipv6Hooks {
 					into = &nats[l][c.hook]
 				}
-				*into = append(*into, unit{c.priority, c.runAtHook})
+				*into = append(*into, hookEntry{c.priority, c.runAtHook})
 			}
 		}
 	}
-	for l := ipv4Layer; l <= ipv6Layer; l++ {
+	for l := ipv4Hooks; l <= ipv6Hooks; l++ {
 		for _, h := range []Hook{Prerouting, Output} {
-			filters[l][h] = append(filters[l][h], unit{conntrackPriority, track}, natUnit(dstNATPriority, nats[l][h]))
+			filters[l][h] = append(filters[l][h], hookEntry{conntrackPriority, track}, natEntry(dstNATPriority, nats[l][h]))
 		}
 		for _, h := range []Hook{Input, Postrouting} {
-			filters[l][h] = append(filters[l][h], natUnit(srcNATPriority, nats[l][h]))
+			filters[l][h] = append(filters[l][h], natEntry(srcNATPriority, nats[l][h]))
 		}
 	}
 	// Older kernels have br_netfilter's forward hook at -1, which is one of the orders of a tie at 0.
 	for h, priority := range map[Hook]int{Prerouting: 0, Forward: 0, Postrouting: math.MaxInt32} {
-		filters[bridgeLayer][h] = append(filters[bridgeLayer][h], unit{priority, callIP})
+		filters[bridgeHooks][h] = append(filters[bridgeHooks][h], hookEntry{priority, bridgeNetfilter})
 	}
 	for l := range filters {
-		for _, units := range filters[l] {
-			sortUnits(units)
+		for _, entries := range filters[l] {
+			sortByPriority(entries)
 		}
 	}
 	return &filters
 }
 
-func layersOf(family string, hook Hook) []layer {
+func hookFamiliesOf(family string, hook Hook) []hookFamily {
 	switch {
 	case hook == Ingress || hook == Egress:
-		return []layer{deviceLayer}
+		return []hookFamily{deviceHooks}
 	case family == "inet":
-		return []layer{ipv4Layer, ipv6Layer}
+		return []hookFamily{ipv4Hooks, ipv6Hooks}
 	case family == "ip":
-		return []layer{ipv4Layer}
+		return []hookFamily{ipv4Hooks}
 	case family == "ip6":
-		return []layer{ipv6Layer}
+		return []hookFamily{ipv6Hooks}
 	case family == "bridge":
-		return []layer{bridgeLayer}
+		return []hookFamily{bridgeHooks}
 	}
 	return nil
 }
 
-func sortUnits(units []unit) {
-	slices.SortStableFunc(units, func(a, b unit) int { return cmp.Compare(a.priority, b.priority) })
+func sortByPriority(entries []hookEntry) {
+	slices.SortStableFunc(entries, func(a, b hookEntry) int { return cmp.Compare(a.priority, b.priority) })
 }
 
-// natUnit holds a hook's nat chains: whatever their own priorities, the kernel runs them all at one.
-func natUnit(priority int, chains []unit) unit {
-	sortUnits(chains)
-	return unit{priority, func(w *walker, ways []way) []way { return w.translate(chains, ways) }}
+// natEntry holds a hook's nat chains: whatever their own priorities, the kernel runs them all at one.
+func natEntry(priority int, chains []hookEntry) hookEntry {
+	sortByPriority(chains)
+	return hookEntry{priority, func(w *walker, branches []branch) []branch { return w.translate(chains, branches) }}
 }
 
-func track(_ *walker, ways []way) []way {
-	for i := range ways {
-		if ways[i].tracking == notTrackedYet {
-			ways[i].tracking = tracked
+func track(_ *walker, branches []branch) []branch {
+	for i := range branches {
+		if branches[i].tracking == notTrackedYet {
+			branches[i].tracking = tracked
 		}
 	}
-	return ways
+	return branches
 }
 
-// callIP is br_netfilter, which shows a frame on a bridge to the IP hook of the same name.
-func callIP(w *walker, ways []way) []way {
+// bridgeNetfilter is br_netfilter, which shows a frame on a bridge to the IP hook of the same name.
+func bridgeNetfilter(w *walker, branches []branch) []branch {
 	if !w.BridgeNetfilter {
-		return ways
+		return branches
 	}
 	if w.hook == Prerouting {
-		return w.endUnroutable(w.runIP(Prerouting, ways))
+		return w.endUnroutable(w.runIP(Prerouting, branches))
 	}
-	shown, rest := partition(ways, func(y *way) bool { return y.bridged })
+	shown, rest := partition(branches, func(br *branch) bool { return br.bridged })
 	return append(rest, w.runIP(w.hook, shown)...)
 }
 
-func (c *chain) runAtHook(w *walker, ways []way) []way {
+func (c *chain) runAtHook(w *walker, branches []branch) []branch {
 	switch {
 	case c.isNAT:
-		return w.runNATChain(c, ways)
+		return w.runNATChain(c, branches)
 	case c.hook != Ingress && c.hook != Egress:
-		return w.runBase(c, ways)
+		return w.runBase(c, branches)
 	}
-	var meeting, passing []way
-	for _, y := range ways {
-		device := w.inIface(&y.state)
+	var meeting, passing []branch
+	for _, br := range branches {
+		device := w.inIface(&br.packetState)
 		if c.hook == Egress {
-			device = w.outIface(&y.state)
+			device = w.outIface(&br.packetState)
 		}
 		// Some versions of nft leave a chain's devices out of their JSON.
 		unsure := device == "" || len(c.devices) == 0
 		attached := slices.Contains(c.devices, device)
 		if attached || unsure {
-			meeting = append(meeting, y)
+			meeting = append(meeting, br)
 		}
 		if !attached {
-			passing = append(passing, y)
+			passing = append(passing, br)
 		}
 		w.forked = w.forked || unsure
 	}
 	return merge(append(passing, w.runBase(c, meeting)...))
 }
 
-func (w *walker) runIP(hook Hook, ways []way) []way {
+func (w *walker) runIP(hook Hook, branches []branch) []branch {
 	if w.v6 {
-		return w.runHook(ipv6Layer, hook, false, ways)
+		return w.runHook(ipv6Hooks, hook, false, branches)
 	}
-	return w.runHook(ipv4Layer, hook, false, ways)
+	return w.runHook(ipv4Hooks, hook, false, branches)
 }
 
-func (w *walker) runBridge(hook Hook, ways []way) []way {
-	return w.runHook(bridgeLayer, hook, true, ways)
+func (w *walker) runBridge(hook Hook, branches []branch) []branch {
+	return w.runHook(bridgeHooks, hook, true, branches)
 }
 
-func (w *walker) runHook(l layer, hook Hook, atPort bool, ways []way) []way {
+func (w *walker) runHook(l hookFamily, hook Hook, atPort bool, branches []branch) []branch {
 	outerHook, outerAtPort := w.hook, w.atPort
 	w.hook, w.atPort = hook, atPort
-	ways = w.runUnits(w.plan[l][hook], ways)
+	branches = w.runEntries(w.hookTable[l][hook], branches)
 	w.hook, w.atPort = outerHook, outerAtPort
-	return ways
+	return branches
 }
 
-func (w *walker) runUnits(units []unit, ways []way) []way {
-	for len(units) > 0 && len(ways) > 0 {
+func (w *walker) runEntries(entries []hookEntry, branches []branch) []branch {
+	for len(entries) > 0 && len(branches) > 0 {
 		tied := 1
-		for tied < len(units) && units[tied].priority == units[0].priority {
+		for tied < len(entries) && entries[tied].priority == entries[0].priority {
 			tied++
 		}
 		if tied == 1 {
-			ways = units[0].run(w, ways)
+			branches = entries[0].run(w, branches)
 		} else {
-			ways = w.runTied(units[:tied], ways)
+			branches = w.runEqualPriority(entries[:tied], branches)
 		}
-		units = units[tied:]
+		entries = entries[tied:]
 	}
-	return ways
+	return branches
 }
 
-// runTied runs units of one priority. The kernel orders them by when they were loaded, which no dump shows, so this
+// runEqualPriority runs entries of one priority. The kernel orders them by when they were loaded, which no dump shows, so this
 // tries each rotation in both directions: every order of up to three, and of more, every order of any three.
-func (w *walker) runTied(units []unit, ways []way) []way {
+func (w *walker) runEqualPriority(entries []hookEntry, branches []branch) []branch {
 	w.forked = true
-	directions := []int{1, len(units) - 1}
-	var passed []way
+	directions := []int{1, len(entries) - 1}
+	var passed []branch
 	for _, stride := range slices.Compact(directions) {
-		for first := 0; first < len(units) && w.work <= maxWork; first++ {
-			these := slices.Clone(ways)
-			for i := 0; i < len(units) && len(these) > 0; i++ {
+		for first := 0; first < len(entries) && w.work <= maxWork; first++ {
+			these := slices.Clone(branches)
+			for i := 0; i < len(entries) && len(these) > 0; i++ {
 				w.work += matchCost
-				these = units[(first+i*stride)%len(units)].run(w, these)
+				these = entries[(first+i*stride)%len(entries)].run(w, these)
 			}
 			passed = append(passed, these...)
 		}

@@ -10,13 +10,13 @@ import (
 
 // ipset is one set of "ipset save". Its entries stay text until a rule needs them.
 type ipset struct {
-	method  string   // "hash", "bitmap" or "list"
-	parts   []string // "ip", "net", "port", "mac", "iface", "mark" or "set"
-	v6      bool
-	netmask string
-	odd     bool // it has an option that changes what its entries mean
-	entries []string
-	members func() *set
+	method           string   // "hash", "bitmap" or "list"
+	parts            []string // "ip", "net", "port", "mac", "iface", "mark" or "set"
+	v6               bool
+	netmask          string
+	hasUnknownOption bool // it has an option that changes what its entries mean
+	entries          []string
+	members          func() *set
 }
 
 func (rs *Ruleset) readIPSets(text string) map[string]*ipset {
@@ -41,7 +41,7 @@ func newIPSet(words []string) *ipset {
 	if i := slices.Index(words, "netmask"); i >= 0 && i+1 < len(words) {
 		s.netmask = "/" + words[i+1]
 	}
-	s.odd = slices.Contains(words, "bitmask") || slices.Contains(s.parts, "mark")
+	s.hasUnknownOption = slices.Contains(words, "bitmask") || slices.Contains(s.parts, "mark")
 	return s
 }
 
@@ -62,14 +62,14 @@ func (rs *Ruleset) changingIPSets() map[string]bool {
 }
 
 func (s *ipset) compile(changing bool) *set {
-	members := &set{changing: changing || s.odd}
+	members := &set{changing: changing || s.hasUnknownOption}
 	for _, entry := range s.entries {
 		key, rest, _ := strings.Cut(entry, " ")
 		rest, _, _ = strings.Cut(rest, `comment "`)
 		e := element{nomatch: strings.Contains(rest, "nomatch") || strings.HasSuffix(entry, " nomatch")}
 		texts := strings.Split(key, ",")
 		for i, part := range s.parts {
-			keys, ok := []span{everything}, false
+			keys, ok := []valueRange{anyValue}, false
 			if i < len(texts) {
 				keys, ok = s.parsePart(part, texts[i])
 			}
@@ -78,14 +78,14 @@ func (s *ipset) compile(changing bool) *set {
 		members.add(e)
 		if slices.Contains(s.parts, "iface") {
 			// The kernel looks no further than the narrowest network that holds the address, on whatever interface.
-			members.add(element{keys: []span{e.keys[0], everything}, unsure: e.unsure, nomatch: true})
+			members.add(element{keys: []valueRange{e.keys[0], anyValue}, unsure: e.unsure, nomatch: true})
 		}
 	}
 	return members
 }
 
-func (s *ipset) parsePart(part, text string) ([]span, bool) {
-	key, ok := everything, false
+func (s *ipset) parsePart(part, text string) ([]valueRange, bool) {
+	key, ok := anyValue, false
 	switch part {
 	case "ip", "net":
 		if !strings.ContainsAny(text, "/-") {
@@ -105,13 +105,13 @@ func (s *ipset) parsePart(part, text string) ([]span, bool) {
 		}
 		if key, ok = parseRange(portText, "-", portType); s.method != "bitmap" {
 			proto, protoOK := protoType.parse(protoText)
-			return []span{proto, key}, ok && protoOK
+			return []valueRange{proto, key}, ok && protoOK
 		}
 	}
-	return []span{key}, ok
+	return []valueRange{key}, ok
 }
 
-func ipsetMatch(rs *Ruleset, o option, module options) test {
+func ipsetMatch(rs *Ruleset, o option, module options) matcher {
 	switch o.name {
 	case "--update-counters", "--update-subcounters":
 		return nil
@@ -124,7 +124,7 @@ func ipsetMatch(rs *Ruleset, o option, module options) test {
 }
 
 // ipsetTest compiles a lookup whose directions, "src" or "dst", choose the field for each part of the set's key.
-func ipsetTest(sets map[string]*ipset, name string, directions []string, inList bool) test {
+func ipsetTest(sets map[string]*ipset, name string, directions []string, inList bool) matcher {
 	s := sets[name]
 	switch {
 	case s == nil || (s.method == "list" && inList):
@@ -166,9 +166,9 @@ func (s *ipset) fieldsOf(part string, src bool) []field {
 	case part == "port":
 		return []field{protocol, pick(srcPort, dstPort)}
 	case part == "mac":
-		return []field{pick(srcMAC, anything)}
+		return []field{pick(srcMAC, unknownField)}
 	case part == "iface":
 		return []field{pick(inName, outName)}
 	}
-	return []field{anything}
+	return []field{unknownField}
 }

@@ -7,25 +7,25 @@ import (
 	"strings"
 )
 
-func parseAddrRange(text string) (span, bool) {
+func parseAddrRange(text string) (valueRange, bool) {
 	firstText, lastText, isRange := strings.Cut(text, "-")
 	if !isRange {
 		p, ok := parsePrefix(text)
 		if !ok {
-			return everything, false
+			return anyValue, false
 		}
-		return prefixSpan(p), true
+		return prefixRange(p), true
 	}
 	first, _ := netip.ParseAddr(firstText)
 	last, _ := netip.ParseAddr(lastText)
 	if !first.IsValid() || !last.IsValid() {
-		return everything, false
+		return anyValue, false
 	}
-	return span{first: addrValue(first), last: addrValue(last)}, true
+	return valueRange{first: addrValue(first), last: addrValue(last)}, true
 }
 
 // parseRange reads "80", or "80:90" with the given separator and either end left open.
-func parseRange(text, separator string, kind datatype) (span, bool) {
+func parseRange(text, separator string, kind datatype) (valueRange, bool) {
 	firstText, lastText, isRange := strings.Cut(text, separator)
 	if !isRange {
 		return kind.parse(text)
@@ -40,7 +40,7 @@ func parseRange(text, separator string, kind datatype) (span, bool) {
 		s.last, ok = last.last, ok && parsed
 	}
 	if !ok {
-		return everything, false
+		return anyValue, false
 	}
 	return s, true
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // iptablesMatch compiles one option, given those of the same module. It returns nil for one that tests nothing.
-func iptablesMatch(t *table, o option, module options) test {
+func iptablesMatch(t *table, o option, module options) matcher {
 	switch o.name {
 	case "-j", "-g", "-c", "--comment", "--nfacct-name":
 		return nil
@@ -19,9 +19,9 @@ func iptablesMatch(t *table, o option, module options) test {
 	case "-d":
 		return networkMatch(dstAddr, o)
 	case "-i":
-		return within(inName, o.negated, nameSpan(o.arg(0), "+"))
+		return within(inName, o.negated, nameRange(o.arg(0), "+"))
 	case "-o":
-		return within(outName, o.negated, nameSpan(o.arg(0), "+"))
+		return within(outName, o.negated, nameRange(o.arg(0), "+"))
 	case "-p":
 		if o.arg(0) == "all" || o.arg(0) == "0" {
 			return nil
@@ -46,7 +46,7 @@ func iptablesMatch(t *table, o option, module options) test {
 }
 
 // transportMatch compiles an option that -p brings with it, wherever in the rule it stands. For others it returns nil.
-func transportMatch(o option) test {
+func transportMatch(o option) matcher {
 	switch o.name {
 	case "--sport", "--sports", "--source-port", "--source-ports":
 		return listMatch(srcPort, o, portType)
@@ -68,16 +68,17 @@ func transportMatch(o option) test {
 }
 
 // moduleMatch compiles what a module tests as a whole.
-func moduleMatch(name string, opts options) test {
+func moduleMatch(name string, opts options) matcher {
 	switch name {
-	case "tcp", "udp", "sctp", "udplite", "dccp", "icmp", "icmp6", "icmpv6", "multiport", "comment", "nfacct", "conntrack", "state",
+	case "tcp", "udp", "sctp", "udplite", "dccp", "icmp", "icmp6", "icmpv6", "multiport", "comment", "nfacct", "conntrack",
+		"state",
 		"addrtype", "set", "physdev", "mark", "connmark", "iprange", "length", "ttl", "hl", "mac", "pkttype":
 		return nil
 	case "rt", "frag", "hbh", "dst":
 		return always(no) // the packet has no extension header
 	case "rpfilter":
 		q := fibQuery{onIn: !opts.has("--loose"), withMark: opts.has("--validmark")}
-		passes := within(q.routeIface, true, span{})
+		passes := within(q.routeIface, true, valueRange{})
 		if !opts.has("--accept-local") {
 			passes = rpfilterWithoutLocal(passes)
 		}
@@ -87,7 +88,7 @@ func moduleMatch(name string, opts options) test {
 			return always(yes).negatedIf(o.negated)
 		}
 	case "ipvs":
-		return func(w *walker, _ *state) truth {
+		return func(w *walker, _ *packetState) truth {
 			if o, found := opts.find("--ipvs"); found && o.negated {
 				return max(maybe, truthOf(!w.usesIPVS))
 			}
@@ -97,8 +98,8 @@ func moduleMatch(name string, opts options) test {
 	return always(maybe)
 }
 
-func rpfilterWithoutLocal(passes test) test {
-	return func(w *walker, s *state) truth {
+func rpfilterWithoutLocal(passes matcher) matcher {
+	return func(w *walker, s *packetState) truth {
 		if s.in != loopback && s.in != "" && w.addrType(s.src.Addr(), "") == Local {
 			return no
 		}
@@ -106,7 +107,7 @@ func rpfilterWithoutLocal(passes test) test {
 	}
 }
 
-func simpleMatch(o option) test {
+func simpleMatch(o option) matcher {
 	switch o.module + " " + o.name {
 	case "mark --mark":
 		return markMatch(skbMark, o)
@@ -135,9 +136,9 @@ func simpleMatch(o option) test {
 }
 
 // networkMatch reads an address with a prefix length or any mask.
-func networkMatch(f field, o option) test {
+func networkMatch(f field, o option) matcher {
 	if p, ok := parsePrefix(o.arg(0)); ok {
-		return within(f, o.negated, prefixSpan(p))
+		return within(f, o.negated, prefixRange(p))
 	}
 	addrText, maskText, _ := strings.Cut(o.arg(0), "/")
 	addr, _ := netip.ParseAddr(addrText)
@@ -145,10 +146,10 @@ func networkMatch(f field, o option) test {
 	if !addr.IsValid() || !mask.IsValid() {
 		return undecidable(f)
 	}
-	return within(masked(f, addrValue(mask)), o.negated, point(addrReading(addr).and(addrReading(mask)).value))
+	return within(masked(f, addrValue(mask)), o.negated, point(addrField(addr).and(addrField(mask)).value))
 }
 
-func addrRangeMatch(f field, o option) test {
+func addrRangeMatch(f field, o option) matcher {
 	if addrs, ok := parseAddrRange(o.arg(0)); ok {
 		return within(f, o.negated, addrs)
 	}
@@ -156,19 +157,19 @@ func addrRangeMatch(f field, o option) test {
 }
 
 // listMatch reads "1,5:9".
-func listMatch(f field, o option, kind datatype) test {
-	var spans []span
+func listMatch(f field, o option, kind datatype) matcher {
+	var ranges []valueRange
 	for item := range strings.SplitSeq(strings.ToLower(o.arg(0)), ",") {
 		s, ok := parseRange(item, ":", kind)
 		if !ok {
 			return undecidable(f)
 		}
-		spans = append(spans, s)
+		ranges = append(ranges, s)
 	}
-	return within(f, o.negated, spans...)
+	return within(f, o.negated, ranges...)
 }
 
-func markMatch(f field, o option) test {
+func markMatch(f field, o option) matcher {
 	bits, mask, ok := parseMasked(o.arg(0))
 	if !ok {
 		return undecidable(f)
@@ -176,7 +177,7 @@ func markMatch(f field, o option) test {
 	return within(masked(f, value{lo: mask}), o.negated, point(value{lo: bits}))
 }
 
-func tcpFlagsMatch(o option) test {
+func tcpFlagsMatch(o option) matcher {
 	mask, maskOK := parseBits(o.arg(0), tcpFlagType)
 	bits, bitsOK := parseBits(o.arg(1), tcpFlagType)
 	if !maskOK || !bitsOK {
@@ -186,7 +187,7 @@ func tcpFlagsMatch(o option) test {
 }
 
 // icmpMatch reads "any", "3" or "3/4".
-func icmpMatch(o option, kind datatype) test {
+func icmpMatch(o option, kind datatype) matcher {
 	if o.arg(0) == "any" {
 		return always(yes).negatedIf(o.negated)
 	}
@@ -202,7 +203,7 @@ func icmpMatch(o option, kind datatype) test {
 	return always(maybe)
 }
 
-func conntrackMatch(o option, module options) test {
+func conntrackMatch(o option, module options) matcher {
 	if o.name == "--ctstate" || o.name == "--state" {
 		if bits, ok := parseBits(o.arg(0), connStateType); ok {
 			return anyBit(connStateWithNAT, o.negated, bits)
@@ -211,7 +212,7 @@ func conntrackMatch(o option, module options) test {
 	}
 	// Of a packet with no connection, the module tests the state alone, and fails if it has no state to test.
 	detail, withoutConn := connDetailMatch(o), truthOf(module.has("--ctstate"))
-	return func(w *walker, s *state) truth {
+	return func(w *walker, s *packetState) truth {
 		if hasConn(w, s) == no {
 			return withoutConn
 		}
@@ -219,7 +220,7 @@ func conntrackMatch(o option, module options) test {
 	}
 }
 
-func connDetailMatch(o option) test {
+func connDetailMatch(o option) matcher {
 	reply, dst := strings.HasPrefix(o.name, "--ctrepl"), strings.Contains(o.name, "dst")
 	switch o.name {
 	case "--ctproto":
@@ -238,7 +239,7 @@ func connDetailMatch(o option) test {
 	return always(maybe)
 }
 
-func addrTypeMatch(o option, module options) test {
+func addrTypeMatch(o option, module options) matcher {
 	if o.name != "--src-type" && o.name != "--dst-type" {
 		return nil
 	}
@@ -248,7 +249,7 @@ func addrTypeMatch(o option, module options) test {
 		return exact
 	}
 	// IPv6's other types overlap, and a list of them is not a simple choice.
-	return func(w *walker, s *state) truth {
+	return func(w *walker, s *packetState) truth {
 		if w.v6 {
 			return maybe
 		}
@@ -257,11 +258,11 @@ func addrTypeMatch(o option, module options) test {
 }
 
 // physdevMatch tests the bridge ports, which only br_netfilter records.
-func physdevMatch(o option) test {
+func physdevMatch(o option) matcher {
 	ofOut := o.name != "--physdev-in" && o.name != "--physdev-is-in"
 	named := o.name == "--physdev-in" || o.name == "--physdev-out"
-	name := nameSpan(o.arg(0), "+")
-	return func(w *walker, s *state) truth {
+	name := nameRange(o.arg(0), "+")
+	return func(w *walker, s *packetState) truth {
 		if !w.BridgeNetfilter || s.inPort == noIface {
 			return truthOf(o.negated)
 		}
@@ -270,9 +271,9 @@ func physdevMatch(o option) test {
 		case named && t == no:
 			return no
 		case named && ofOut:
-			t = name.contains(nameReading(s.outPort))
+			t = name.contains(nameField(s.outPort))
 		case named:
-			t = name.contains(nameReading(s.inPort))
+			t = name.contains(nameField(s.inPort))
 		}
 		if o.negated {
 			return t.not()

@@ -133,7 +133,7 @@ func compileIPTables(r *Rule) {
 	_, r.source, _ = cutChain(r.source)
 	opts, ok := splitOptions(r.source)
 	if !ok || strings.Contains(r.source, "\n") {
-		r.steps = []step{unreadable}
+		r.instructions = []instruction{unreadable}
 		return
 	}
 	r.comment = opts.value("--comment")
@@ -142,22 +142,22 @@ func compileIPTables(r *Rule) {
 			r.dst = p.Addr()
 		}
 	}
-	r.steps = make([]step, 0, 6)
+	r.instructions = make([]instruction, 0, 6)
 	var targetOptions options
 	for i, o := range opts {
 		if t := transportMatch(o); t != nil {
-			r.steps = append(r.steps, t)
+			r.instructions = append(r.instructions, t)
 		} else if o.module == "-j" && strings.HasPrefix(o.name, "--") {
 			targetOptions = append(targetOptions, o)
 		} else if t := iptablesMatch(r.chain.table, o, moduleOptions(opts, i)); t != nil {
-			r.steps = append(r.steps, t)
+			r.instructions = append(r.instructions, t)
 		}
 	}
-	r.steps = append(r.steps, count{})
+	r.instructions = append(r.instructions, count{})
 	if to, found := opts.find("-g"); found {
-		r.steps = append(r.steps, r.chain.table.jumpTo(to.arg(0), true))
+		r.instructions = append(r.instructions, r.chain.table.jumpTo(to.arg(0), true))
 	} else {
-		r.steps = append(r.steps, iptablesTarget(r.chain.table, opts.value("-j"), targetOptions)...)
+		r.instructions = append(r.instructions, iptablesTarget(r.chain.table, opts.value("-j"), targetOptions)...)
 	}
 }
 

@@ -16,11 +16,11 @@ type savedTables struct {
 
 type saveReader struct {
 	savedTables
-	rs     *Ruleset
-	header string // of the next table
-	table  *table
-	last   *chain // that took the previous line
-	strays int
+	rs         *Ruleset
+	header     string // of the next table
+	table      *table
+	last       *chain // that took the previous line
+	strayLines int
 }
 
 func (rs *Ruleset) readIPTables(text, family string) savedTables {
@@ -30,8 +30,8 @@ func (rs *Ruleset) readIPTables(text, family string) savedTables {
 			r.readLine(line)
 		}
 	}
-	r.abandonTable()
-	if r.strays > 0 && len(r.tables) == 0 {
+	r.endTruncatedTable()
+	if r.strayLines > 0 && len(r.tables) == 0 {
 		rs.noteMissing("the file of %s's output holds no table: save it with %[1]s -c", r.tool)
 	}
 	return r.savedTables
@@ -42,12 +42,12 @@ func (r *saveReader) readLine(line string) {
 	case line[0] == '#':
 		r.readComment(line)
 	case line[0] == '*':
-		r.abandonTable()
+		r.endTruncatedTable()
 		r.table, r.last = r.rs.newTable(backendOfHeader(r.header), r.family, line[1:]), nil
 		r.table.predatesNFT = !strings.Contains(r.header, " v1.8.")
 		r.tables = append(r.tables, r.table)
 	case r.table == nil:
-		r.strays++
+		r.strayLines++
 		r.readComment(line)
 	case line == "COMMIT":
 		r.table, r.header = nil, ""
@@ -85,13 +85,13 @@ func backendOfHeader(line string) Backend {
 	return IPTables
 }
 
-func (r *saveReader) abandonTable() {
+func (r *saveReader) endTruncatedTable() {
 	if r.table != nil {
 		r.rs.noteMissing("%s's output is cut short in table %q, so any rule may be missing there", r.tool, r.table.name)
 		if r.last != nil {
 			r.last.source[len(r.last.source)-1] += "\n"
 		}
-		r.table.cut()
+		r.table.markTruncated()
 		r.table = nil
 	}
 }
@@ -121,7 +121,8 @@ func (r *saveReader) readRule(line string) {
 		r.last.source = append(r.last.source, line)
 		return
 	}
-	r.rs.noteMissing("%s's output has a line that is no rule in table %q, perhaps a wrapped one: %.60q", r.tool, r.table.name, line)
+	r.rs.noteMissing("%s's output has a line that is no rule in table %q, perhaps a wrapped one: %.60q", r.tool, r.table.name,
+		line)
 	if r.last != nil {
 		// A line break makes the rule that it seems to continue unreadable.
 		r.last.source[len(r.last.source)-1] += "\n" + line
@@ -152,52 +153,55 @@ func cutChain(rule string) (chain, rest string, ok bool) {
 
 // addIPTables adds saved tables to the rule set, and takes their chains out of the native tables that print them too.
 func (rs *Ruleset) addIPTables(saved savedTables, native []*table, nftListed bool) {
-	twins := map[string]*table{}
+	nftTables := map[string]*table{}
 	for _, t := range native {
 		if t.family == saved.family {
-			twins[t.name] = t
+			nftTables[t.name] = t
 		}
 	}
 	byName, hasLegacy := map[string][]*table{}, false
 	for _, t := range saved.tables {
-		if slices.ContainsFunc(byName[t.name], t.repeats) {
+		if slices.ContainsFunc(byName[t.name], t.isDuplicateOf) {
 			continue
 		}
 		byName[t.name] = append(byName[t.name], t)
-		twin := twins[t.name]
+		nftTable := nftTables[t.name]
 		if t.backend == IPTables && nftListed {
-			if t.backend = IPTablesLegacy; twin != nil && t.mirrors(twin) {
+			if t.backend = IPTablesLegacy; nftTable != nil && t.isSameTableAs(nftTable) {
 				t.backend = IPTablesNFT
 			}
 		}
-		if t.backend == IPTablesNFT && twin != nil {
-			twin.yieldTo(t)
+		if t.backend == IPTablesNFT && nftTable != nil {
+			nftTable.dropChainsIn(t)
 		}
 		hasLegacy = hasLegacy || t.backend != IPTablesNFT
 		t.prepareHooks()
 		rs.tables = append(rs.tables, t)
 	}
 	for _, name := range saved.incompatible {
-		if twins[name] == nil {
-			rs.noteMissing("%s could not print table %q, and there is no output of nft -j list ruleset that has it", saved.tool, name)
+		if nftTables[name] == nil {
+			rs.noteMissing("%s could not print table %q, and there is no output of nft -j list ruleset that has it", saved.tool,
+				name)
 		}
 	}
 	if saved.legacyHidden && !hasLegacy {
-		rs.noteMissing("%s warns of legacy tables that were not saved: add the output of %stables-legacy-save -c", saved.tool, saved.family)
+		rs.noteMissing("%s warns of legacy tables that were not saved: add the output of %stables-legacy-save -c", saved.tool,
+			saved.family)
 	}
 }
 
-// repeats reports whether a table is a second printing of another, as from iptables-save and iptables-nft-save.
-func (t *table) repeats(first *table) bool {
+// isDuplicateOf reports whether a table is a second printing of another, as from iptables-save and iptables-nft-save.
+func (t *table) isDuplicateOf(first *table) bool {
 	if t.backend != IPTables && first.backend != IPTables && t.backend != first.backend {
 		return false
 	}
+	sameRule := func(a, b string) bool {
+		_, a = cutCounter(a)
+		_, b = cutCounter(b)
+		return a == b
+	}
 	return slices.EqualFunc(t.ordered, first.ordered, func(a, b *chain) bool {
-		return a.name == b.name && a.policySource() == b.policySource() && slices.EqualFunc(a.source, b.source, func(x, y string) bool {
-			_, x = cutCounter(x)
-			_, y = cutCounter(y)
-			return x == y
-		})
+		return a.name == b.name && a.policySource() == b.policySource() && slices.EqualFunc(a.source, b.source, sameRule)
 	})
 }
 
@@ -208,12 +212,12 @@ func (c *chain) policySource() string {
 	return c.policy.source
 }
 
-// mirrors reports whether a table of unknown back end is the one that nft shows. Rules may change between two dumps,
+// isSameTableAs reports whether a table of unknown back end is the one that nft shows. Rules may change between two dumps,
 // so most chains must agree, not all.
-func (t *table) mirrors(twin *table) bool {
+func (t *table) isSameTableAs(nftTable *table) bool {
 	balance := 0
 	for _, c := range t.ordered {
-		other := twin.chains[c.name]
+		other := nftTable.chains[c.name]
 		switch {
 		case len(c.source) == 0 && c.policySource() != "drop" && (other == nil || len(other.source) == 0):
 		case other != nil && len(other.source) == len(c.source) && other.policySource() == c.policySource():
@@ -225,13 +229,14 @@ func (t *table) mirrors(twin *table) bool {
 	return balance > 0
 }
 
-func (t *table) yieldTo(text *table) {
+// dropChainsIn removes the chains that iptables printed too, so that no rule counts twice.
+func (t *table) dropChainsIn(text *table) {
 	printed := func(c *chain) bool { return text.chains[c.name] != nil }
 	t.hooked = slices.DeleteFunc(t.hooked, printed)
 	t.ordered = slices.DeleteFunc(t.ordered, printed)
 }
 
-// prepareHooks settles what depends on the back end.
+// prepareHooks sets the priorities and counters of the built-in chains, which depend on the back end.
 func (t *table) prepareHooks() {
 	for _, c := range t.hooked {
 		switch t.name {

@@ -6,52 +6,52 @@ import (
 	"strings"
 )
 
-func iptablesTarget(t *table, name string, opts options) []step {
+func iptablesTarget(t *table, name string, opts options) []instruction {
 	if t.chains[name] != nil && len(opts) == 0 {
-		return []step{t.jumpTo(name, false)}
+		return []instruction{t.jumpTo(name, false)}
 	}
 	if len(opts) > 0 && (name == "ACCEPT" || name == "DROP" || name == "RETURN") {
-		return []step{unreadable} // a match's option has strayed behind the target
+		return []instruction{unreadable} // a match's option has strayed behind the target
 	}
 	switch name {
 	case "ACCEPT":
-		return []step{accept}
+		return []instruction{accept}
 	case "DROP", "TARPIT":
-		return []step{drop}
+		return []instruction{drop}
 	case "RETURN":
-		return []step{leaveChain}
+		return []instruction{leaveChain}
 	case "REJECT":
-		return []step{rejectTarget(opts.value("--reject-with"))}
+		return []instruction{rejectTarget(opts.value("--reject-with"))}
 	case "QUEUE", "NFQUEUE":
-		return []step{queue}
+		return []instruction{queue}
 	case "DNAT", "SNAT", "MASQUERADE", "REDIRECT", "NETMAP":
-		return []step{natTarget(name, opts)}
+		return []instruction{natTarget(name, opts)}
 	case "NOTRACK":
-		return []step{effect(noTrack)}
+		return []instruction{effect(noTrack)}
 	case "CT":
 		if opts.has("--notrack") {
-			return []step{effect(noTrack)}
+			return []instruction{effect(noTrack)}
 		}
 		return nil
 	case "MARK":
-		return []step{assign{newMark(skbMark, opts), storeMark}}
+		return []instruction{assign{newMark(skbMark, opts), storeMark}}
 	case "HMARK":
-		return []step{assign{anything, storeMark}}
+		return []instruction{assign{unknownField, storeMark}}
 	case "CONNMARK":
-		return []step{test(hasConn), connMarkTarget(opts)}
+		return []instruction{matcher(hasConn), connMarkTarget(opts)}
 	case "TPROXY":
 		xmark := option{name: "--set-xmark", args: []string{"0/0"}}
 		if o, found := opts.find("--tproxy-mark"); found {
 			xmark.args = o.args
 		}
-		return []step{assign{newMark(skbMark, options{xmark}), storeMark}, effect(divert), accept}
+		return []instruction{assign{newMark(skbMark, options{xmark}), storeMark}, effect(divert), accept}
 	case "TTL", "HL":
-		return []step{assign{newTTL(opts), storeTTL}}
+		return []instruction{assign{newTTL(opts), storeTTL}}
 	}
 	if isHarmlessTarget(name) {
 		return nil
 	}
-	return []step{unreadable}
+	return []instruction{unreadable}
 }
 
 // isHarmlessTarget reports whether a target lets the packet go on, unchanged in all that the walk knows of it.
@@ -64,7 +64,7 @@ func isHarmlessTarget(name string) bool {
 	return false
 }
 
-func rejectTarget(with string) step {
+func rejectTarget(with string) instruction {
 	switch strings.TrimPrefix(strings.TrimPrefix(with, "icmp-"), "icmp6-") {
 	case "", "port-unreachable":
 		return portUnreachableReject
@@ -99,7 +99,7 @@ func natKind(name string) (Kind, bool) {
 	return 0, false
 }
 
-func natTarget(name string, opts options) step {
+func natTarget(name string, opts options) instruction {
 	addrText, portText := splitNATTarget(opts.value("--to-destination", "--to-source", "--to"))
 	if o, found := opts.find("--to-ports", "--to-port"); found {
 		portText = o.arg(0)
@@ -135,7 +135,7 @@ func splitNATTarget(text string) (addrs, ports string) {
 // newMark compiles the options by which MARK and CONNMARK change a mark: each clears some bits, then flips some.
 func newMark(old field, opts options) field {
 	if len(opts) != 1 {
-		return anything
+		return unknownField
 	}
 	bits, mask, ok := parseMasked(opts[0].arg(0))
 	switch opts[0].name {
@@ -152,12 +152,12 @@ func newMark(old field, opts options) field {
 		ok = false
 	}
 	if !ok {
-		return anything
+		return unknownField
 	}
-	return func(w *walker, s *state) reading { return old(w, s).and(number(^mask)).xor(number(bits)) }
+	return func(w *walker, s *packetState) fieldValue { return old(w, s).and(number(^mask)).xor(number(bits)) }
 }
 
-func connMarkTarget(opts options) step {
+func connMarkTarget(opts options) instruction {
 	maskOf := func(name string) uint64 {
 		if mask, err := strconv.ParseUint(opts.value(name, "--mask"), 0, 32); err == nil {
 			return mask
@@ -166,9 +166,9 @@ func connMarkTarget(opts options) step {
 	}
 	copied := func(to, from field, toMask, fromMask uint64) field {
 		if opts.has("--left-shift-mark", "--right-shift-mark") {
-			return anything
+			return unknownField
 		}
-		return func(w *walker, s *state) reading {
+		return func(w *walker, s *packetState) fieldValue {
 			return to(w, s).and(number(^toMask)).xor(from(w, s).and(number(fromMask)))
 		}
 	}
@@ -185,5 +185,5 @@ func newTTL(opts options) field {
 	if n, err := strconv.ParseUint(opts.value("--ttl-set", "--hl-set"), 10, 8); err == nil {
 		return constant(number(n))
 	}
-	return anything
+	return unknownField
 }

@@ -19,24 +19,29 @@ var (
 
 const probesPerRuleSet = 24
 
-// backend is a way to load random rules, and the tools that show them.
+// backend is a branch to load random rules, and the tools that show them.
 type backend struct {
 	name  string
 	tools []string
-	load  func(r *rig, g generator)
+	load  func(r *kernelFixture, g generator)
 }
 
 func backends() []backend {
-	restore := func(r *rig, g generator, tool string, tables ...string) {
+	restore := func(r *kernelFixture, g generator, tool string, tables ...string) {
 		r.host.Feed(g.iptables(tables...), r.tool(tool+"-restore"))
 	}
 	return []backend{
-		{"legacy", []string{"legacy-save"}, func(r *rig, g generator) { restore(r, g, "legacy", "raw", "mangle", "nat", "filter") }},
-		{"iptables-nft", []string{"nft-save"}, func(r *rig, g generator) { restore(r, g, "nft", "raw", "mangle", "nat", "filter") }},
-		{"nftables", []string{"nft"}, func(r *rig, g generator) {
-			r.host.Feed(g.nftTable("inet")+g.nftTable(pick(g, g.byVersion("ip", "ip6"), "bridge", "bridge", "netdev")), "nft", "-f", "-")
+		{"legacy", []string{"legacy-save"}, func(r *kernelFixture,
+			g generator) {
+			restore(r, g, "legacy", "raw", "mangle", "nat", "filter")
 		}},
-		{"mixed", []string{"nft-save", "legacy-save", "nft"}, func(r *rig, g generator) {
+		{"iptables-nft", []string{"nft-save"},
+			func(r *kernelFixture, g generator) { restore(r, g, "nft", "raw", "mangle", "nat", "filter") }},
+		{"nftables", []string{"nft"}, func(r *kernelFixture, g generator) {
+			r.host.Feed(g.nftTable("inet")+g.nftTable(pick(g, g.byVersion("ip", "ip6"), "bridge", "bridge", "netdev")), "nft",
+				"-f", "-")
+		}},
+		{"mixed", []string{"nft-save", "legacy-save", "nft"}, func(r *kernelFixture, g generator) {
 			restore(r, g, "legacy", "nat", "filter")
 			restore(r, g, "nft", "nat", "filter")
 			r.host.Feed(g.nftTable(pick(g, "inet", "bridge")), "nft", "-f", "-")
@@ -57,10 +62,10 @@ func TestKernelAgrees(t *testing.T) {
 	for b, backend := range backends() {
 		for version, v6 := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/ipv%d", backend.name, 4+2*version), func(t *testing.T) {
-				r := newRig(t, v6)
+				r := newKernelFixture(t, v6)
 				for n := range uint64(*ruleSets) {
 					g := generator{rand.New(rand.NewPCG(*seed+n, uint64(2*b+version))), v6}
-					if (&trial{rig: r, backend: backend, tally: &total}).run(g); t.Failed() {
+					if (&trial{kernelFixture: r, backend: backend, tally: &total}).run(g); t.Failed() {
 						t.Fatalf("with -seed %d", *seed+n)
 					}
 				}
@@ -73,7 +78,7 @@ func TestKernelAgrees(t *testing.T) {
 
 // trial is one rule set.
 type trial struct {
-	*rig
+	*kernelFixture
 	*tally
 	backend backend
 	ipsets  []byte
@@ -87,7 +92,7 @@ func (tr *trial) run(g generator) {
 	// The kernel frees old rules, and so the sets that they use, a little later.
 	tr.host.Await("ipset flush; ipset destroy")
 	tr.host.Feed(g.ipsets(), "ipset", "-exist", "restore")
-	tr.backend.load(tr.rig, g)
+	tr.backend.load(tr.kernelFixture, g)
 	tr.ipsets, tr.last = tr.dump("ipset").IPSet, tr.dump(tr.backend.tools...)
 
 	for i := 0; i < probesPerRuleSet && !tr.t.Failed(); i++ {
@@ -109,7 +114,8 @@ func (tr *trial) randomProbe(g generator) Trip {
 	case 1:
 		entry, cable, src = Sent, "", pick(g, "10.0.0.1", "10.0.2.1")
 	}
-	trip := tr.probe(entry, cable, src, pick(g, dstAddrs...), pick(g, packet.ProtoTCP, packet.ProtoTCP, packet.ProtoUDP, packet.ProtoUDP, tr.icmp()), pick(g, dstPorts...))
+	trip := tr.probe(entry, cable, src, pick(g, dstAddrs...),
+		pick(g, packet.ProtoTCP, packet.ProtoTCP, packet.ProtoUDP, packet.ProtoUDP, tr.icmp()), pick(g, dstPorts...))
 	trip.TTL, trip.Length = uint8(10+g.IntN(4)), pick[uint16](g, 64, 80, 120)
 	if entry == Sent {
 		trip.Mark = g.Uint32N(3)
@@ -123,7 +129,8 @@ func (tr *trial) randomProbe(g generator) Trip {
 func replyTo(request Trip, o outcome) (Trip, bool) {
 	reply := request
 	reply.Src, reply.Dst, reply.Mark = o.Dst, o.Src, 0
-	reply.Conn = Conn{State: Established, IsReply: true, Original: host.Tuple{Src: request.Src, Dst: request.Dst}, Reply: host.Tuple{Src: o.Dst, Dst: o.Src}}
+	reply.Conn = Conn{State: Established, IsReply: true, Original: host.Tuple{Src: request.Src, Dst: request.Dst},
+		Reply: host.Tuple{Src: o.Dst, Dst: o.Src}}
 	if request.Proto == packet.ProtoTCP {
 		reply.TCPFlags |= packet.ACK
 	}
@@ -174,7 +181,8 @@ func (tr *trial) judge(trip Trip) (outcome, Result) {
 		for _, r := range counted {
 			moved = append(moved, describe(r))
 		}
-		tr.t.Errorf("%s\ntrip: %v\ncounted:\n%s\nblind: %s\nsettled: %s", strings.Join(faults, "\n"), trip, strings.Join(moved, "\n"), summary(blind), summary(settled))
+		tr.t.Errorf("%s\ntrip: %v\ncounted:\n%s\nblind: %s\nsettled: %s", strings.Join(faults, "\n"), trip,
+			strings.Join(moved, "\n"), summary(blind), summary(settled))
 	}
 	tr.packets++
 	tr.fates[o.Fate]++
@@ -193,8 +201,9 @@ func instrument(rs *Ruleset) (counted []*Rule, reached map[*Rule]bool) {
 				if r.Counter().Packets > 0 {
 					counted = append(counted, r)
 				}
-				if at := slices.IndexFunc(r.steps, func(s step) bool { _, ok := s.(count); return ok }); at >= 0 {
-					r.steps = slices.Insert(r.steps, at, step(effect(func(*pass, *way) { reached[r] = true })))
+				if at := slices.IndexFunc(r.instructions, func(s instruction) bool { _, ok := s.(count); return ok }); at >= 0 {
+					r.instructions = slices.Insert(r.instructions, at,
+						instruction(effect(func(*chainRun, *branch) { reached[r] = true })))
 				}
 			}
 		}
@@ -215,7 +224,8 @@ func maybes(r Result) int {
 
 func disagreements(r Result, o outcome, counted []*Rule) (faults []string) {
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Sprintf(format, args...)) }
-	possible := map[Fate][]Fate{Dropped: {Dropped, Rejected, Unrouted}, Rejected: {Rejected, Unrouted}, Left: {Left}, Delivered: {Delivered}}[o.Fate]
+	possible := map[Fate][]Fate{Dropped: {Dropped, Rejected, Unrouted}, Rejected: {Rejected, Unrouted}, Left: {Left},
+		Delivered: {Delivered}}[o.Fate]
 	if r.Contradicted || !slices.ContainsFunc(r.Fates, func(f Fate) bool { return slices.Contains(possible, f) }) {
 		fault("the packet was %v", o.Fate)
 	}

@@ -7,7 +7,7 @@ import (
 	"synpath/capture/packet"
 )
 
-// The host of every test. Each address has an IPv6 twin: 10.0.1.2 is fd00:0:1::2.
+// The host of every test. Each address has an IPv6 counterpart: 10.0.1.2 is fd00:0:1::2.
 //
 //	10.1.0.0/16 ── e0 10.0.0.1/24 ┌──────┐ br0 10.0.2.1/24 ┬ p0
 //	                              │ host │─────────────────┤
@@ -16,7 +16,8 @@ type testNetwork struct{}
 
 var (
 	testAddrs  = map[string]string{"e0": "10.0.0.1", "e1": "10.0.1.1", "br0": "10.0.2.1"}
-	testRoutes = map[string]string{"10.0.0.0/24": "e0", "10.0.1.0/24": "e1", "10.0.2.0/24": "br0", "10.1.0.0/16": "e0", "10.2.0.0/16": "e1"}
+	testRoutes = map[string]string{"10.0.0.0/24": "e0", "10.0.1.0/24": "e1", "10.0.2.0/24": "br0", "10.1.0.0/16": "e0",
+		"10.2.0.0/16": "e1"}
 )
 
 var (
@@ -25,8 +26,8 @@ var (
 	farMAC  = packet.MAC{2, 0, 0, 0, 0, 3} // behind p1, and of every neighbour
 )
 
-// twin returns an IPv4 address or network in the given IP version.
-func twin(text string, v6 bool) string {
+// inVersion returns an IPv4 address or network in the given IP version.
+func inVersion(text string, v6 bool) string {
 	if !v6 {
 		return text
 	}
@@ -42,7 +43,7 @@ func (n testNetwork) Route(q RouteQuery) Route {
 		return Route{Type: Local}
 	}
 	for network, iface := range testRoutes {
-		if netip.MustParsePrefix(twin(network, dst.Is6())).Contains(dst) {
+		if netip.MustParsePrefix(inVersion(network, dst.Is6())).Contains(dst) {
 			return Route{Type: Unicast, Ifaces: []string{iface}}
 		}
 	}
@@ -65,7 +66,7 @@ func (testNetwork) Address(iface string, toward netip.Addr) netip.Addr {
 	if testAddrs[iface] == "" || !toward.IsValid() {
 		return netip.Addr{}
 	}
-	return netip.MustParseAddr(twin(testAddrs[iface], toward.Is6()))
+	return netip.MustParseAddr(inVersion(testAddrs[iface], toward.Is6()))
 }
 
 func (testNetwork) IsBridge(iface string) bool { return iface == "br0" }

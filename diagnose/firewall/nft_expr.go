@@ -13,15 +13,15 @@ import (
 type operand struct {
 	field
 	kind   datatype
-	domain *span // the numbers that a generator or a hash gives
+	domain *valueRange // the numbers that a generator or a hash gives
 }
 
-func opaque() operand { return operand{field: anything, kind: opaqueType} }
+func opaque() operand { return operand{field: unknownField, kind: opaqueType} }
 
 // nftOperands compiles an expression, or each part of a concatenation. It returns at least one.
 func nftOperands(expr gjson.Result) (fields []field, operands []operand) {
 	parts := []gjson.Result{expr}
-	if kind, body := only(expr); kind == "concat" && len(body.Array()) > 0 {
+	if kind, body := soleMember(expr); kind == "concat" && len(body.Array()) > 0 {
 		parts = body.Array()
 	}
 	for _, part := range parts {
@@ -33,10 +33,10 @@ func nftOperands(expr gjson.Result) (fields []field, operands []operand) {
 
 // nftOperand compiles an expression. If that is a constant, it is of the given type.
 func nftOperand(expr gjson.Result, constants datatype) operand {
-	switch kind, body := only(expr); kind {
+	switch kind, body := soleMember(expr); kind {
 	case "":
 		if s, ok := nftConstant(expr, constants); ok && s.isPoint() {
-			return operand{field: constant(reading{value: s.first}), kind: constants}
+			return operand{field: constant(fieldValue{value: s.first}), kind: constants}
 		}
 	case "payload":
 		return payloadOperand(body.Get("protocol").Str, body.Get("field").Str)
@@ -49,7 +49,7 @@ func nftOperand(expr gjson.Result, constants datatype) operand {
 	case "&", "|", "^", "<<", ">>":
 		return bitOperand(kind, body.Array(), constants)
 	case "numgen", "jhash", "symhash":
-		o := operand{field: anything}
+		o := operand{field: unknownField}
 		if offset, mod := body.Get("offset").Uint(), body.Get("mod").Uint(); mod > 0 {
 			domain := numbers(offset, offset+mod-1)
 			if o.domain = &domain; mod == 1 {
@@ -59,7 +59,7 @@ func nftOperand(expr gjson.Result, constants datatype) operand {
 		return o
 	case "exthdr":
 		if !body.Get("field").Exists() {
-			return operand{field: when(isIPv6, constant(reading{}))}
+			return operand{field: when(isIPv6, constant(fieldValue{}))}
 		}
 		return operand{field: constant(absent)}
 	}
@@ -72,17 +72,17 @@ func bitOperand(op string, args []gjson.Result, constants datatype) operand {
 	}
 	result := nftOperand(args[0], constants)
 	if result.kind == nameType || result.kind == opaqueType {
-		return operand{field: when(undecidable(result.field), anything), kind: opaqueType}
+		return operand{field: when(undecidable(result.field), unknownField), kind: opaqueType}
 	}
 	for _, arg := range args[1:] {
 		left, right := result.field, nftOperand(arg, result.kind).field
-		result.field = func(w *walker, s *state) reading { return combine(op, left(w, s), right(w, s)) }
+		result.field = func(w *walker, s *packetState) fieldValue { return combine(op, left(w, s), right(w, s)) }
 	}
 	result.domain = nil
 	return result
 }
 
-func combine(op string, a, b reading) reading {
+func combine(op string, a, b fieldValue) fieldValue {
 	switch {
 	case a.absent || b.absent:
 		return absent
@@ -92,7 +92,7 @@ func combine(op string, a, b reading) reading {
 		return a.or(b)
 	case op == "^":
 		return a.xor(b)
-	case b.vague != 0 || b.lo > 31 || a.hi != 0:
+	case b.unknownBits != 0 || b.lo > 31 || a.hi != 0:
 		return unknown
 	case op == "<<":
 		return a.shift(int(b.lo))
@@ -114,7 +114,7 @@ func payloadOperand(header, name string) operand {
 	case "ip length":
 		o = operand{field: ipLength}
 	case "ip6 length":
-		o = operand{field: func(w *walker, _ *state) reading { return nonZero(max(w.Length, 40) - 40) }}
+		o = operand{field: func(w *walker, _ *packetState) fieldValue { return nonZero(max(w.Length, 40) - 40) }}
 	case "ip version", "ip6 version":
 		o = operand{field: byVersion(4, 6)}
 	case "ip frag-off":
@@ -146,7 +146,7 @@ func payloadOperand(header, name string) operand {
 }
 
 // hasHeader returns the test that nft puts ahead of a header's field, and leaves out of its listing.
-func hasHeader(header string) test {
+func hasHeader(header string) matcher {
 	switch header {
 	case "ip":
 		return isIPv4
@@ -178,14 +178,14 @@ func metaOperand(key string) operand {
 	case "oif", "oifname":
 		return operand{field: outName, kind: nameType}
 	case "ibrname", "ibriport":
-		return operand{field: bridgeName(inName, func(s *state) string { return s.in }), kind: nameType}
+		return operand{field: bridgeName(inName, func(s *packetState) string { return s.in }), kind: nameType}
 	case "obrname", "obriport":
-		return operand{field: bridgeName(outName, func(s *state) string { return s.out }), kind: nameType}
+		return operand{field: bridgeName(outName, func(s *packetState) string { return s.out }), kind: nameType}
 	case "pkttype":
 		return operand{field: packetType, kind: packetTypeType}
 	case "length":
 		// Below IP, the length may take in the frame's header or padding.
-		return operand{field: func(w *walker, s *state) reading {
+		return operand{field: func(w *walker, s *packetState) fieldValue {
 			if w.atPort || w.hook >= Ingress {
 				return unknown
 			}
@@ -195,12 +195,12 @@ func metaOperand(key string) operand {
 	return opaque()
 }
 
-func bridgeName(port field, bridge func(*state) string) field {
-	return func(w *walker, s *state) reading {
-		if port(w, s) == (reading{}) {
+func bridgeName(port field, bridge func(*packetState) string) field {
+	return func(w *walker, s *packetState) fieldValue {
+		if port(w, s) == (fieldValue{}) {
 			return unknown // kernels differ
 		}
-		return nameReading(bridge(s))
+		return nameField(bridge(s))
 	}
 }
 

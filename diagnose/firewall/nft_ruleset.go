@@ -58,7 +58,7 @@ func (rs *Ruleset) readNFT(text string) (tables []*table, listed bool) {
 	if !strings.HasPrefix(strings.TrimSpace(list[min(end, len(list)):]), "]") {
 		rs.noteMissing("nft's output is cut short, so rules may be missing")
 		if current != nil {
-			current.cut()
+			current.markTruncated()
 		}
 	}
 	return tables, true
@@ -128,7 +128,7 @@ func (t *table) findChangingSets() map[string]bool {
 				continue
 			}
 			for _, statement := range gjson.Get(source, "expr").Array() {
-				if kind, body := only(statement); kind == "set" || kind == "map" {
+				if kind, body := soleMember(statement); kind == "set" || kind == "map" {
 					names[strings.TrimPrefix(body.Get(kind).Str, "@")] = true
 				}
 			}
@@ -137,8 +137,8 @@ func (t *table) findChangingSets() map[string]bool {
 	return names
 }
 
-// only returns the key and value of an object that has one member, as nft's statements and expressions do.
-func only(object gjson.Result) (key string, value gjson.Result) {
+// soleMember returns the key and value of an object that has one member, as nft's statements and expressions do.
+func soleMember(object gjson.Result) (key string, value gjson.Result) {
 	if object.IsObject() {
 		object.ForEach(func(k, v gjson.Result) bool {
 			key, value = k.Str, v

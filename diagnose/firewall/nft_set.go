@@ -19,7 +19,7 @@ func (t *table) nftSet(expr gjson.Result, key []operand, data []datatype) *set {
 		})
 		return named.set
 	}
-	if form, body := only(expr); form == "set" {
+	if form, body := soleMember(expr); form == "set" {
 		return t.nftElements(body, key, data)
 	}
 	return t.nftElements(expr, key, data)
@@ -35,11 +35,11 @@ func (t *table) nftElements(list gjson.Result, key []operand, data []datatype) *
 		var e element
 		if pair := item.Array(); item.IsArray() && len(pair) == 2 && (data != nil || pair[1].IsObject()) {
 			item = pair[0]
-			if e.verdict = t.nftVerdict(only(pair[1])); e.verdict == nil {
+			if e.verdict = t.nftVerdict(soleMember(pair[1])); e.verdict == nil {
 				e.data, _ = nftConstants(pair[1], data)
 			}
 		}
-		if form, body := only(item); form == "elem" {
+		if form, body := soleMember(item); form == "elem" {
 			item, e.comment = body.Get("val"), body.Get("comment").Str
 		}
 		if item.Str == "*" {
@@ -54,35 +54,35 @@ func (t *table) nftElements(list gjson.Result, key []operand, data []datatype) *
 }
 
 // nftConstants reads a value, or the parts of a concatenation.
-func nftConstants(expr gjson.Result, kinds []datatype) (spans []span, ok bool) {
+func nftConstants(expr gjson.Result, kinds []datatype) (ranges []valueRange, ok bool) {
 	parts := []gjson.Result{expr}
-	if form, body := only(expr); form == "concat" {
+	if form, body := soleMember(expr); form == "concat" {
 		parts = body.Array()
 	}
-	spans, ok = make([]span, len(parts)), true
+	ranges, ok = make([]valueRange, len(parts)), true
 	for i, part := range parts {
 		kind := opaqueType
 		if i < len(kinds) {
 			kind = kinds[i]
 		}
 		var parsed bool
-		spans[i], parsed = nftConstant(part, kind)
+		ranges[i], parsed = nftConstant(part, kind)
 		ok = ok && parsed
 	}
-	return spans, ok
+	return ranges, ok
 }
 
 // lookup is a statement that takes its argument from a map, and does nothing if the map lacks the packet's key.
 type lookup struct {
 	key    []field
-	domain *span
+	domain *valueRange
 	total  bool // the map has every key of the domain
 	set    *set
 	// act returns the statement for an element, or for nil, which stands for one that the dump does not show.
-	act func(*element) step
+	act func(*element) instruction
 }
 
-func (t *table) nftLookup(body gjson.Result, data []datatype, act func(*element) step) step {
+func (t *table) nftLookup(body gjson.Result, data []datatype, act func(*element) instruction) instruction {
 	fields, key := nftOperands(body.Get("key"))
 	l := &lookup{key: fields, set: t.nftSet(body.Get("data"), key, data), act: act}
 	if len(key) == 1 && key[0].domain != nil {
@@ -91,18 +91,18 @@ func (t *table) nftLookup(body gjson.Result, data []datatype, act func(*element)
 	return l
 }
 
-// run takes each way that the map allows through the rest of the rule.
-func (l *lookup) run(p *pass, y *way) bool {
-	key, present := readAll(l.key, p.walker, &y.state)
+// run takes each branch that the map allows through the rest of the rule.
+func (l *lookup) run(p *chainRun, br *branch) bool {
+	key, present := readAll(l.key, p.walker, &br.packetState)
 	if !present {
-		return nextRule.run(p, y)
+		return nextRule.run(p, br)
 	}
 	hits, found := l.set.find(key)
 	if l.set.changing {
 		hits, found = append(hits, nil), maybe
 	}
 	if found != yes && (!l.total || l.set.changing) {
-		nextRule.run(p, y)
+		nextRule.run(p, br)
 	}
 	p.forked = p.forked || found == maybe || len(hits) > 1
 	p.work += matchCost * len(hits)
@@ -115,14 +115,14 @@ func (l *lookup) run(p *pass, y *way) bool {
 			commented := *rule
 			commented.comment, p.rule = e.comment, &commented
 		}
-		if branch := *y; p.work <= maxWork && l.act(e).run(p, &branch) {
-			p.runSteps(rest, &branch)
+		if fork := *br; p.work <= maxWork && l.act(e).run(p, &fork) {
+			p.runInstructions(rest, &fork)
 		}
 	}
 	p.rule = rule
 	return false
 }
 
-func (s span) overlaps(other span) bool {
+func (s valueRange) overlaps(other valueRange) bool {
 	return s.first.compare(other.last) <= 0 && other.first.compare(s.last) <= 0
 }

@@ -9,7 +9,7 @@ import (
 
 func compileNFT(r *Rule) {
 	if tooDeep(r.source) {
-		r.steps = []step{unreadable}
+		r.instructions = []instruction{unreadable}
 		return
 	}
 	var statements gjson.Result
@@ -25,20 +25,20 @@ func compileNFT(r *Rule) {
 		return true
 	})
 	if !statements.IsArray() {
-		r.steps = []step{unreadable}
+		r.instructions = []instruction{unreadable}
 		return
 	}
 	for _, statement := range statements.Array() {
-		kind, body := only(statement)
-		if kind == "match" && !slices.ContainsFunc(r.steps, isStatement) && !r.dst.IsValid() {
+		kind, body := soleMember(statement)
+		if kind == "match" && !slices.ContainsFunc(r.instructions, isStatement) && !r.dst.IsValid() {
 			r.dst = soleDestination(body)
 		}
 		r.addNFTStatement(kind, body)
 	}
 }
 
-func isStatement(s step) bool {
-	_, isTest := s.(test)
+func isStatement(s instruction) bool {
+	_, isTest := s.(matcher)
 	return !isTest
 }
 
@@ -55,29 +55,29 @@ func (r *Rule) addNFTStatement(kind string, body gjson.Result) {
 	case "counter":
 		if packets := body.Get("packets"); packets.Exists() && !r.counter.Known {
 			r.counter = Counter{Known: true, Packets: packets.Uint()}
-			r.steps = append(r.steps, count{})
+			r.instructions = append(r.instructions, count{})
 		}
 	case "reject":
 		version, answer := nftReject(body)
 		if version != nil {
 			// In a table for both versions, nft starts the rule with this test.
-			r.steps = slices.Insert(r.steps, 0, step(version))
+			r.instructions = slices.Insert(r.instructions, 0, instruction(version))
 		}
-		r.steps = append(r.steps, answer)
+		r.instructions = append(r.instructions, answer)
 	default:
-		r.steps = append(r.steps, r.chain.table.nftStatement(kind, body)...)
+		r.instructions = append(r.instructions, r.chain.table.nftStatement(kind, body)...)
 	}
 }
 
-func (t *table) nftStatement(kind string, body gjson.Result) []step {
+func (t *table) nftStatement(kind string, body gjson.Result) []instruction {
 	if v := t.nftVerdict(kind, body); v != nil {
-		return []step{v}
+		return []instruction{v}
 	}
 	switch kind {
 	case "match":
-		return []step{t.nftMatch(body)}
+		return []instruction{t.nftMatch(body)}
 	case "vmap":
-		return []step{t.nftLookup(body, []datatype{}, func(e *element) step {
+		return []instruction{t.nftLookup(body, []datatype{}, func(e *element) instruction {
 			if e == nil || e.verdict == nil {
 				return unreadable
 			}
@@ -88,17 +88,17 @@ func (t *table) nftStatement(kind string, body gjson.Result) []step {
 	case "mangle":
 		return t.nftMangle(body)
 	case "notrack":
-		return []step{effect(noTrack)}
+		return []instruction{effect(noTrack)}
 	case "queue":
-		return []step{queue}
+		return []instruction{queue}
 	case "tproxy":
 		// It matches only if a socket listens.
-		return []step{always(maybe), effect(divert)}
+		return []instruction{always(maybe), effect(divert)}
 	case "limit", "quota", "meter", "ct count":
-		return []step{always(maybe)}
+		return []instruction{always(maybe)}
 	case "set", "map":
 		if body.Get("stmt").Exists() {
-			return []step{always(maybe)}
+			return []instruction{always(maybe)}
 		}
 		return nil
 	case "log", "dup", "flow", "last", "secmark", "reset", "ct helper", "ct timeout", "ct expectation":
@@ -106,10 +106,10 @@ func (t *table) nftStatement(kind string, body gjson.Result) []step {
 	case "xt":
 		return xtStatement(body.Get("type").Str, body.Get("name").Str)
 	}
-	return []step{unreadable}
+	return []instruction{unreadable}
 }
 
-func (t *table) nftVerdict(kind string, body gjson.Result) step {
+func (t *table) nftVerdict(kind string, body gjson.Result) instruction {
 	switch kind {
 	case "accept":
 		return accept
@@ -126,30 +126,30 @@ func (t *table) nftVerdict(kind string, body gjson.Result) step {
 }
 
 // xtStatement stands for an iptables extension, of which nft prints only the name.
-func xtStatement(role, name string) []step {
+func xtStatement(role, name string) []instruction {
 	if kind, isNAT := natKind(name); isNAT && role == "target" {
-		r := rewrite{kind: kind, ports: &everything}
+		r := rewrite{kind: kind, ports: &anyValue}
 		if kind == DNAT || kind == SNAT {
-			r.addrs = &everything
+			r.addrs = &anyValue
 		}
-		return []step{r}
+		return []instruction{r}
 	}
 	switch {
 	case name == "comment" || (role == "target" && isHarmlessTarget(name)):
 		return nil
 	case role == "match":
-		return []step{always(maybe)}
+		return []instruction{always(maybe)}
 	case name == "REJECT":
-		return []step{reject{}}
+		return []instruction{reject{}}
 	case name == "MARK":
-		return []step{assign{anything, storeMark}}
+		return []instruction{assign{unknownField, storeMark}}
 	case name == "CONNMARK":
-		return []step{assign{anything, storeMark}, assign{anything, storeConnMark}}
+		return []instruction{assign{unknownField, storeMark}, assign{unknownField, storeConnMark}}
 	}
-	return []step{unreadable}
+	return []instruction{unreadable}
 }
 
-func nftReject(body gjson.Result) (version test, answer reject) {
+func nftReject(body gjson.Result) (version matcher, answer reject) {
 	code := body.Get("expr").String()
 	switch body.Get("type").Str {
 	case "":
@@ -173,10 +173,10 @@ func nftReject(body gjson.Result) (version test, answer reject) {
 	return nil, answer
 }
 
-func (t *table) nftNAT(name string, body gjson.Result) []step {
-	var steps []step
+func (t *table) nftNAT(name string, body gjson.Result) []instruction {
+	var instructions []instruction
 	if has := hasHeader(body.Get("family").Str); has != nil {
-		steps = append(steps, has)
+		instructions = append(instructions, has)
 	}
 	flags := words(body.Get("flags"))
 	r := rewrite{
@@ -193,19 +193,19 @@ func (t *table) nftNAT(name string, body gjson.Result) []step {
 		ports, _ := nftConstant(port, portType)
 		r.ports = &ports
 	}
-	if form, source := only(addr); form == "map" {
-		return append(steps, t.nftLookup(source, []datatype{addrType, portType}, func(e *element) step {
+	if form, source := soleMember(addr); form == "map" {
+		return append(instructions, t.nftLookup(source, []datatype{addrType, portType}, func(e *element) instruction {
 			mapped := r
 			if e == nil || len(e.data) == 0 {
-				mapped.ports = &everything
+				mapped.ports = &anyValue
 			} else if mapped.addrs = &e.data[0]; len(e.data) > 1 {
 				mapped.ports = &e.data[1]
 			}
 			return mapped
 		}))
 	}
-	if form, source := only(port); form == "map" {
-		return append(steps, t.nftLookup(source, []datatype{portType}, func(e *element) step {
+	if form, source := soleMember(port); form == "map" {
+		return append(instructions, t.nftLookup(source, []datatype{portType}, func(e *element) instruction {
 			mapped := r
 			if e != nil && len(e.data) > 0 {
 				mapped.ports = &e.data[0]
@@ -213,34 +213,34 @@ func (t *table) nftNAT(name string, body gjson.Result) []step {
 			return mapped
 		}))
 	}
-	return append(steps, r)
+	return append(instructions, r)
 }
 
-func (t *table) nftMangle(body gjson.Result) []step {
+func (t *table) nftMangle(body gjson.Result) []instruction {
 	store, kind := nftStore(body.Get("key"))
 	if store == nil {
 		return nil
 	}
 	// Setting a header's field implies a test for the header.
-	var steps []step
+	var instructions []instruction
 	if has := hasHeader(body.Get("key.payload.protocol").Str); has != nil {
-		steps = append(steps, has)
+		instructions = append(instructions, has)
 	}
-	form, source := only(body.Get("value"))
+	form, source := soleMember(body.Get("value"))
 	if form != "map" {
-		return append(steps, assign{nftOperand(body.Get("value"), kind).field, store})
+		return append(instructions, assign{nftOperand(body.Get("value"), kind).field, store})
 	}
-	return append(steps, t.nftLookup(source, []datatype{kind}, func(e *element) step {
+	return append(instructions, t.nftLookup(source, []datatype{kind}, func(e *element) instruction {
 		if e == nil || len(e.data) != 1 || !e.data[0].isPoint() {
-			return assign{anything, store}
+			return assign{unknownField, store}
 		}
-		return assign{constant(reading{value: e.data[0].first}), store}
+		return assign{constant(fieldValue{value: e.data[0].first}), store}
 	}))
 }
 
 // nftStore returns how to set a field, or nil if the walk does not know that field.
-func nftStore(key gjson.Result) (func(*pass, *way, reading), datatype) {
-	form, body := only(key)
+func nftStore(key gjson.Result) (func(*chainRun, *branch, fieldValue), datatype) {
+	form, body := soleMember(key)
 	switch name := form + " " + body.Get("key").Str + body.Get("field").Str; name {
 	case "meta mark":
 		return storeMark, numberType
@@ -259,24 +259,24 @@ func nftStore(key gjson.Result) (func(*pass, *way, reading), datatype) {
 }
 
 // storeEnd is stateless NAT, which sets an address or a port in the header.
-func storeEnd(ofDst, ofPort bool) func(*pass, *way, reading) {
-	return func(p *pass, y *way, r reading) {
-		end, kind := &y.src, SNAT
+func storeEnd(ofDst, ofPort bool) func(*chainRun, *branch, fieldValue) {
+	return func(p *chainRun, br *branch, r fieldValue) {
+		end, kind := &br.src, SNAT
 		if ofDst {
-			end, kind = &y.dst, DNAT
+			end, kind = &br.dst, DNAT
 		}
 		var to netip.AddrPort
 		switch {
-		case ofPort && r.vague == 0:
+		case ofPort && r.unknownBits == 0:
 			to = netip.AddrPortFrom(end.Addr(), uint16(r.lo))
 		case ofPort:
 			to = netip.AddrPortFrom(end.Addr(), 0)
-		case r.vague == 0:
+		case r.unknownBits == 0:
 			to = netip.AddrPortFrom(r.addr(p.v6), end.Port())
 		default:
 			to = netip.AddrPortFrom(netip.Addr{}, end.Port())
 		}
-		p.record(y, Event{Kind: kind, To: to})
+		p.record(br, Event{Kind: kind, To: to})
 		*end = to
 	}
 }

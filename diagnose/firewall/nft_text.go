@@ -18,11 +18,11 @@ func nftRuleText(source string) string {
 	for _, statement := range rule.Get("expr").Array() {
 		parts = append(parts, statementText(statement))
 	}
-	return spaced(append(parts, labelled("comment", quoted(rule.Get("comment"))))...)
+	return joinWords(append(parts, withLabel("comment", quoted(rule.Get("comment"))))...)
 }
 
-// spaced joins the parts that are not empty.
-func spaced(parts ...string) string {
+// joinWords joins the parts that are not empty.
+func joinWords(parts ...string) string {
 	var text strings.Builder
 	for _, part := range parts {
 		if part != "" && text.Len() > 0 {
@@ -33,7 +33,7 @@ func spaced(parts ...string) string {
 	return text.String()
 }
 
-func labelled(label, text string) string {
+func withLabel(label, text string) string {
 	if text == "" {
 		return ""
 	}
@@ -55,7 +55,7 @@ func wordIf(condition gjson.Result, word string) string {
 }
 
 func statementText(statement gjson.Result) string {
-	kind, body := only(statement)
+	kind, body := soleMember(statement)
 	get := func(key string) string { return body.Get(key).String() }
 	over := wordIf(body.Get("inv"), "over")
 	switch {
@@ -64,7 +64,7 @@ func statementText(statement gjson.Result) string {
 	case body.Type == gjson.Null:
 		return kind
 	case body.Type == gjson.String:
-		return spaced(kind, "name", quoted(body))
+		return joinWords(kind, "name", quoted(body))
 	}
 	switch kind {
 	case "match":
@@ -72,32 +72,35 @@ func statementText(statement gjson.Result) string {
 	case "counter":
 		return kind
 	case "jump", "goto":
-		return spaced(kind, get("target"))
+		return joinWords(kind, get("target"))
 	case "vmap":
 		return mapText(kind, body)
 	case "mangle":
 		key := exprText(body.Get("key"), plainStyle)
-		return spaced(key, "set", exprText(body.Get("value"), styleOf(key)))
+		return joinWords(key, "set", exprText(body.Get("value"), styleOf(key)))
 	case "reject":
-		return spaced(kind, labelled("with", spaced(get("type"), get("expr"))))
+		return joinWords(kind, withLabel("with", joinWords(get("type"), get("expr"))))
 	case "dnat", "snat", "masquerade", "redirect", "tproxy":
 		return natText(kind, body)
 	case "log":
-		return spaced(kind, labelled("prefix", quoted(body.Get("prefix"))), labelled("group", get("group")), labelled("level", get("level")))
+		return joinWords(kind, withLabel("prefix", quoted(body.Get("prefix"))), withLabel("group", get("group")),
+			withLabel("level", get("level")))
 	case "limit":
-		return spaced("limit rate", over, spaced(get("rate"), get("rate_unit"))+"/"+get("per"), burstText(body))
+		return joinWords("limit rate", over, joinWords(get("rate"), get("rate_unit"))+"/"+get("per"), burstText(body))
 	case "quota", "ct count":
-		return spaced(kind, over, get("val"), get("val_unit"))
+		return joinWords(kind, over, get("val"), get("val_unit"))
 	case "queue":
-		return spaced(kind, labelled("flags", strings.Join(words(body.Get("flags")), ",")), labelled("to", exprText(body.Get("num"), plainStyle)))
+		return joinWords(kind, withLabel("flags", strings.Join(words(body.Get("flags")), ",")),
+			withLabel("to", exprText(body.Get("num"), plainStyle)))
 	case "set":
-		return spaced(get("op"), get("set"), "{", exprText(body.Get("elem"), plainStyle), statementsText(body.Get("stmt")), "}")
+		return joinWords(get("op"), get("set"), "{", exprText(body.Get("elem"), plainStyle), statementsText(body.Get("stmt")),
+			"}")
 	case "meter":
-		return spaced(kind, get("name"), "{", exprText(body.Get("key"), plainStyle), statementsText(body.Get("stmt")), "}")
+		return joinWords(kind, get("name"), "{", exprText(body.Get("key"), plainStyle), statementsText(body.Get("stmt")), "}")
 	case "xt":
-		return spaced(kind, get("type"), quoted(body.Get("name")))
+		return joinWords(kind, get("type"), quoted(body.Get("name")))
 	}
-	return spaced(kind, body.Raw)
+	return joinWords(kind, body.Raw)
 }
 
 func burstText(limit gjson.Result) string {
@@ -106,7 +109,7 @@ func burstText(limit gjson.Result) string {
 	if burst.Uint() == 0 || (unit == "" && burst.Uint() == usualBurst) {
 		return ""
 	}
-	return spaced("burst", burst.String(), cmp.Or(unit, "packets"))
+	return joinWords("burst", burst.String(), cmp.Or(unit, "packets"))
 }
 
 func statementsText(list gjson.Result) string {
@@ -114,12 +117,12 @@ func statementsText(list gjson.Result) string {
 	for _, statement := range list.Array() {
 		parts = append(parts, statementText(statement))
 	}
-	return spaced(parts...)
+	return joinWords(parts...)
 }
 
 func matchText(body gjson.Result) string {
 	left, op := exprText(body.Get("left"), plainStyle), body.Get("op").Str
-	form, _ := only(body.Get("left"))
+	form, _ := soleMember(body.Get("left"))
 	style, right := styleOf(left), body.Get("right")
 	needsOp := strings.ContainsAny(form, "&|^<>") || form == "numgen" || strings.HasSuffix(form, "hash")
 	if op == "in" || (op == "==" && !needsOp && (style != flagStyle || right.Get("set").Exists())) {
@@ -129,12 +132,12 @@ func matchText(body gjson.Result) string {
 	if right.IsArray() && (op == "" || op == "!") {
 		text = strings.Join(words(right), ",")
 	}
-	return spaced(left, op, text)
+	return joinWords(left, op, text)
 }
 
 func mapText(keyword string, body gjson.Result) string {
 	key := exprText(body.Get("key"), plainStyle)
-	return spaced(key, keyword, exprText(body.Get("data"), styleOf(key)))
+	return joinWords(key, keyword, exprText(body.Get("data"), styleOf(key)))
 }
 
 func natText(kind string, body gjson.Result) string {
@@ -147,9 +150,9 @@ func natText(kind string, body gjson.Result) string {
 	}
 	flags := strings.Join(words(body.Get("flags")), ",")
 	if flags == "netmap" {
-		return spaced(kind, body.Get("family").Str, "prefix to", to)
+		return joinWords(kind, body.Get("family").Str, "prefix to", to)
 	}
-	return spaced(kind, body.Get("family").Str, labelled("to", to), flags)
+	return joinWords(kind, body.Get("family").Str, withLabel("to", to), flags)
 }
 
 // style is how nft writes the constants that go with an expression.
@@ -185,7 +188,7 @@ func listText(list gjson.Result, separator string, s style) string {
 }
 
 func exprText(expr gjson.Result, s style) string {
-	kind, body := only(expr)
+	kind, body := soleMember(expr)
 	get := func(key string) string { return body.Get(key).String() }
 	switch kind {
 	case "":
@@ -194,21 +197,22 @@ func exprText(expr gjson.Result, s style) string {
 		if body.Get("base").Exists() {
 			return "@" + get("base") + "," + get("offset") + "," + get("len")
 		}
-		return spaced(get("protocol"), get("field"))
+		return joinWords(get("protocol"), get("field"))
 	case "meta":
 		if key := get("key"); key == "iif" || key == "oif" || key == "iifname" || key == "oifname" {
 			return key
 		}
-		return spaced(kind, get("key"))
+		return joinWords(kind, get("key"))
 	case "ct", "rt", "socket", "osf":
-		return spaced(kind, get("dir"), get("family"), get("key"))
+		return joinWords(kind, get("dir"), get("family"), get("key"))
 	case "fib":
-		return spaced(kind, strings.Join(words(body.Get("flags")), " . "), get("result"))
+		return joinWords(kind, strings.Join(words(body.Get("flags")), " . "), get("result"))
 	case "exthdr", "tcp option", "ip option":
-		return spaced(kind, get("name"), get("field"))
+		return joinWords(kind, get("name"), get("field"))
 	case "numgen", "jhash", "symhash":
-		offset := labelled("offset", strings.TrimLeft(get("offset"), "0"))
-		return spaced(kind, get("mode"), exprText(body.Get("expr"), plainStyle), "mod", get("mod"), labelled("seed", get("seed")), offset)
+		offset := withLabel("offset", strings.TrimLeft(get("offset"), "0"))
+		return joinWords(kind, get("mode"), exprText(body.Get("expr"), plainStyle), "mod", get("mod"),
+			withLabel("seed", get("seed")), offset)
 	case "prefix":
 		return get("addr") + "/" + get("len")
 	case "range":
@@ -231,7 +235,7 @@ func bitOpText(op string, args []gjson.Result, s style) string {
 	var parts []string
 	for i, arg := range args {
 		text := exprText(arg, s)
-		if inner, _ := only(arg); arg.IsArray() || (inner != op && (inner == "|" || inner == "^")) {
+		if inner, _ := soleMember(arg); arg.IsArray() || (inner != op && (inner == "|" || inner == "^")) {
 			text = "(" + text + ")"
 		}
 		if parts = append(parts, text); i == 0 && len(op) == 1 {

@@ -16,7 +16,8 @@ type owner struct {
 
 func owners() []owner {
 	return []owner{
-		{name: "kube-router", chains: []string{"KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-"}, comments: []string{"kube-router"}},
+		{name: "kube-router", chains: []string{"KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-"},
+			comments: []string{"kube-router"}},
 		{name: "kube-proxy", tables: []string{"kube-proxy"}, chains: []string{"KUBE-"}, comments: []string{"kubernetes "}},
 		{name: "Calico", tables: []string{"calico"}, chains: []string{"cali-"}, comments: []string{"cali:"}},
 		{name: "Cilium", chains: []string{"CILIUM_", "OLD_CILIUM_"}, comments: []string{"cilium"}},
@@ -43,7 +44,8 @@ func (e Event) Owner() string {
 		return "" // these are left to the administrator
 	}
 	for _, o := range owners() {
-		if starts.WithAny(r.Table, o.tables...) || starts.WithAny(r.Chain, o.chains...) || starts.WithAny(r.comment, o.comments...) {
+		if starts.WithAny(r.Table, o.tables...) || starts.WithAny(r.Chain, o.chains...) ||
+			starts.WithAny(r.comment, o.comments...) {
 			return o.name
 		}
 	}
@@ -84,7 +86,8 @@ func isFirewallds(r *Rule) bool {
 		return starts.WithAny(r.Chain, "IN_", "FWD_", "FWDI_", "FWDO_", "OUT_", "PRE_", "POST_", "INPUT_", "FORWARD_", "OUTPUT_",
 			"PREROUTING_", "POSTROUTING_", "RFC3964_")
 	}
-	return starts.WithAny(r.source, "-j REJECT --reject-with icmp-host-prohibited", "-j REJECT --reject-with icmp6-adm-prohibited",
+	return starts.WithAny(r.source, "-j REJECT --reject-with icmp-host-prohibited",
+		"-j REJECT --reject-with icmp6-adm-prohibited",
 		"-m conntrack --ctstate INVALID -j DROP", "-m rpfilter ")
 }
 
@@ -97,7 +100,8 @@ func bareRuleOwner(e Event) string {
 	}
 	out, _ := opts.find("-o")
 	for _, o := range owners() {
-		ownsIface := starts.WithAny(out.arg(0), o.ifaces...) || (o.name == "Docker" && isDockerBridge(out.arg(0), e.Rule.chain.table))
+		ownsIface := starts.WithAny(out.arg(0), o.ifaces...) ||
+			(o.name == "Docker" && isDockerBridge(out.arg(0), e.Rule.chain.table))
 		if ownsIface && ((e.Kind == Masquerade && out.negated) || (o.name == "Weave" && e.Rule.source == "-o weave -j DROP")) {
 			return o.name
 		}

@@ -23,7 +23,8 @@ func recorded(t *testing.T, folder string) *Ruleset {
 		content, _ := os.ReadFile(filepath.Join(recordings, folder, name))
 		return content
 	}
-	return parse(t, host.FirewallDump{IPTables: file("iptables-save.txt"), IP6Tables: file("ip6tables-save.txt"), NFT: file("nft.json")}, host.FirewallDump{})
+	return parse(t, host.FirewallDump{IPTables: file("iptables-save.txt"), IP6Tables: file("ip6tables-save.txt"),
+		NFT: file("nft.json")}, host.FirewallDump{})
 }
 
 func TestRecordedRulesAreAllReadable(t *testing.T) {
@@ -33,7 +34,8 @@ func TestRecordedRulesAreAllReadable(t *testing.T) {
 		for _, table := range recorded(t, strings.TrimPrefix(filepath.Dir(file), recordings)).tables {
 			for _, c := range table.ordered {
 				for _, r := range c.compiled() {
-					if count++; slices.ContainsFunc(r.steps, func(s step) bool { v, _ := s.(verdict); return v == unreadable }) {
+					if count++; slices.ContainsFunc(r.instructions,
+						func(s instruction) bool { v, _ := s.(verdict); return v == unreadable }) {
 						t.Errorf("%s: %s", file, r.Text())
 					}
 				}
@@ -47,18 +49,21 @@ func TestRecordedRulesAreAllReadable(t *testing.T) {
 
 func TestLibvirtMasqueradesInsideItsBridge(t *testing.T) {
 	rs := recorded(t, "virbr0-snat/kvm-host")
-	trip := Trip{Entry: Bridged, In: "virbr0", Packet: Packet{Src: at("192.168.122.9:49240"), Dst: at("10.244.2.2:80"), Proto: packet.ProtoTCP}}
+	trip := Trip{Entry: Bridged, In: "virbr0",
+		Packet: Packet{Src: at("192.168.122.9:49240"), Dst: at("10.244.2.2:80"), Proto: packet.ProtoTCP}}
 	if got := summary(rs.Walk(trip)); got != "left" {
 		t.Errorf("without br_netfilter: %s", got)
 	}
 	trip.BridgeNetfilter = true
 	r := rs.Walk(trip.seen(Seen{Fate: Left, Src: at("192.168.122.1:49240"), Counted: true}))
-	want := "left\nmasquerade POSTROUTING > LIBVIRT_PRT: -s 192.168.122.0/24 ! -d 192.168.122.0/24 -p tcp -j MASQUERADE --to-ports 1024-65535"
+	want := "left\nmasquerade POSTROUTING > LIBVIRT_PRT: -s 192.168.122.0/24 ! -d 192.168.122.0/24 -p tcp -j MASQUERADE " +
+		"--to-ports 1024-65535"
 	if diff := cmp.Diff(want, summary(r)); diff != "" {
 		t.Fatal(diff)
 	}
 	fix := r.Events[0].Bypass(Class{Src: netip.MustParsePrefix("192.168.122.0/24"), Dst: netip.MustParsePrefix("10.244.0.0/16")})
-	if want := "iptables -t nat -I POSTROUTING -s 192.168.122.0/24 -d 10.244.0.0/16 -j RETURN"; fix != want || r.Events[0].Owner() != "libvirt" || !r.Events[0].Packet.Bridged {
+	if want := "iptables -t nat -I POSTROUTING -s 192.168.122.0/24 -d 10.244.0.0/16 -j RETURN"; fix != want ||
+		r.Events[0].Owner() != "libvirt" || !r.Events[0].Packet.Bridged {
 		t.Errorf("got %q for %+v", fix, r.Events[0])
 	}
 }
@@ -121,7 +126,8 @@ func TestNoFixWhereNoneIsSafe(t *testing.T) {
 func TestCluster(t *testing.T) {
 	dns := Service{Name: "default/kube-dns", Proto: 17, ClusterIP: at("10.96.0.10:53")}
 	ipvs := host.FirewallDump{
-		IPTables: []byte(saved("nat", `-A KUBE-SERVICES ! -s 10.244.0.0/16 -m comment --comment "Kubernetes service cluster ip + port for masquerade purpose" `+
+		IPTables: []byte(saved("nat", `-A KUBE-SERVICES ! -s 10.244.0.0/16 -m comment --comment "Kubernetes service cluster `+
+			`ip + port for masquerade purpose" `+
 			"-m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ")),
 		IPSet: []byte("create KUBE-CLUSTER-IP hash:ip,port family inet\nadd KUBE-CLUSTER-IP 10.96.0.10,udp:53\n"),
 	}
@@ -143,7 +149,8 @@ func TestCluster(t *testing.T) {
 	} {
 		got := test.rs.Cluster()
 		got.Services = slices.DeleteFunc(got.Services, func(s Service) bool { return s.Name != test.service.Name })
-		want := Cluster{PodCIDRs: appendCIDR(nil, test.podCIDR), ServiceCIDRs: appendCIDR(nil, test.serviceCIDR), Services: []Service{test.service}}
+		want := Cluster{PodCIDRs: appendCIDR(nil, test.podCIDR), ServiceCIDRs: appendCIDR(nil, test.serviceCIDR),
+			Services: []Service{test.service}}
 		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}, netip.Prefix{})); diff != "" {
 			t.Error(diff)
 		}
@@ -154,15 +161,18 @@ func TestMapElementNamesTheService(t *testing.T) {
 	nft := newNFTWriter("kube-proxy")
 	nft.chain("filter-forward", `, "type": "filter", "hook": "forward", "prio": -110, "policy": "accept"`)
 	nft.rule("reject-chain", `{"reject": {"type": "icmp", "expr": "port-unreachable"}}`)
-	nft.rule("filter-forward", `{"vmap": {"key": {"concat": [{"payload": {"protocol": "ip", "field": "daddr"}}, {"meta": {"key": "l4proto"}}, `+
-		`{"payload": {"protocol": "th", "field": "dport"}}]}, "data": "@no-endpoint-services"}}`)
-	nft.object("map", `"name": "no-endpoint-services", "elem": [[{"elem": {"val": {"concat": ["10.2.0.9", "tcp", 80]}, "comment": "default/empty:http"}}, `+
+	nft.rule("filter-forward",
+		`{"vmap": {"key": {"concat": [{"payload": {"protocol": "ip", "field": "daddr"}}, {"meta": {"key": "l4proto"}}, `+
+			`{"payload": {"protocol": "th", "field": "dport"}}]}, "data": "@no-endpoint-services"}}`)
+	nft.object("map", `"name": "no-endpoint-services", "elem": [[{"elem": {"val": {"concat": ["10.2.0.9", "tcp", 80]}, `+
+		`"comment": "default/empty:http"}}, `+
 		`{"goto": {"target": "reject-chain"}}]]`)
 	rs := parse(t, host.FirewallDump{NFT: nft.done()}, host.FirewallDump{})
 	if stops := rs.Walk(synTo("10.2.0.9:80")).Stops(); len(stops) != 1 || stops[0].Jumps[0].Comment() != "default/empty:http" {
 		t.Errorf("got %+v", stops)
 	}
-	if services := rs.Cluster().Services; len(services) != 1 || services[0].Name != "default/empty" || !slices.Contains(services[0].External, at("10.2.0.9:80")) {
+	if services := rs.Cluster().Services; len(services) != 1 || services[0].Name != "default/empty" ||
+		!slices.Contains(services[0].External, at("10.2.0.9:80")) {
 		t.Errorf("got %+v", services)
 	}
 }

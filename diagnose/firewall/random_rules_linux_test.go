@@ -35,13 +35,17 @@ func (g generator) byVersion(v4, v6 string) string {
 // expand fills in the placeholders of a rule.
 func (g generator) expand(text string) string {
 	fillers := map[string]func() string{
-		"addr":   func() string { return twin(pick(g, dstAddrs...), g.v6) },
-		"remote": func() string { return twin(pick(g, remoteAddrs...), g.v6) },
-		"at":     func() string { return g.byVersion("", "[") + twin(pick(g, dstAddrs...), g.v6) + g.byVersion("", "]") },
-		"net":    func() string { return twin(pick(g, networks...), g.v6) },
-		"subnet": func() string { return twin("10.0.1.0/24", g.v6) },
-		"range":  func() string { return twin("10.0.0.2", g.v6) + "-" + twin(pick(g, "10.0.0.3", "10.0.2.2"), g.v6) },
-		"pair":   func() string { return twin("10.0.0.2", g.v6) + "-" + twin("10.0.0.3", g.v6) },
+		"addr":   func() string { return inVersion(pick(g, dstAddrs...), g.v6) },
+		"remote": func() string { return inVersion(pick(g, remoteAddrs...), g.v6) },
+		"at": func() string {
+			return g.byVersion("", "[") + inVersion(pick(g, dstAddrs...), g.v6) + g.byVersion("", "]")
+		},
+		"net":    func() string { return inVersion(pick(g, networks...), g.v6) },
+		"subnet": func() string { return inVersion("10.0.1.0/24", g.v6) },
+		"range": func() string {
+			return inVersion("10.0.0.2", g.v6) + "-" + inVersion(pick(g, "10.0.0.3", "10.0.2.2"), g.v6)
+		},
+		"pair":   func() string { return inVersion("10.0.0.2", g.v6) + "-" + inVersion("10.0.0.3", g.v6) },
 		"sparse": func() string { return g.byVersion("255.255.0.255", "ffff:ffff::ffff") },
 		"port":   func() string { return fmt.Sprint(pick(g, dstPorts...)) },
 		"l4":     func() string { return pick(g, "tcp", "udp") },
@@ -88,7 +92,8 @@ func (g generator) ipsets() string {
 		"add both ips", "add both nets", "add nets <<net>>", "add nets <<addr>> nomatch", "add nets <<subnet>> nomatch",
 	}
 	for range 4 {
-		lines = append(lines, "add ips <<addr>>", "add services <<addr>>,<<l4>>:<<port>>", "add services <<addr>>,<<l4>>:<<port>>",
+		lines = append(lines, "add ips <<addr>>", "add services <<addr>>,<<l4>>:<<port>>",
+			"add services <<addr>>,<<l4>>:<<port>>",
 			"add pairs <<addr>>,<<l4>>:<<port>>,<<remote>>", "add netifs <<net>>,<<iface>>", "add ports <<port>>")
 	}
 	return g.expand(strings.Join(lines, "\n") + "\n")
@@ -101,15 +106,19 @@ func iptablesMatchGroups(table string, hook Hook) [][]string {
 		{"-m iprange <<!>> --<<dir>>-range <<range>>"},
 		{"-m mark <<!>> --mark <<mark>>/<<mask>>", "-m mark <<!>> --mark <<mark>>", "-m connmark <<!>> --mark <<mark>>/<<mask>>"},
 		{
-			"-m conntrack <<!>> --ctstate NEW", "-m conntrack <<!>> --ctstate RELATED,ESTABLISHED", "-m state <<!>> --state INVALID,UNTRACKED",
-			"-m conntrack <<!>> --ctstate DNAT", "-m conntrack <<!>> --ctstate SNAT,INVALID", "-m conntrack <<!>> --ctorigdst <<net>>",
+			"-m conntrack <<!>> --ctstate NEW", "-m conntrack <<!>> --ctstate RELATED,ESTABLISHED",
+			"-m state <<!>> --state INVALID,UNTRACKED",
+			"-m conntrack <<!>> --ctstate DNAT", "-m conntrack <<!>> --ctstate SNAT,INVALID",
+			"-m conntrack <<!>> --ctorigdst <<net>>",
 			"-m conntrack <<!>> --ctstate UNTRACKED <<!>> --ctorigdstport <<port>>", "-m conntrack --ctdir REPLY",
 			"-m conntrack <<!>> --ctreplsrc <<net>>", "-m conntrack <<!>> --ctstatus CONFIRMED",
 		},
 		{"-m addrtype <<!>> --<<dir>>-type LOCAL"},
 		{
-			"-m set <<!>> --match-set ips <<dir>>", "-m set <<!>> --match-set nets <<dir>>", "-m set <<!>> --match-set services dst,dst",
-			"-m set <<!>> --match-set pairs dst,dst,src", "-m set <<!>> --match-set ports <<dir>>", "-m set <<!>> --match-set both <<dir>>",
+			"-m set <<!>> --match-set ips <<dir>>", "-m set <<!>> --match-set nets <<dir>>",
+			"-m set <<!>> --match-set services dst,dst",
+			"-m set <<!>> --match-set pairs dst,dst,src", "-m set <<!>> --match-set ports <<dir>>",
+			"-m set <<!>> --match-set both <<dir>>",
 			"-m set <<!>> --match-set netifs <<dir>>,<<dir>>",
 		},
 		{"-m length <<!>> --length 60:90", "<<hl>>-eq <<hops>>", "<<hl>>-lt <<hops>>", "<<hl>>-gt <<hops>>"},
@@ -138,7 +147,8 @@ type randomTarget struct{ text, kind string }
 func (g generator) iptablesTargets(table string, hook Hook) []randomTarget {
 	targets := []randomTarget{
 		{"-j ACCEPT", "other"}, {"-j RETURN", "other"}, {"-j MARK --set-xmark <<mark>>/<<mask>>", "other"},
-		{"-j MARK --or-mark <<mask>>", "other"}, {"-j CONNMARK --save-mark", "other"}, {"-j CONNMARK --set-mark <<mark>>/<<mask>>", "other"},
+		{"-j MARK --or-mark <<mask>>", "other"}, {"-j CONNMARK --save-mark", "other"},
+		{"-j CONNMARK --set-mark <<mark>>/<<mask>>", "other"},
 		{"-j CONNMARK --restore-mark --nfmask <<mask>> --ctmask <<mask>>", "other"}, {"", "other"},
 	}
 	add := func(kind string, texts ...string) {
@@ -148,8 +158,10 @@ func (g generator) iptablesTargets(table string, hook Hook) []randomTarget {
 	}
 	switch {
 	case table == "nat" && (hook == Prerouting || hook == Output):
-		add("nat", "-j DNAT --to-destination <<addr>>", "-j DNAT --to-destination <<pair>>", "-p <<l4>> -j DNAT --to-destination <<at>>:<<port>>",
-			"-p <<l4>> -j DNAT --to-destination :<<port>>", "-p <<l4>> -j REDIRECT --to-ports <<port>>", "-d <<subnet>> -j NETMAP --to "+twin("10.0.0.0/24", g.v6))
+		add("nat", "-j DNAT --to-destination <<addr>>", "-j DNAT --to-destination <<pair>>",
+			"-p <<l4>> -j DNAT --to-destination <<at>>:<<port>>",
+			"-p <<l4>> -j DNAT --to-destination :<<port>>", "-p <<l4>> -j REDIRECT --to-ports <<port>>",
+			"-d <<subnet>> -j NETMAP --to "+inVersion("10.0.0.0/24", g.v6))
 	case table == "nat" && hook == Postrouting:
 		add("nat", "-j MASQUERADE", "-j MASQUERADE --random-fully", "-p <<l4>> -j MASQUERADE --to-ports 50000-59999")
 		fallthrough
@@ -182,14 +194,16 @@ func (g generator) iptablesRule(table string, hook Hook, later []string) string 
 	}
 	if !strings.Contains(target.text, "-p ") {
 		groups = append(groups, []string{
-			"<<!>> -p <<l4>>", "-p <<l4>> <<!>> --dport <<port>>", "-p <<l4>> <<!>> --dport 50:500", "-p <<l4>> <<!>> --sport 1024:65535",
+			"<<!>> -p <<l4>>", "-p <<l4>> <<!>> --dport <<port>>", "-p <<l4>> <<!>> --dport 50:500",
+			"-p <<l4>> <<!>> --sport 1024:65535",
 			"-p <<l4>> -m multiport <<!>> --dports <<port>>,400:500", "-p <<l4>> -m multiport <<!>> --ports <<port>>,8000:9000",
 			"-p tcp <<!>> --syn", "-p tcp <<!>> --tcp-flags SYN,ACK SYN,ACK", "-p <<icmp>> <<!>> --<<icmp>>-type echo-request",
 		})
 	}
 	matches := g.matches(groups, atLeast)
 	if g.IntN(25) == 0 {
-		matches += pick(g, " -m statistic --mode random --probability 0.5", " -m limit --limit 3/min --limit-burst 2", ` -m u32 --u32 "0&1=0"`)
+		matches += pick(g, " -m statistic --mode random --probability 0.5", " -m limit --limit 3/min --limit-burst 2",
+			` -m u32 --u32 "0&1=0"`)
 	}
 	return fmt.Sprintf("%s -m comment --comment %s %s", matches, target.kind, target.text)
 }
@@ -211,7 +225,8 @@ func (g generator) iptables(tables ...string) string {
 			}
 			chains := []string{base, base + "-a", base + "-b"}
 			fmt.Fprintf(&text, ":%s %s\n:%s -\n:%s -\n", base, policy, chains[1], chains[2])
-			rules = append(rules, "-A "+base+" <<hl>>-gt 40 -m comment --comment guard -j ACCEPT", "-A "+base+" <<hl>>-lt 5 -m comment --comment guard -j ACCEPT")
+			rules = append(rules, "-A "+base+" <<hl>>-gt 40 -m comment --comment guard -j ACCEPT",
+				"-A "+base+" <<hl>>-lt 5 -m comment --comment guard -j ACCEPT")
 			for i, chain := range chains {
 				for range pick(g, 0, 1, 2, 3, 4, 4, 18) {
 					rules = append(rules, "-A "+chain+" "+g.iptablesRule(table, hook, chains[i+1:]))
@@ -228,15 +243,21 @@ func (g generator) iptables(tables ...string) string {
 
 func nftMatchGroups(family string, hook Hook) [][]string {
 	groups := [][]string{
-		{"<<ip>> <<end>> <<!=>> <<net>>", "<<ip>> <<end>> <<!=>> <<addr>>", "<<ip>> <<end>> <<!=>> <<range>>", "<<ip>> saddr & <<sparse>> != <<remote>>"},
-		{"<<ip>> daddr <<addr>>", "<<ip>> <<end>> <<!=>> { <<subnet>>, <<pair>> }", "<<ip>> <<end>> <<!=>> @addrs", "<<ip>> <<end>> > <<addr>>"},
+		{"<<ip>> <<end>> <<!=>> <<net>>", "<<ip>> <<end>> <<!=>> <<addr>>", "<<ip>> <<end>> <<!=>> <<range>>",
+			"<<ip>> saddr & <<sparse>> != <<remote>>"},
+		{"<<ip>> daddr <<addr>>", "<<ip>> <<end>> <<!=>> { <<subnet>>, <<pair>> }", "<<ip>> <<end>> <<!=>> @addrs",
+			"<<ip>> <<end>> > <<addr>>"},
 		{
-			"<<l4>> dport <<!=>> <<port>>", "<<l4>> dport <<!=>> { 22, 400-500 }", "meta l4proto <<!=>> <<l4>>", "<<l4>> dport >= <<port>>",
-			"meta l4proto { tcp, udp } th dport <<!=>> <<port>>", "<<l4>> sport < 1024", "tcp flags syn", "tcp flags & (syn | ack) == syn",
-			"tcp flags != syn / syn,ack,rst", "tcp flags { syn | ack, rst }", "tcp flags ! ack", "<<icmp>> type <<!=>> echo-request",
+			"<<l4>> dport <<!=>> <<port>>", "<<l4>> dport <<!=>> { 22, 400-500 }", "meta l4proto <<!=>> <<l4>>",
+			"<<l4>> dport >= <<port>>",
+			"meta l4proto { tcp, udp } th dport <<!=>> <<port>>", "<<l4>> sport < 1024", "tcp flags syn",
+			"tcp flags & (syn | ack) == syn",
+			"tcp flags != syn / syn,ack,rst", "tcp flags { syn | ack, rst }", "tcp flags ! ack",
+			"<<icmp>> type <<!=>> echo-request",
 			"<<ip>> daddr . meta l4proto . th dport <<!=>> @services", "<<ip>> daddr . <<l4>> dport <<!=>> { <<net>> . 50-500 }",
 		},
-		{"meta mark <<!=>> <<mark>>", "meta mark & <<mask>> == <<mask>>", "meta mark & <<mask>> != 0", "meta mark <<!=>> { 1, 2 }"},
+		{"meta mark <<!=>> <<mark>>", "meta mark & <<mask>> == <<mask>>", "meta mark & <<mask>> != 0",
+			"meta mark <<!=>> { 1, 2 }"},
 		{"<<ttl>> <<!=>> <<hops>>", "<<ttl>> <= <<hops>>", "<<ip>> length <<!=>> 30-70", "meta length > 70"},
 		{`iifname <<!=>> "<<iface>>"`, `iifname <<!=>> "e*"`, `iifname <<!=>> { "<<bport>>", "e1" }`, `iif <<!=>> "<<iface>>"`},
 		{`oifname <<!=>> "<<iface>>"`, `oifname <<!=>> "p*"`, `oif <<!=>> "<<bport>>"`},
@@ -249,7 +270,8 @@ func nftMatchGroups(family string, hook Hook) [][]string {
 		"ct status & snat == 0", "ct mark <<!=>> <<mark>>", "ct direction reply", "ct original <<ip>> daddr <<!=>> <<net>>",
 	}, []string{"fib <<end>> type <<!=>> local"})
 	if hook == Prerouting {
-		groups = append(groups, []string{"fib saddr . iif oif missing", "fib saddr . mark . iif oif != 0", `fib saddr oifname "<<iface>>"`, "fib daddr . iif type local"})
+		groups = append(groups, []string{"fib saddr . iif oif missing", "fib saddr . mark . iif oif != 0",
+			`fib saddr oifname "<<iface>>"`, "fib daddr . iif type local"})
 	}
 	return groups
 }
@@ -261,13 +283,15 @@ func nftTargets(family, kind string, hook Hook) []randomTarget {
 			targets = append(targets, randomTarget{text, kind})
 		}
 	}
-	add("other", "accept", "return", "meta mark set <<mark>>", "meta mark set meta mark ^ <<mask>>", "meta mark set meta mark & 1 | 2",
+	add("other", "accept", "return", "meta mark set <<mark>>", "meta mark set meta mark ^ <<mask>>",
+		"meta mark set meta mark & 1 | 2",
 		"meta mark set <<ip>> daddr map { <<net>> : <<mark>> }", "<<ip>> daddr vmap @verdicts")
 	add("stop", "drop")
 	switch {
 	case family == "bridge" || family == "netdev":
 	case kind == "nat" && (hook == Prerouting || hook == Output):
-		add("nat", "dnat <<ip>> to <<addr>>", "meta l4proto <<l4>> dnat <<ip>> to <<at>>:<<port>>", "meta l4proto <<l4>> redirect to :<<port>>",
+		add("nat", "dnat <<ip>> to <<addr>>", "meta l4proto <<l4>> dnat <<ip>> to <<at>>:<<port>>",
+			"meta l4proto <<l4>> redirect to :<<port>>",
 			"dnat <<ip>> to numgen random mod 2 map { 0 : <<addr>>, 1 : <<remote>> }")
 		add("other", "meta l4proto <<l4>> dnat <<ip>> to th dport map @backends")
 	case kind == "nat" && hook == Postrouting:
@@ -317,9 +341,12 @@ func (g generator) nftTable(family string) string {
 	lines := []string{
 		"table " + family + " generated {",
 		"set addrs { type " + addrType + "; flags interval; auto-merge; elements = { <<addr>>, <<net>> }; }",
-		"set services { type " + addrType + " . inet_proto . inet_service; elements = { <<addr>> . tcp . <<port>>, <<addr>> . udp . <<port>> }; }",
-		"map verdicts { type " + addrType + " : verdict; flags interval; elements = { <<pair>> : accept, " + twin("10.2.7.5", g.v6) + " : drop }; }",
-		"map backends { type inet_service : " + addrType + " . inet_service; elements = { 22 : <<addr>> . <<port>>, 80 : <<addr>> . 8080 }; }",
+		"set services { type " + addrType + " . inet_proto . inet_service; elements = { <<addr>> . tcp . <<port>>, <<addr>> " +
+			". udp . <<port>> }; }",
+		"map verdicts { type " + addrType + " : verdict; flags interval; elements = { <<pair>> : accept, " + inVersion("10.2.7.5",
+			g.v6) + " : drop }; }",
+		"map backends { type inet_service : " + addrType + " . inet_service; elements = { 22 : <<addr>> . <<port>>, 80 : " +
+			"<<addr>> . 8080 }; }",
 	}
 	for n := range pick(g, 3, 5, 7) {
 		kind, hook, device := "filter", Hook(g.IntN(int(Ingress))), ""
@@ -338,7 +365,8 @@ func (g generator) nftTable(family string) string {
 		for i, chain := range slices.Backward(chains) {
 			lines = append(lines, "chain "+chain+" {")
 			if i == 0 {
-				lines = append(lines, fmt.Sprintf("type %s hook %s %s priority %d; policy %s;", kind, hook, device, priority, pick(g, "accept", "accept", "accept", "accept", "accept", "accept", "accept", "drop")),
+				lines = append(lines, fmt.Sprintf("type %s hook %s %s priority %d; policy %s;", kind, hook, device, priority,
+					pick(g, "accept", "accept", "accept", "accept", "accept", "accept", "accept", "drop")),
 					"<<ttl>> != 5-40 accept")
 			}
 			for range pick(g, 0, 1, 2, 3, 4, 4, 18) {

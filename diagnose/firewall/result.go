@@ -5,19 +5,19 @@ import (
 	"slices"
 )
 
-// Result is what the rules do to a packet, over all the ways that agree with what was seen.
+// Result is what the rules do to a packet, over all the branches that agree with what was seen.
 type Result struct {
-	// Fate is Undecided if the ways differ. Fates lists them all.
+	// Fate is Undecided if the branches differ. Fates lists them all.
 	Fate  Fate
 	Fates []Fate
 	// Events are in the order in which the packet meets them.
 	Events []Event
-	// Final is the packet at the end. A field in which the ways differ is unknown.
+	// Final is the packet at the end. A field in which the branches differ is unknown.
 	Final View
-	// Contradicted means that no way gives all that was seen: IPVS, eBPF or a change of the rules is at work. Events
+	// Contradicted means that no branch gives all that was seen: IPVS, eBPF or a change of the rules is at work. Events
 	// then omits the rewrites and stops that were seen not to happen.
 	Contradicted bool
-	// Incomplete means that the walk gave up, on a loop or on too many ways. Fate is Undecided, with no Events.
+	// Incomplete means that the walk gave up, on a loop or on too many branches. Fate is Undecided, with no Events.
 	Incomplete bool
 	// Partial means that some of the host's rules could not be read, as Parse's notices say.
 	Partial bool
@@ -58,7 +58,7 @@ type Event struct {
 	Hook Hook
 	// Jumps are the rules that led from the hook's chain to Rule's, outermost first.
 	Jumps []*Rule
-	// OtherJumps means that other ways reach the rule by other jumps.
+	// OtherJumps means that other branches reach the rule by other jumps.
 	OtherJumps bool
 	// Packet is the packet as the rule met it; for SetMark, with the new mark.
 	Packet View
@@ -67,9 +67,9 @@ type Event struct {
 	// Ports are the first and last that a rewrite may give, or zero if it names none.
 	Ports  [2]uint16
 	Answer Answer // of a Reject
-	// Certain means that every remaining way has this event. Otherwise it is a candidate.
+	// Certain means that every remaining branch has this event. Otherwise it is a candidate.
 	Certain bool
-	// Settled means that it is Certain only because Trip.Seen or the counters ruled out other ways.
+	// Settled means that it is Certain only because Trip.Seen or the counters ruled out other branches.
 	Settled bool
 }
 

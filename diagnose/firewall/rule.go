@@ -15,12 +15,12 @@ type Rule struct {
 	Position int
 	Handle   int // of an nftables rule
 
-	chain   *chain
-	source  string // an iptables rule less its chain, an nftables rule's JSON, or a policy in lower case
-	comment string
-	counter Counter // as dumped
-	steps   []step
-	dst     netip.Addr // the only destination that it can match, if there is just one
+	chain        *chain
+	source       string // an iptables rule less its chain, an nftables rule's JSON, or a policy in lower case
+	comment      string
+	counter      Counter // as dumped
+	instructions []instruction
+	dst          netip.Addr // the only destination that it can match, if there is just one
 }
 
 // Backend is where a rule lives.
@@ -41,7 +41,7 @@ func (r *Rule) IsPolicy() bool { return r.Position == 0 }
 // "policy DROP".
 func (r *Rule) Text() string {
 	switch {
-	case r.source == cutShort:
+	case r.source == truncatedRule:
 		return "(the dump ends here)"
 	case r.IsPolicy() && r.Backend == NFTables:
 		return "policy " + r.source
@@ -75,7 +75,7 @@ func (r *Rule) Counter() Counter {
 	return r.counter
 }
 
-func (r *Rule) stoodStill() bool {
+func (r *Rule) counterUnchanged() bool {
 	c := r.Counter()
 	return c.Known && c.Packets == 0 && !r.chain.wasReset
 }

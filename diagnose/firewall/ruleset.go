@@ -17,17 +17,17 @@ import (
 
 // Ruleset is all the rules of one host. It is safe for concurrent use.
 type Ruleset struct {
-	tables  []*table
-	ipsets  func() map[string]*ipset
-	plan    *plan
-	partial bool
-	notices []string
-	tracks  func() bool
+	tables    []*table
+	ipsets    func() map[string]*ipset
+	hookTable *hookTable
+	partial   bool
+	notices   []string
+	tracks    func() bool
 	// The earlier dump is read only when a counter is asked for, and only that tool's part of it.
 	iptablesBefore, nftBefore func() *Ruleset
 }
 
-// table is a table of either tool. Of one that both print, the nftables twin keeps only the chains that iptables omits.
+// table is a table of either tool. If both print it, the nftables copy keeps only the chains that iptables omits.
 type table struct {
 	ruleset      *Ruleset
 	backend      Backend
@@ -65,14 +65,14 @@ type chain struct {
 	wasReset    bool
 }
 
-// cutShort is the source of the rule that stands for those that a cut dump has lost.
-const cutShort = "\x00"
+// truncatedRule is the source of the rule that stands for those that a truncated dump has lost.
+const truncatedRule = "\x00"
 
 // Parse reads a host's rules. The earlier dump, which may be empty, serves only for its counters. The notices say what
 // could not be read, a sentence each. The Ruleset is never nil.
 func Parse(now, before host.FirewallDump) (*Ruleset, []string) {
 	rs := read(now)
-	rs.plan = newPlan(rs.tables)
+	rs.hookTable = newHookTable(rs.tables)
 	rs.iptablesBefore = sync.OnceValue(func() *Ruleset {
 		return read(host.FirewallDump{IPTables: before.IPTables, IP6Tables: before.IP6Tables})
 	})
@@ -129,10 +129,10 @@ func (t *table) chain(name string) *chain {
 	return c
 }
 
-// cut marks a table whose dump ends early, so that no walk falls off a chain's end with certainty.
-func (t *table) cut() {
+// markTruncated ends each chain with an unreadable rule, since the lost part of the dump may hold more rules.
+func (t *table) markTruncated() {
 	for _, c := range t.ordered {
-		c.source = append(c.source, cutShort)
+		c.source = append(c.source, truncatedRule)
 	}
 }
 
@@ -144,11 +144,11 @@ func (c *chain) attach(hook Hook, priority int, isNAT bool, policy string) {
 	c.policy = c.newRule(0, strings.ToLower(policy))
 	switch c.policy.source {
 	case "accept":
-		c.policy.steps = []step{accept}
+		c.policy.instructions = []instruction{accept}
 	case "drop":
-		c.policy.steps = []step{count{}, drop}
+		c.policy.instructions = []instruction{count{}, drop}
 	default:
-		c.policy.steps = []step{unreadable}
+		c.policy.instructions = []instruction{unreadable}
 	}
 }
 
@@ -163,8 +163,8 @@ func (c *chain) compiled() []*Rule {
 		for i, source := range c.source {
 			r := c.newRule(i+1, source)
 			switch {
-			case source == cutShort:
-				r.steps = []step{unreadable}
+			case source == truncatedRule:
+				r.instructions = []instruction{unreadable}
 			case r.Backend == NFTables:
 				compileNFT(r)
 			default:
@@ -198,14 +198,14 @@ func (rs *Ruleset) earlierChain(c *chain) *chain {
 		before = rs.nftBefore
 	}
 	// Both back ends may have a table of this name, under headers that do not tell them apart. Their order does.
-	now, then := rs.namesakes(t), before().namesakes(t)
+	now, then := rs.tablesNamedLike(t), before().tablesNamedLike(t)
 	if len(now) != len(then) {
 		return nil
 	}
 	return then[slices.Index(now, t)].chains[c.name]
 }
 
-func (rs *Ruleset) namesakes(t *table) []*table {
+func (rs *Ruleset) tablesNamedLike(t *table) []*table {
 	return slices.DeleteFunc(slices.Clone(rs.tables), func(other *table) bool {
 		return other.family != t.family || other.name != t.name || (other.backend == NFTables) != (t.backend == NFTables)
 	})

@@ -27,7 +27,8 @@ func kubeProxyIPTables(services, endpoints int) host.FirewallDump {
 	}
 	rule := func(chain, format string, args ...any) {
 		fmt.Fprintf(&rules, "[1:60] -A %s %s\n", chain, fmt.Sprintf(format, args...))
-		nft.rule(chain, nftMatchJSON("==", "daddr", `"10.96.0.1"`), `{"xt": {"type": "match", "name": "comment"}}`, `{"xt": {"type": "match", "name": "tcp"}}`,
+		nft.rule(chain, nftMatchJSON("==", "daddr", `"10.96.0.1"`), `{"xt": {"type": "match", "name": "comment"}}`,
+			`{"xt": {"type": "match", "name": "tcp"}}`,
 			`{"counter": {"packets": 0, "bytes": 0}}`, `{"jump": {"target": "KUBE-SVC-NPX46M4PTMTKRN6Y"}}`)
 	}
 	chain("KUBE-SERVICES")
@@ -37,7 +38,8 @@ func kubeProxyIPTables(services, endpoints int) host.FirewallDump {
 	rule("KUBE-MARK-MASQ", "-j MARK --set-xmark 0x4000/0x4000")
 	for s := range services {
 		service := fmt.Sprintf("KUBE-SVC-%016d", s)
-		match := fmt.Sprintf(`-d %s/32 -p tcp -m comment --comment "default/web-%d:http cluster IP" -m tcp --dport 80`, serviceAddr(s), s)
+		match := fmt.Sprintf(`-d %s/32 -p tcp -m comment --comment "default/web-%d:http cluster IP" -m tcp --dport 80`,
+			serviceAddr(s), s)
 		chain(service)
 		rule("KUBE-SERVICES", "%s -j %s", match, service)
 		rule(service, "! -s 10.2.0.0/16 %s -j KUBE-MARK-MASQ", match)
@@ -60,16 +62,20 @@ func kubeProxyNFT(services, endpoints int) []byte {
 	nft := newNFTWriter("kube-proxy")
 	nft.chain("nat-prerouting", `, "type": "nat", "hook": "prerouting", "prio": -100, "policy": "accept"`)
 	nft.chain("nat-postrouting", `, "type": "nat", "hook": "postrouting", "prio": 100, "policy": "accept"`)
-	nft.rule("nat-prerouting", `{"vmap": {"key": {"concat": [{"payload": {"protocol": "ip", "field": "daddr"}}, {"meta": {"key": "l4proto"}}, `+
-		`{"payload": {"protocol": "th", "field": "dport"}}]}, "data": "@service-ips"}}`)
-	nft.rule("nat-postrouting", `{"match": {"op": "!=", "left": {"&": [{"meta": {"key": "mark"}}, 16384]}, "right": 0}}`, `{"masquerade": {"flags": "fully-random"}}`)
-	nft.rule("mark-for-masquerade", `{"mangle": {"key": {"meta": {"key": "mark"}}, "value": {"|": [{"meta": {"key": "mark"}}, 16384]}}}`)
+	nft.rule("nat-prerouting",
+		`{"vmap": {"key": {"concat": [{"payload": {"protocol": "ip", "field": "daddr"}}, {"meta": {"key": "l4proto"}}, `+
+			`{"payload": {"protocol": "th", "field": "dport"}}]}, "data": "@service-ips"}}`)
+	nft.rule("nat-postrouting", `{"match": {"op": "!=", "left": {"&": [{"meta": {"key": "mark"}}, 16384]}, "right": 0}}`,
+		`{"masquerade": {"flags": "fully-random"}}`)
+	nft.rule("mark-for-masquerade",
+		`{"mangle": {"key": {"meta": {"key": "mark"}}, "value": {"|": [{"meta": {"key": "mark"}}, 16384]}}}`)
 	const mark = `{"jump": {"target": "mark-for-masquerade"}}`
 	var frontends, clusterIPs []string
 	for s := range services {
 		service := fmt.Sprintf("service-ABCDEFGH-default/web-%d/tcp/http", s)
 		clusterIPs = append(clusterIPs, fmt.Sprintf("%q", serviceAddr(s)))
-		frontends = append(frontends, fmt.Sprintf(`[{"concat": ["%s", "tcp", 80]}, {"goto": {"target": %q}}]`, serviceAddr(s), service))
+		frontends = append(frontends, fmt.Sprintf(`[{"concat": ["%s", "tcp", 80]}, {"goto": {"target": %q}}]`, serviceAddr(s),
+			service))
 		var choices []string
 		for e := range endpoints {
 			addr := endpointAddr(s*endpoints + e)
@@ -77,11 +83,15 @@ func kubeProxyNFT(services, endpoints int) []byte {
 			choices = append(choices, fmt.Sprintf(`[%d, {"goto": {"target": %q}}]`, e, endpoint))
 			nft.chain(endpoint, "")
 			nft.rule(endpoint, nftMatchJSON("==", "saddr", fmt.Sprintf("%q", addr)), mark)
-			nft.rule(endpoint, `{"match": {"op": "==", "left": {"meta": {"key": "l4proto"}}, "right": "tcp"}}`, fmt.Sprintf(`{"dnat": {"addr": "%s", "port": 8080}}`, addr))
+			nft.rule(endpoint, `{"match": {"op": "==", "left": {"meta": {"key": "l4proto"}}, "right": "tcp"}}`,
+				fmt.Sprintf(`{"dnat": {"addr": "%s", "port": 8080}}`, addr))
 		}
 		nft.chain(service, "")
-		nft.rule(service, nftMatchJSON("==", "daddr", clusterIPs[s]), nftMatchJSON("!=", "saddr", `{"prefix": {"addr": "10.2.0.0", "len": 16}}`), mark)
-		nft.rule(service, fmt.Sprintf(`{"vmap": {"key": {"numgen": {"mode": "random", "mod": %d, "offset": 0}}, "data": {"set": [%s]}}}`, endpoints, strings.Join(choices, ", ")))
+		nft.rule(service, nftMatchJSON("==", "daddr", clusterIPs[s]),
+			nftMatchJSON("!=", "saddr", `{"prefix": {"addr": "10.2.0.0", "len": 16}}`), mark)
+		nft.rule(service,
+			fmt.Sprintf(`{"vmap": {"key": {"numgen": {"mode": "random", "mod": %d, "offset": 0}}, "data": {"set": [%s]}}}`,
+				endpoints, strings.Join(choices, ", ")))
 	}
 	nft.object("map", `"name": "service-ips", "map": "verdict", "elem": [`+strings.Join(frontends, ", ")+"]")
 	nft.object("set", `"name": "cluster-ips", "elem": [`+strings.Join(clusterIPs, ", ")+"]")
@@ -89,7 +99,8 @@ func kubeProxyNFT(services, endpoints int) []byte {
 }
 
 func nftMatchJSON(op, field, right string) string {
-	return fmt.Sprintf(`{"match": {"op": %q, "left": {"payload": {"protocol": "ip", "field": %q}}, "right": %s}}`, op, field, right)
+	return fmt.Sprintf(`{"match": {"op": %q, "left": {"payload": {"protocol": "ip", "field": %q}}, "right": %s}}`, op, field,
+		right)
 }
 
 type nftWriter struct {
@@ -120,12 +131,14 @@ func (w *nftWriter) rule(chain string, statements ...string) {
 func (w *nftWriter) done() []byte { return append(w.Bytes(), "]}\n"...) }
 
 func kubeProxyModes(services, endpoints int) map[string]host.FirewallDump {
-	return map[string]host.FirewallDump{"iptables": kubeProxyIPTables(services, endpoints), "nftables": {NFT: kubeProxyNFT(services, endpoints)}}
+	return map[string]host.FirewallDump{"iptables": kubeProxyIPTables(services, endpoints),
+		"nftables": {NFT: kubeProxyNFT(services, endpoints)}}
 }
 
 // tripToEndpoint is a SYN to a Service that was seen to leave for one of its endpoints.
 func tripToEndpoint(service, endpoint int) Trip {
-	return synTo(serviceAddr(service).String() + ":80").seen(Seen{Fate: Left, Dst: netip.AddrPortFrom(endpointAddr(endpoint), 8080), Counted: true})
+	return synTo(serviceAddr(service).String() + ":80").seen(Seen{Fate: Left,
+		Dst: netip.AddrPortFrom(endpointAddr(endpoint), 8080), Counted: true})
 }
 
 func TestServiceWithManyEndpoints(t *testing.T) {
@@ -133,7 +146,8 @@ func TestServiceWithManyEndpoints(t *testing.T) {
 	for mode, dump := range kubeProxyModes(2, endpoints) {
 		rs := parse(t, dump, dump)
 		blind := rs.Walk(synTo("10.96.0.1:80"))
-		if masquerades := blind.SrcRewrites(); blind.Fate != Left || len(blind.DstRewrites()) != endpoints || len(masquerades) != 1 || !masquerades[0].Certain {
+		if masquerades := blind.SrcRewrites(); blind.Fate != Left || len(blind.DstRewrites()) != endpoints ||
+			len(masquerades) != 1 || !masquerades[0].Certain {
 			t.Errorf("%s: %v, %d DNAT and %d SNAT events", mode, blind.Fates, len(blind.DstRewrites()), len(masquerades))
 		}
 		var walks sync.WaitGroup

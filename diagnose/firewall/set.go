@@ -13,11 +13,11 @@ type set struct {
 }
 
 type element struct {
-	keys    []span
+	keys    []valueRange
 	unsure  bool // a key could not be read, and stands as everything
 	nomatch bool // an exception in an ipset of networks
-	data    []span
-	verdict step
+	data    []valueRange
+	verdict instruction
 	comment string
 }
 
@@ -33,7 +33,7 @@ func (s *set) add(e element) {
 	s.elements = append(s.elements, e)
 }
 
-func (e *element) matches(key []reading) truth {
+func (e *element) matches(key []fieldValue) truth {
 	if len(e.keys) != len(key) {
 		return maybe
 	}
@@ -48,13 +48,13 @@ func (e *element) matches(key []reading) truth {
 }
 
 // find returns the elements that may match a key, and whether any does.
-func (s *set) find(key []reading) (hits []*element, found truth) {
+func (s *set) find(key []fieldValue) (hits []*element, found truth) {
 	try := func(i int) {
 		if t := s.elements[i].matches(key); t != no {
 			hits, found = append(hits, &s.elements[i]), max(found, t)
 		}
 	}
-	if key[0].vague != 0 {
+	if key[0].unknownBits != 0 {
 		for i := range s.elements {
 			try(i)
 		}
@@ -72,7 +72,7 @@ func (s *set) find(key []reading) (hits []*element, found truth) {
 	return hits, found
 }
 
-func (s *set) contains(key []reading) truth {
+func (s *set) contains(key []fieldValue) truth {
 	if s.changing {
 		return maybe
 	}
@@ -103,7 +103,7 @@ func (e *element) narrowerThan(other *element) bool {
 }
 
 // covers reports whether a map's elements leave no number of a domain out.
-func (s *set) covers(domain span) bool {
+func (s *set) covers(domain valueRange) bool {
 	var count uint64
 	for _, e := range s.elements {
 		if len(e.keys) != 1 || e.unsure {

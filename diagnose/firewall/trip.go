@@ -1,5 +1,5 @@
 // Package firewall reads saved iptables, ipset and nftables rules into one model, and walks a packet through them as
-// the kernel does. What cannot be decided is "maybe": the walk follows both ways and never guesses. It does no I/O.
+// the kernel does. What cannot be decided is "maybe": the walk follows both branches and never guesses. It does no I/O.
 package firewall
 
 import (
@@ -79,21 +79,21 @@ const (
 	UnknownState
 )
 
-// Seen is what the packet was seen to do. It settles the matches that the rules alone leave open. The zero Seen is for
+// Seen is what the packet was seen to do. It decides the matches that the rules alone leave open. The zero Seen is for
 // a made-up packet.
 type Seen struct {
 	// Fate is one of Left, Delivered (a socket answered), Rejected, Dropped, or Undecided for no claim. Dropped means
-	// that it neither left nor drew an answer, though the capture would have shown that. A reject agrees with Dropped,
+	// that it neither left nor got an answer, though the capture would have shown that. A reject agrees with Dropped,
 	// as ICMP errors are rate-limited.
 	Fate Fate
 	// Src and Dst are its addresses after all NAT on this host, from a capture or from conntrack. Either may be zero.
 	Src, Dst netip.AddrPort
 	// Out is the interface by which it left, as the IP stack sees it. It overrides Network's route.
 	Out string
-	// Answer is the error that it drew, for Rejected. Zero is any.
+	// Answer is the error that it got, for Rejected. Zero is any.
 	Answer Answer
 	// Counted means that the packet passed before the rules were saved, and after the earlier dump if there is one, so
-	// that a rule whose counter stood still did not match it.
+	// that a rule whose counter did not move did not match it.
 	Counted bool
 }
 

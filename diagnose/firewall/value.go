@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// truth is three-valued: min is "and" and max is "or".
+// truth is the result of a match: no, maybe or yes. The order makes min a logical "and", and max an "or".
 type truth uint8
 
 const (
@@ -54,128 +54,130 @@ func (v value) compare(other value) int {
 	return cmp.Or(cmp.Compare(v.hi, other.hi), cmp.Compare(v.lo, other.lo))
 }
 
-// reading is the value of a field in one packet.
-type reading struct {
+// fieldValue is the value of a field in one packet.
+type fieldValue struct {
 	value
-	vague  uint64 // the bits of lo that are unknown, and zero there; if all are, so are hi and name
-	absent bool   // the packet has no such field, which fails a match whether or not it is negated
+	unknownBits uint64 // the bits of lo that are unknown, and zero there; if all are, so are hi and name
+	absent      bool   // the packet has no such field, which fails a match whether or not it is negated
 }
 
 var (
-	unknown = reading{vague: math.MaxUint64}
-	absent  = reading{absent: true}
+	unknown = fieldValue{unknownBits: math.MaxUint64}
+	absent  = fieldValue{absent: true}
 )
 
-func number[N uint8 | uint16 | uint32 | uint64](n N) reading {
-	return reading{value: value{lo: uint64(n)}}
+func number[N uint8 | uint16 | uint32 | uint64](n N) fieldValue {
+	return fieldValue{value: value{lo: uint64(n)}}
 }
 
 // nonZero is for the fields in which zero means unknown.
-func nonZero[N uint8 | uint16 | uint64](n N) reading {
+func nonZero[N uint8 | uint16 | uint64](n N) fieldValue {
 	if n == 0 {
 		return unknown
 	}
 	return number(n)
 }
 
-func addrReading(addr netip.Addr) reading {
+func addrField(addr netip.Addr) fieldValue {
 	if !addr.IsValid() {
 		return unknown
 	}
-	return reading{value: addrValue(addr)}
+	return fieldValue{value: addrValue(addr)}
 }
 
 // flag is a bit that is set, clear or unknown.
-func flag(bit uint64, t truth) reading {
-	return [...]reading{no: {}, maybe: {vague: bit}, yes: number(bit)}[t]
+func flag(bit uint64, t truth) fieldValue {
+	return [...]fieldValue{no: {}, maybe: {unknownBits: bit}, yes: number(bit)}[t]
 }
 
-func (r reading) and(s reading) reading {
+func (r fieldValue) and(s fieldValue) fieldValue {
 	if (r == unknown && s.hi != 0) || (s == unknown && r.hi != 0) {
 		return unknown
 	}
 	lo := r.lo & s.lo
-	return reading{value{hi: r.hi & s.hi, lo: lo}, (r.lo | r.vague) & (s.lo | s.vague) &^ lo, r.absent || s.absent}
+	return fieldValue{value{hi: r.hi & s.hi, lo: lo}, (r.lo | r.unknownBits) & (s.lo | s.unknownBits) &^ lo, r.absent || s.absent}
 }
 
-func (r reading) or(s reading) reading {
+func (r fieldValue) or(s fieldValue) fieldValue {
 	if (r == unknown && s.hi != 0) || (s == unknown && r.hi != 0) {
 		return unknown
 	}
 	lo := r.lo | s.lo
-	return reading{value{hi: r.hi | s.hi, lo: lo}, (r.vague | s.vague) &^ lo, r.absent || s.absent}
+	return fieldValue{value{hi: r.hi | s.hi, lo: lo}, (r.unknownBits | s.unknownBits) &^ lo, r.absent || s.absent}
 }
 
-func (r reading) xor(s reading) reading {
-	vague := r.vague | s.vague
-	return reading{value{hi: r.hi ^ s.hi, lo: (r.lo ^ s.lo) &^ vague}, vague, r.absent || s.absent}
+func (r fieldValue) xor(s fieldValue) fieldValue {
+	unknownBits := r.unknownBits | s.unknownBits
+	return fieldValue{value{hi: r.hi ^ s.hi, lo: (r.lo ^ s.lo) &^ unknownBits}, unknownBits, r.absent || s.absent}
 }
 
-// shift moves a 32-bit reading left, or right if by is negative.
-func (r reading) shift(by int) reading {
+// shift moves a 32-bit value left, or right if by is negative.
+func (r fieldValue) shift(by int) fieldValue {
 	m := markOf(r)
 	if by < 0 {
-		m = mark{m.bits >> -by, m.vague >> -by}
+		m = mark{m.bits >> -by, m.unknownBits >> -by}
 	} else {
-		m = mark{m.bits << by, m.vague << by}
+		m = mark{m.bits << by, m.unknownBits << by}
 	}
-	shifted := m.reading()
+	shifted := m.fieldValue()
 	shifted.absent = r.absent
 	return shifted
 }
 
 // mark is a packet's or a connection's mark, of which some bits may be unknown.
-type mark struct{ bits, vague uint32 }
+type mark struct{ bits, unknownBits uint32 }
 
-func markOf(r reading) mark { return mark{uint32(r.lo), uint32(r.vague)} }
+func markOf(r fieldValue) mark { return mark{uint32(r.lo), uint32(r.unknownBits)} }
 
-func (m mark) reading() reading {
-	return reading{value: value{lo: uint64(m.bits)}, vague: uint64(m.vague)}
+func (m mark) fieldValue() fieldValue {
+	return fieldValue{value: value{lo: uint64(m.bits)}, unknownBits: uint64(m.unknownBits)}
 }
 
-// span is the values from first to last, or one name, or the names that start with first's.
-type span struct {
+// valueRange is the values from first to last, or one name, or the names that start with first's.
+type valueRange struct {
 	first, last value
 	wildcard    bool
 }
 
-var everything = span{last: value{hi: math.MaxUint64, lo: math.MaxUint64}, wildcard: true}
+var anyValue = valueRange{last: value{hi: math.MaxUint64, lo: math.MaxUint64}, wildcard: true}
 
-func point(v value) span { return span{first: v, last: v} }
+func point(v value) valueRange { return valueRange{first: v, last: v} }
 
-func numbers(first, last uint64) span { return span{first: value{lo: first}, last: value{lo: last}} }
+func numbers(first, last uint64) valueRange {
+	return valueRange{first: value{lo: first}, last: value{lo: last}}
+}
 
-func prefixSpan(p netip.Prefix) span {
+func prefixRange(p netip.Prefix) valueRange {
 	first, hostBits := addrValue(p.Masked().Addr()), p.Addr().BitLen()-p.Bits()
 	last := value{hi: first.hi, lo: first.lo | (1<<hostBits - 1)}
 	if hostBits > 64 {
 		last.hi |= 1<<(hostBits-64) - 1
 	}
-	return span{first: first, last: last}
+	return valueRange{first: first, last: last}
 }
 
-// nameSpan reads an interface's name, which may end in the tool's wildcard.
-func nameSpan(name, wildcard string) span {
+// nameRange reads an interface's name, which may end in the tool's wildcard.
+func nameRange(name, wildcard string) valueRange {
 	name, isPrefix := strings.CutSuffix(name, wildcard)
-	return span{first: value{name: name}, last: value{name: name}, wildcard: isPrefix}
+	return valueRange{first: value{name: name}, last: value{name: name}, wildcard: isPrefix}
 }
 
-func (s span) isPoint() bool { return s.first == s.last && !s.wildcard }
+func (s valueRange) isPoint() bool { return s.first == s.last && !s.wildcard }
 
-func (s span) contains(r reading) truth {
+func (s valueRange) contains(r fieldValue) truth {
 	switch {
 	case s.wildcard && s.first.name == "":
 		return yes
-	case r.vague == math.MaxUint64:
+	case r.unknownBits == math.MaxUint64:
 		return maybe
 	case s.wildcard:
 		return truthOf(strings.HasPrefix(r.name, s.first.name))
-	case s.first == s.last && r.vague == 0:
+	case s.first == s.last && r.unknownBits == 0:
 		return truthOf(r.value == s.first)
 	case s.first == s.last:
-		return min(maybe, truthOf(r.hi == s.first.hi && r.lo == s.first.lo&^r.vague))
+		return min(maybe, truthOf(r.hi == s.first.hi && r.lo == s.first.lo&^r.unknownBits))
 	}
-	highest := value{hi: r.hi, lo: r.lo | r.vague}
+	highest := value{hi: r.hi, lo: r.lo | r.unknownBits}
 	switch {
 	case highest.compare(s.first) < 0 || r.compare(s.last) > 0:
 		return no

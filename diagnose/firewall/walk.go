@@ -5,48 +5,48 @@ import (
 	"net/netip"
 )
 
-// walker is the state of one walk that its ways share.
+// walker is the state of one walk that its branches share.
 type walker struct {
 	Trip
-	plan *plan
-	v6   bool
+	hookTable *hookTable
+	v6        bool
 	// usesIPVS stays set after Trip.IPVS is applied and cleared.
 	usesIPVS bool
 
 	hook   Hook
 	atPort bool // the hook is a bridge's or its port's, whose rules see ports as the interfaces
 
-	ended      []way
-	ruledOut   []way // cut short, as they disagree with what was seen
-	forked     bool
-	distrusted map[*table]bool // whose counters were reset
-	work       int
-	events     int
+	ended         []branch
+	ruledOut      []branch // cut short, as they disagree with what was seen
+	forked        bool
+	countersReset map[*table]bool // whose counters were reset
+	work          int
+	events        int
 }
 
 // Walk follows a packet through the host.
 func (rs *Ruleset) Walk(trip Trip) Result {
-	w := &walker{Trip: trip, plan: rs.plan, usesIPVS: trip.IPVS.IsValid()}
+	w := &walker{Trip: trip, hookTable: rs.hookTable, usesIPVS: trip.IPVS.IsValid()}
 	for _, end := range []*netip.AddrPort{&w.Src, &w.Dst, &w.Seen.Src, &w.Seen.Dst} {
 		w.v6 = w.v6 || end.Addr().Is6()
 	}
-	if ways := w.start(); w.Entry == Sent {
-		w.send(ways)
+	if branches := w.start(); w.Entry == Sent {
+		w.send(branches)
 	} else {
-		w.receive(ways)
+		w.receive(branches)
 	}
 	if w.work > maxWork || len(w.ended) == 0 {
 		return Result{Incomplete: true}
 	}
-	result := w.settle()
+	result := w.applyEvidence()
 	result.Partial = rs.partial
 	return result
 }
 
-func (w *walker) start() []way {
-	s := state{src: w.Src, dst: w.Dst, ttl: w.TTL, in: noIface, out: noIface, inPort: noIface, outPort: noIface}
+func (w *walker) start() []branch {
+	s := packetState{src: w.Src, dst: w.Dst, ttl: w.TTL, in: noIface, out: noIface, inPort: noIface, outPort: noIface}
 	if s.mark.bits = w.Mark; w.MarkUnknown {
-		s.mark = mark{vague: math.MaxUint32}
+		s.mark = mark{unknownBits: math.MaxUint32}
 	}
 	if w.Conn.Untracked {
 		s.tracking = untracked
@@ -55,152 +55,152 @@ func (w *walker) start() []way {
 	if w.Conn.State >= UnknownState {
 		states, w.forked = []ConnState{New, Established, Related, Invalid}, true
 	}
-	ways := make([]way, len(states))
+	branches := make([]branch, len(states))
 	for i, conn := range states {
-		y := &ways[i]
-		y.state, y.conn = s, conn
+		br := &branches[i]
+		br.packetState, br.conn = s, conn
 		if conn != New {
-			y.connMark.vague = math.MaxUint32
-			y.dnat = natStatus(w.Conn.Original.Dst, w.Conn.Reply.Src)
-			y.snat = natStatus(w.Conn.Original.Src, w.Conn.Reply.Dst)
+			br.connMark.unknownBits = math.MaxUint32
+			br.dnat = natStatus(w.Conn.Original.Dst, w.Conn.Reply.Src)
+			br.snat = natStatus(w.Conn.Original.Src, w.Conn.Reply.Dst)
 		}
 	}
-	return ways
+	return branches
 }
 
-func (w *walker) receive(ways []way) {
-	for i := range ways {
-		ways[i].in = w.In
+func (w *walker) receive(branches []branch) {
+	for i := range branches {
+		branches[i].in = w.In
 	}
-	byPort, direct := ways, []way(nil)
+	byPort, direct := branches, []branch(nil)
 	if w.Entry != Bridged && w.InPort == "" {
-		byPort, direct = w.splitByBridge(ways, func(y *way) string { return y.in })
+		byPort, direct = w.splitByBridge(branches, func(br *branch) string { return br.in })
 	}
-	direct = w.runIP(Prerouting, w.runHook(deviceLayer, Ingress, false, direct))
+	direct = w.runIP(Prerouting, w.runHook(deviceHooks, Ingress, false, direct))
 	w.routeReceived(append(direct, w.enterBridge(byPort)...))
 }
 
-// routeOf returns a way's route. Where it was seen to leave counts for more than the saved routes.
-func (w *walker) routeOf(y *way, received bool) Route {
-	asSeen := w.Seen.Out != "" && w.fitsDst(y) && !w.IPVS.IsValid()
-	if asSeen && w.Seen.Out != loopback && w.addrType(y.dst.Addr(), "") != Local {
+// routeOf returns a branch's route. Where it was seen to leave counts for more than the saved routes.
+func (w *walker) routeOf(br *branch, received bool) Route {
+	asSeen := w.Seen.Out != "" && w.fitsDst(br) && !w.IPVS.IsValid()
+	if asSeen && w.Seen.Out != loopback && w.addrType(br.dst.Addr(), "") != Local {
 		return Route{Type: Unicast, Ifaces: []string{w.Seen.Out}}
 	}
-	query := RouteQuery{Src: y.src, Dst: y.dst, Mark: y.mark.bits}
+	query := RouteQuery{Src: br.src, Dst: br.dst, Mark: br.mark.bits}
 	if received {
-		query.In = y.in
-	} else if y.dst.Addr().IsLoopback() {
+		query.In = br.in
+	} else if br.dst.Addr().IsLoopback() {
 		return Route{Type: Local}
 	}
 	return w.route(query)
 }
 
-// routeAll sorts ways by their routes, sets the interface of those that go out, and ends those that have none.
-func (w *walker) routeAll(ways []way, received bool) (local, outward []way) {
-	for _, y := range ways {
-		route := w.routeOf(&y, received)
+// routeAll sorts branches by their routes, sets the interface of those that go out, and ends those that have none.
+func (w *walker) routeAll(branches []branch, received bool) (local, outward []branch) {
+	for _, br := range branches {
+		route := w.routeOf(&br, received)
 		switch route.Type {
 		case UnknownType:
-			local, w.forked = append(local, y), true
-			y.out = ""
-			outward = append(outward, y)
+			local, w.forked = append(local, br), true
+			br.out = ""
+			outward = append(outward, br)
 		case Local, Anycast:
-			local = append(local, y)
+			local = append(local, br)
 		case Unicast, Broadcast, Multicast:
 			if received && route.Type != Unicast {
-				local = append(local, y)
+				local = append(local, br)
 				continue
 			}
 			if len(route.Ifaces) == 0 {
 				route.Ifaces = []string{""}
 			}
 			w.forked = w.forked || len(route.Ifaces) > 1
-			for _, y.out = range route.Ifaces {
-				outward = append(outward, y)
+			for _, br.out = range route.Ifaces {
+				outward = append(outward, br)
 			}
 		default:
-			w.end(y, Unrouted)
+			w.end(br, Unrouted)
 		}
 	}
 	return local, outward
 }
 
-func (w *walker) routeReceived(ways []way) {
-	local, outward := w.routeAll(ways, true)
+func (w *walker) routeReceived(branches []branch) {
+	local, outward := w.routeAll(branches, true)
 	w.deliver(local)
-	var forwarded []way
-	for _, y := range outward {
-		if y.ttl == 1 {
-			w.end(y, Unrouted)
+	var forwarded []branch
+	for _, br := range outward {
+		if br.ttl == 1 {
+			w.end(br, Unrouted)
 			continue
 		}
-		y.ttl = max(y.ttl, 1) - 1
-		forwarded = append(forwarded, y)
+		br.ttl = max(br.ttl, 1) - 1
+		forwarded = append(forwarded, br)
 	}
 	w.transmit(w.runIP(Forward, forwarded))
 }
 
-func (w *walker) deliver(ways []way) {
+func (w *walker) deliver(branches []branch) {
 	if !w.IPVS.IsValid() || w.Entry == Sent {
-		w.endAll(w.runIP(Input, ways), Delivered)
+		w.endAll(w.runIP(Input, branches), Delivered)
 		return
 	}
 	// IPVS takes the packet just ahead of input's source NAT, and sends it on as the host's own.
-	for i := range ways {
-		ways[i].srcDone = true
+	for i := range branches {
+		branches[i].srcDone = true
 	}
-	ways = w.runIP(Input, ways)
-	for i := range ways {
-		ways[i].srcDone, ways[i].in = false, noIface
+	branches = w.runIP(Input, branches)
+	for i := range branches {
+		branches[i].srcDone, branches[i].in = false, noIface
 	}
-	w.balance(ways)
+	w.balance(branches)
 }
 
-func (w *walker) balance(ways []way) {
-	for i := range ways {
-		ways[i].dst, ways[i].dnat = w.IPVS, yes
+func (w *walker) balance(branches []branch) {
+	for i := range branches {
+		branches[i].dst, branches[i].dnat = w.IPVS, yes
 	}
 	w.IPVS = netip.AddrPort{}
-	w.send(ways)
+	w.send(branches)
 }
 
 // send takes the host's own packets out. Output's rules see the interface of the first route, even after a DNAT.
-func (w *walker) send(ways []way) {
-	ways = w.runIP(Output, w.routeSent(ways))
+func (w *walker) send(branches []branch) {
+	branches = w.runIP(Output, w.routeSent(branches))
 	if w.IPVS.IsValid() {
-		w.balance(ways)
+		w.balance(branches)
 		return
 	}
-	var kept, changed []way
-	for _, y := range ways {
-		if y.dst.Addr() == w.Dst.Addr() && y.mark == (mark{bits: w.Mark}) {
-			kept = append(kept, y)
+	var kept, changed []branch
+	for _, br := range branches {
+		if br.dst.Addr() == w.Dst.Addr() && br.mark == (mark{bits: w.Mark}) {
+			kept = append(kept, br)
 		} else {
-			changed = append(changed, y)
+			changed = append(changed, br)
 		}
 	}
 	w.transmit(merge(append(kept, w.routeSent(changed)...)))
 }
 
-func (w *walker) routeSent(ways []way) []way {
-	local, outward := w.routeAll(ways, false)
+func (w *walker) routeSent(branches []branch) []branch {
+	local, outward := w.routeAll(branches, false)
 	for i := range local {
 		local[i].out = loopback
 	}
 	return append(local, outward...)
 }
 
-func (w *walker) transmit(ways []way) {
-	ways = w.runHook(deviceLayer, Egress, false, w.runIP(Postrouting, ways))
-	looped, ways := partition(ways, func(y *way) bool { return y.out == loopback })
+func (w *walker) transmit(branches []branch) {
+	branches = w.runHook(deviceHooks, Egress, false, w.runIP(Postrouting, branches))
+	looped, branches := partition(branches, func(br *branch) bool { return br.out == loopback })
 	for i := range looped {
 		looped[i].in, looped[i].out = loopback, noIface
 	}
-	w.endAll(w.runIP(Input, w.runIP(Prerouting, w.runHook(deviceLayer, Ingress, false, looped))), Delivered)
+	w.endAll(w.runIP(Input, w.runIP(Prerouting, w.runHook(deviceHooks, Ingress, false, looped))), Delivered)
 
-	byPort, direct := ways, []way(nil)
+	byPort, direct := branches, []branch(nil)
 	if w.OutPort == "" || w.Network != nil {
-		byPort, direct = w.splitByBridge(ways, func(y *way) string { return y.out })
+		byPort, direct = w.splitByBridge(branches, func(br *branch) string { return br.out })
 	}
 	w.endAll(direct, Left)
 	for i := range byPort {
@@ -209,19 +209,19 @@ func (w *walker) transmit(ways []way) {
 	w.leaveBridge(w.runBridge(Output, byPort))
 }
 
-func (w *walker) end(y way, fate Fate) {
-	y.fate = fate
-	w.ended = append(w.ended, y)
+func (w *walker) end(br branch, fate Fate) {
+	br.fate = fate
+	w.ended = append(w.ended, br)
 }
 
-func (w *walker) endAll(ways []way, fate Fate) {
-	for _, y := range ways {
-		w.end(y, fate)
+func (w *walker) endAll(branches []branch, fate Fate) {
+	for _, br := range branches {
+		w.end(br, fate)
 	}
 }
 
 // inIface is the input interface as the current hook's rules see it.
-func (w *walker) inIface(s *state) string {
+func (w *walker) inIface(s *packetState) string {
 	switch {
 	case w.hook == Output || w.hook == Egress || (w.hook == Postrouting && (s.bridged || w.atPort)):
 		return noIface
@@ -231,7 +231,7 @@ func (w *walker) inIface(s *state) string {
 	return s.in
 }
 
-func (w *walker) outIface(s *state) string {
+func (w *walker) outIface(s *packetState) string {
 	if w.atPort {
 		return s.outPort
 	}

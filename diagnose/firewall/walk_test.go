@@ -77,7 +77,8 @@ func TestWalk(t *testing.T) {
 			fmt.Sprintf("[%d:0] -A FORWARD -m limit --limit 1/s -j DROP", first),
 			fmt.Sprintf("[%d:0] -A FORWARD -m recent --rcheck --name x -j DROP", second))
 	}
-	rejects := saved("filter", "-A FORWARD -m quota --quota 1 -j REJECT --reject-with tcp-reset", "-A FORWARD -j REJECT --reject-with icmp-host-prohibited")
+	rejects := saved("filter", "-A FORWARD -m quota --quota 1 -j REJECT --reject-with tcp-reset",
+		"-A FORWARD -j REJECT --reject-with icmp-host-prohibited")
 
 	for _, test := range []struct {
 		name               string
@@ -88,9 +89,11 @@ func TestWalk(t *testing.T) {
 		{name: "endpoints stay candidates", now: balanced, trip: synTo("10.96.0.1:80"), want: `left
 DNAT PREROUTING: -m statistic --mode random --probability 0.5 -j DNAT --to-destination 10.0.1.2:81 ?
 DNAT PREROUTING: -j DNAT --to-destination 10.0.1.3:81 ?`},
-		{name: "the address seen picks the endpoint", now: balanced, trip: synTo("10.96.0.1:80").seen(Seen{Dst: at("10.0.1.3:81")}), want: `left
+		{name: "the address seen picks the endpoint", now: balanced,
+			trip: synTo("10.96.0.1:80").seen(Seen{Dst: at("10.0.1.3:81")}), want: `left
 DNAT PREROUTING: -j DNAT --to-destination 10.0.1.3:81`},
-		{name: "no rule is blamed for another's rewrite", now: balanced, trip: synTo("10.96.0.1:80").seen(Seen{Dst: at("10.0.1.9:81")}), want: "left, contradicted"},
+		{name: "no rule is blamed for another's rewrite", now: balanced,
+			trip: synTo("10.96.0.1:80").seen(Seen{Dst: at("10.0.1.9:81")}), want: "left, contradicted"},
 		{
 			name: "nor for a masquerade that did not happen", now: saved("nat", "-A POSTROUTING -j MASQUERADE"),
 			trip: forwarded.seen(Seen{Fate: Left, Src: forwarded.Src}), want: "left, contradicted",
@@ -99,38 +102,51 @@ DNAT PREROUTING: -j DNAT --to-destination 10.0.1.3:81`},
 			name: "nor for a drop that did not happen", now: saved("filter", "-A FORWARD -j DROP"),
 			trip: forwarded.seen(Seen{Fate: Left}), want: "dropped, contradicted",
 		},
-		{name: "silence leaves two drops", now: limits(1, 1), trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: `dropped
+		{name: "silence leaves two drops", now: limits(1, 1), trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}),
+			want: `dropped
 drop FORWARD: -m limit --limit 1/s -j DROP ?
 drop FORWARD: -m recent --rcheck --name x -j DROP ?`},
-		{name: "the counter that moved decides", now: limits(7, 3), before: limits(7, 1), trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: `dropped
+		{name: "the counter that moved decides", now: limits(7, 3), before: limits(7, 1),
+			trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: `dropped
 drop FORWARD: -m recent --rcheck --name x -j DROP`},
-		{name: "counters that stood still clear both", now: limits(7, 3), before: limits(7, 3), trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: "left, contradicted"},
-		{name: "counters that fell decide nothing", now: limits(0, 3), before: limits(7, 1), trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: `dropped
+		{name: "counters that stood still clear both", now: limits(7, 3), before: limits(7, 3),
+			trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: "left, contradicted"},
+		{name: "counters that fell decide nothing", now: limits(0, 3), before: limits(7, 1),
+			trip: forwarded.seen(Seen{Fate: Dropped, Counted: true}), want: `dropped
 drop FORWARD: -m limit --limit 1/s -j DROP ?
 drop FORWARD: -m recent --rcheck --name x -j DROP ?`},
 		{name: "counters say nothing of a made-up packet", now: limits(0, 0), trip: forwarded, want: `left dropped
 drop FORWARD: -m limit --limit 1/s -j DROP ?
 drop FORWARD: -m recent --rcheck --name x -j DROP ?`},
-		{name: "the ICMP code picks the reject", now: rejects, trip: forwarded.seen(Seen{Fate: Rejected, Answer: Answer{Type: 3, Code: 10}}), want: `rejected
+		{name: "the ICMP code picks the reject", now: rejects,
+			trip: forwarded.seen(Seen{Fate: Rejected, Answer: Answer{Type: 3, Code: 10}}), want: `rejected
 reject FORWARD: -j REJECT --reject-with icmp-host-prohibited`},
 		{
-			name: "a closed port sends a reset too", now: saved("filter", "-A INPUT -m time --timestart 08:00 -j REJECT --reject-with tcp-reset"),
+			name: "a closed port sends a reset too",
+			now:  saved("filter", "-A INPUT -m time --timestart 08:00 -j REJECT --reject-with tcp-reset"),
 			trip: synTo("10.0.0.1:80").seen(Seen{Fate: Rejected, Answer: Answer{Reset: true}}), want: `delivered rejected
 reject INPUT: -m time --timestart 08:00 -j REJECT --reject-with tcp-reset ?`,
 		},
-		{name: "ways that meet again are certain", now: saved("filter", "-A FORWARD -m limit --limit 1/s -j LOG --log-prefix --x", "-A FORWARD -j DROP"), trip: forwarded, want: `dropped
+		{name: "ways that meet again are certain", now: saved("filter", "-A FORWARD -m limit --limit 1/s -j LOG --log-prefix --x",
+			"-A FORWARD -j DROP"), trip: forwarded, want: `dropped
 drop FORWARD: -j DROP`},
-		{name: "a match may follow the target", now: saved("filter", "-A FORWARD -j DROP -p tcp --dport 22"), trip: forwarded, want: "left"},
-		{name: "a chain may have a module's name", now: saved("filter", "-A FORWARD -m mark --mark 1 -j mark", "-A mark -j DROP"), trip: forwarded, want: "left"},
-		{name: "an unknown target may drop", now: saved("filter", "-A FORWARD -j CHAOS --tarpit"), trip: forwarded, want: `left dropped
+		{name: "a match may follow the target", now: saved("filter", "-A FORWARD -j DROP -p tcp --dport 22"), trip: forwarded,
+			want: "left"},
+		{name: "a chain may have a module's name", now: saved("filter", "-A FORWARD -m mark --mark 1 -j mark", "-A mark -j DROP"),
+			trip: forwarded, want: "left"},
+		{name: "an unknown target may drop", now: saved("filter", "-A FORWARD -j CHAOS --tarpit"), trip: forwarded,
+			want: `left dropped
 unreadable FORWARD: -j CHAOS --tarpit ?`},
-		{name: "so may a queue", now: saved("filter", "-A FORWARD -j NFQUEUE --queue-num 1"), trip: forwarded.seen(Seen{Fate: Dropped}), want: `dropped
+		{name: "so may a queue", now: saved("filter", "-A FORWARD -j NFQUEUE --queue-num 1"),
+			trip: forwarded.seen(Seen{Fate: Dropped}), want: `dropped
 queue FORWARD: -j NFQUEUE --queue-num 1 ?`},
-		{name: "a set that was not saved is maybe", now: saved("filter", "-A FORWARD -m set --match-set bad src -j DROP"), trip: forwarded, want: `left dropped
+		{name: "a set that was not saved is maybe", now: saved("filter", "-A FORWARD -m set --match-set bad src -j DROP"),
+			trip: forwarded, want: `left dropped
 drop FORWARD: -m set --match-set bad src -j DROP ?`},
 		{
 			name: "so is one that rules add to", ipset: "create bad hash:ip\n", trip: forwarded,
-			now: saved("filter", "-A INPUT -j SET --add-set bad src", "-A FORWARD -m set --match-set bad src -j DROP"), want: `left dropped
+			now: saved("filter", "-A INPUT -j SET --add-set bad src", "-A FORWARD -m set --match-set bad src -j DROP"),
+			want: `left dropped
 drop FORWARD: -m set --match-set bad src -j DROP ?`,
 		},
 		{
@@ -139,8 +155,10 @@ drop FORWARD: -m set --match-set bad src -j DROP ?`,
 drop FORWARD: -p tcp --sport 22 -j DROP ?`,
 		},
 		{
-			name: "bits that a rule sets in an unknown mark are known", trip: forwarded.but(func(t *Trip) { t.MarkUnknown = true }),
-			now: saved("filter", "-A FORWARD -j MARK --set-xmark 0x10/0x30", "-A FORWARD -m mark --mark 0x20/0x20 -j DROP", "-A FORWARD -m mark --mark 0x10/0x10 -j REJECT"), want: `rejected
+			name: "bits that a rule sets in an unknown mark are known",
+			trip: forwarded.but(func(t *Trip) { t.MarkUnknown = true }),
+			now: saved("filter", "-A FORWARD -j MARK --set-xmark 0x10/0x30", "-A FORWARD -m mark --mark 0x20/0x20 -j DROP",
+				"-A FORWARD -m mark --mark 0x10/0x10 -j REJECT"), want: `rejected
 mark FORWARD: -j MARK --set-xmark 0x10/0x30
 reject FORWARD: -m mark --mark 0x10/0x10 -j REJECT`,
 		},
@@ -155,10 +173,12 @@ drop INPUT: -j DROP ?`,
 drop FORWARD: -m state --state INVALID -j DROP ?`,
 		},
 		{
-			name: "IPVS rewrites, and a rule masquerades", ipset: "create KUBE-CLUSTER-IP hash:ip,port family inet\nadd KUBE-CLUSTER-IP 10.0.1.1,tcp:80\n",
+			name:  "IPVS rewrites, and a rule masquerades",
+			ipset: "create KUBE-CLUSTER-IP hash:ip,port family inet\nadd KUBE-CLUSTER-IP 10.0.1.1,tcp:80\n",
 			now: saved("nat", "-A PREROUTING -m set --match-set KUBE-CLUSTER-IP dst,dst -j MARK --set-xmark 0x4000/0x4000",
 				"-A OUTPUT -j DNAT --to-destination 10.9.9.9", "-A POSTROUTING -o e1 -m mark --mark 0x4000/0x4000 -j MASQUERADE"),
-			trip: synTo("10.0.1.1:80").but(func(t *Trip) { t.IPVS = at("10.2.0.5:81") }).seen(Seen{Fate: Left, Src: at("10.0.1.1:9"), Dst: at("10.2.0.5:81")}), want: `left
+			trip: synTo("10.0.1.1:80").but(func(t *Trip) { t.IPVS = at("10.2.0.5:81") }).seen(Seen{Fate: Left,
+				Src: at("10.0.1.1:9"), Dst: at("10.2.0.5:81")}), want: `left
 mark PREROUTING: -m set --match-set KUBE-CLUSTER-IP dst,dst -j MARK --set-xmark 0x4000/0x4000
 masquerade POSTROUTING: -o e1 -m mark --mark 0x4000/0x4000 -j MASQUERADE`,
 		},
@@ -173,7 +193,8 @@ masquerade POSTROUTING: -o e1 -m mark --mark 0x4000/0x4000 -j MASQUERADE`,
 }
 
 func TestSettledTellsEvidenceFromRules(t *testing.T) {
-	rs := parse(t, iptables(saved("nat", "-A PREROUTING -j DNAT --to-destination 10.0.1.2")+saved("filter", "-A FORWARD -m limit -j DROP")), host.FirewallDump{})
+	rs := parse(t, iptables(saved("nat", "-A PREROUTING -j DNAT --to-destination 10.0.1.2")+saved("filter",
+		"-A FORWARD -m limit -j DROP")), host.FirewallDump{})
 	events := rs.Walk(synTo("10.96.0.1:80").seen(Seen{Fate: Dropped})).Events
 	if len(events) != 2 || events[0].Settled || !events[1].Settled {
 		t.Errorf("want only the drop settled, got %+v", events)
@@ -194,7 +215,8 @@ func TestWalkGivesUp(t *testing.T) {
 		"doubling jumps": append(doubling, "-A c40", "-A FORWARD -j c0"),
 		"doubling ways":  marks,
 	} {
-		if r := parse(t, iptables(saved("filter", rules...)), host.FirewallDump{}).Walk(synTo("10.0.1.2:80")); !r.Incomplete || r.Fate != Undecided {
+		if r := parse(t, iptables(saved("filter", rules...)), host.FirewallDump{}).Walk(synTo("10.0.1.2:80")); !r.Incomplete ||
+			r.Fate != Undecided {
 			t.Errorf("%s: got %s", name, summary(r))
 		}
 	}

@@ -6,49 +6,49 @@ import (
 	"slices"
 )
 
-// settle keeps the ways that agree with the evidence, and sums them up.
-func (w *walker) settle() Result {
-	ways := merge(w.ended)
-	byRulesAlone := certainInAll(append(w.ruledOut, ways...))
+// applyEvidence keeps the branches that agree with what was seen, and makes the Result from them.
+func (w *walker) applyEvidence() Result {
+	branches := merge(w.ended)
+	byRulesAlone := certainInAll(append(w.ruledOut, branches...))
 	var result Result
-	var refuted []Kind
-	narrow := func(fits func(*way) bool) bool {
-		fitting, _ := partition(ways, fits)
+	var disproved []Kind
+	narrow := func(fits func(*branch) bool) bool {
+		fitting, _ := partition(branches, fits)
 		if len(fitting) > 0 {
-			ways = fitting
+			branches = fitting
 		}
 		return len(fitting) > 0
 	}
-	require := func(fits func(*way) bool, kinds ...Kind) {
+	require := func(fits func(*branch) bool, kinds ...Kind) {
 		if !narrow(fits) {
-			result.Contradicted, refuted = true, append(refuted, kinds...)
+			result.Contradicted, disproved = true, append(disproved, kinds...)
 		}
 	}
-	counted := func(y *way) bool { return !y.uncounted }
+	counted := func(br *branch) bool { return !br.contradictsCounter }
 
 	require(w.fitsDst, DNAT, Redirect)
 	if w.Seen.Fate == Dropped {
-		// Missing is not dropped: a counter that stood still clears a rule that silence alone would convict.
+		// A packet can go missing for other reasons, so first rule out the rules whose counters did not move.
 		narrow(counted)
 	}
 	require(w.fitsFate, Drop, Reject, Queue, Unreadable)
 	require(w.fitsSrc, SNAT, Masquerade)
 	narrow(counted)
 
-	certain := certainInAll(ways)
-	for _, o := range occurrences(ways) {
-		if slices.Contains(refuted, o.Kind) {
+	certain := certainInAll(branches)
+	for _, o := range recordedEvents(branches) {
+		if slices.Contains(disproved, o.Kind) {
 			continue
 		}
 		o.Certain = slices.Contains(certain, o.key) && o.Kind != Queue && o.Kind != Unreadable
 		o.Settled = o.Certain && !slices.Contains(byRulesAlone, o.key)
 		result.Events = append(result.Events, o.Event)
 	}
-	result.Final = w.finalView(&ways[0].state)
-	for i := range ways {
-		result.Final = result.Final.shared(w.finalView(&ways[i].state))
-		if !slices.Contains(result.Fates, ways[i].fate) {
-			result.Fates = append(result.Fates, ways[i].fate)
+	result.Final = w.finalView(&branches[0].packetState)
+	for i := range branches {
+		result.Final = result.Final.shared(w.finalView(&branches[i].packetState))
+		if !slices.Contains(result.Fates, branches[i].fate) {
+			result.Fates = append(result.Fates, branches[i].fate)
 		}
 	}
 	if slices.Sort(result.Fates); len(result.Fates) == 1 {
@@ -64,38 +64,38 @@ func fitsEnd(end, seen netip.AddrPort, withPort bool) bool {
 	return !withPort || end.Port() == 0 || seen.Port() == 0 || end.Port() == seen.Port()
 }
 
-func (y *way) stopped() bool { return y.fate >= Dropped }
+func (br *branch) stopped() bool { return br.fate >= Dropped }
 
-func (w *walker) fitsDst(y *way) bool {
-	return !y.wrongDst && (fitsEnd(y.dst, w.Seen.Dst, hasPorts(w.Proto)) || (y.stopped() && !y.dstDone))
+func (w *walker) fitsDst(br *branch) bool {
+	return !br.wrongDst && (fitsEnd(br.dst, w.Seen.Dst, hasPorts(w.Proto)) || (br.stopped() && !br.dstDone))
 }
 
 // fitsSrc ignores the port, which conntrack changes with no rule when two connections collide.
-func (w *walker) fitsSrc(y *way) bool {
-	return !y.wrongSrc && (fitsEnd(y.src, w.Seen.Src, false) || (y.stopped() && !y.srcDone))
+func (w *walker) fitsSrc(br *branch) bool {
+	return !br.wrongSrc && (fitsEnd(br.src, w.Seen.Src, false) || (br.stopped() && !br.srcDone))
 }
 
-func (w *walker) fitsFate(y *way) bool {
+func (w *walker) fitsFate(br *branch) bool {
 	switch w.Seen.Fate {
 	case Undecided:
 		return true
 	case Dropped:
-		return y.stopped()
+		return br.stopped()
 	case Rejected:
-		return w.mayAnswer(y, w.Seen.Answer)
+		return w.mayAnswer(br, w.Seen.Answer)
 	default:
-		return y.fate == w.Seen.Fate
+		return br.fate == w.Seen.Fate
 	}
 }
 
-// mayAnswer reports whether a way can draw an error. The kernel sends some that a reject can send too.
-func (w *walker) mayAnswer(y *way, seen Answer) bool {
+// mayAnswer reports whether a branch can cause an error message. The kernel sends some that a reject can send too.
+func (w *walker) mayAnswer(br *branch, seen Answer) bool {
 	oneOf := func(rejects ...reject) bool {
 		return slices.ContainsFunc(rejects, func(r reject) bool { return r.answer(w.v6) == seen })
 	}
-	switch y.fate {
+	switch br.fate {
 	case Rejected:
-		return seen == y.answer || seen == Answer{} || y.answer == Answer{}
+		return seen == br.answer || seen == Answer{} || br.answer == Answer{}
 	case Delivered:
 		return oneOf(resetReject, portUnreachableReject)
 	case Left:
@@ -103,24 +103,24 @@ func (w *walker) mayAnswer(y *way, seen Answer) bool {
 	case Unrouted:
 		return !oneOf(resetReject, portUnreachableReject)
 	default:
-		return y.past != nil && y.past.event != nil && y.past.event.Kind == Unreadable
+		return br.history != nil && br.history.event != nil && br.history.event.Kind == Unreadable
 	}
 }
 
-func certainInAll(ways []way) []eventKey {
-	certain := ways[0].past.certainKeys()
-	for i := range ways {
-		certain = common(certain, ways[i].past.certainKeys())
+func certainInAll(branches []branch) []eventKey {
+	certain := branches[0].history.certainKeys()
+	for i := range branches {
+		certain = common(certain, branches[i].history.certainKeys())
 	}
 	return certain
 }
 
-// occurrences returns the events in the ways' pasts, in order, each once with what its occurrences have in common.
-func occurrences(ways []way) []*occurrence {
-	var all []*occurrence
-	pending := make([]*history, len(ways))
-	for i := range ways {
-		pending[i] = ways[i].past
+// recordedEvents returns the events in the branches' histories, in order, each once with what its occurrences have in common.
+func recordedEvents(branches []branch) []*recordedEvent {
+	var all []*recordedEvent
+	pending := make([]*eventGraph, len(branches))
+	for i := range branches {
+		pending[i] = branches[i].history
 	}
 	for len(pending) > 0 {
 		h := pending[len(pending)-1]
@@ -134,13 +134,13 @@ func occurrences(ways []way) []*occurrence {
 			all = append(all, h.event)
 		}
 	}
-	slices.SortFunc(all, func(a, b *occurrence) int { return cmp.Compare(a.order, b.order) })
-	firsts := map[eventKey]*occurrence{}
+	slices.SortFunc(all, func(a, b *recordedEvent) int { return cmp.Compare(a.order, b.order) })
+	firsts := map[eventKey]*recordedEvent{}
 	distinct := all[:0]
 	for _, o := range all {
 		o.Jumps = o.via.rules()
 		if first := firsts[o.key]; first != nil {
-			first.absorb(o)
+			first.mergeWith(o)
 		} else {
 			firsts[o.key] = o
 			distinct = append(distinct, o)
@@ -149,21 +149,21 @@ func occurrences(ways []way) []*occurrence {
 	return distinct
 }
 
-func (o *occurrence) absorb(other *occurrence) {
+func (o *recordedEvent) mergeWith(other *recordedEvent) {
 	o.Packet, o.To = o.Packet.shared(other.Packet), sharedEnd(o.To, other.To)
 	o.OtherJumps = o.OtherJumps || !slices.EqualFunc(o.Jumps, other.Jumps, func(a, b *Rule) bool {
 		return a.chain == b.chain && a.Position == b.Position
 	})
 }
 
-func (w *walker) view(s *state) View { return w.viewBetween(s, w.inIface(s), w.outIface(s)) }
+func (w *walker) view(s *packetState) View { return w.viewBetween(s, w.inIface(s), w.outIface(s)) }
 
-func (w *walker) finalView(s *state) View { return w.viewBetween(s, s.in, s.out) }
+func (w *walker) finalView(s *packetState) View { return w.viewBetween(s, s.in, s.out) }
 
-func (w *walker) viewBetween(s *state, in, out string) View {
+func (w *walker) viewBetween(s *packetState, in, out string) View {
 	v := View{
 		Src: s.src, Dst: s.dst, Proto: w.Proto, IsReply: w.Conn.IsReply,
-		Bridged: s.bridged, Mark: s.mark.bits, MarkUnknown: s.mark.vague != 0,
+		Bridged: s.bridged, Mark: s.mark.bits, MarkUnknown: s.mark.unknownBits != 0,
 	}
 	if in != noIface {
 		v.In = in

@@ -19,9 +19,9 @@ import (
 	"synpath/internal/lab"
 )
 
-// rig is the host of testNetwork in a namespace. The other end of each of its cables is in a second one, where the
+// kernelFixture is the host of testNetwork in a namespace. The other end of each of its cables is in a second one, where the
 // test writes and reads frames.
-type rig struct {
+type kernelFixture struct {
 	t       *testing.T
 	host    *lab.Host
 	v6      bool
@@ -46,12 +46,13 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func newRig(t *testing.T, v6 bool) *rig {
+func newKernelFixture(t *testing.T, v6 bool) *kernelFixture {
 	l := lab.New(t, "ip", "bridge", "nft", "ipset", "iptables-legacy", "iptables-nft")
-	r := &rig{t: t, host: l.Host("host"), v6: v6, cables: map[string]int{}, inboxes: map[uint8]int{}}
+	r := &kernelFixture{t: t, host: l.Host("host"), v6: v6, cables: map[string]int{}, inboxes: map[uint8]int{}}
 	wire := l.Host("wire")
 	wire.Sh("sysctl -qw net.ipv6.conf.default.disable_ipv6=1 net.ipv4.ip_forward=0")
-	r.host.Sh(`sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 net.ipv4.conf.{all,default}.rp_filter=0 \
+	r.host.Sh(`sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 ` +
+		`net.ipv4.conf.{all,default}.rp_filter=0 \
 		net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0`)
 	if !v6 {
 		r.host.Sh("sysctl -qw net.ipv6.conf.default.disable_ipv6=1") // or its multicast reports would move counters
@@ -91,43 +92,45 @@ func networkOrder(n uint16) uint16 {
 	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, n))
 }
 
-func (r *rig) icmp() uint8 {
+func (r *kernelFixture) icmp() uint8 {
 	if r.v6 {
 		return packet.ProtoICMPv6
 	}
 	return packet.ProtoICMP
 }
 
-func (r *rig) links() string {
+func (r *kernelFixture) links() string {
 	lines := []string{"link add br0 type bridge mcast_snooping 0"}
 	for _, port := range []string{"p0", "p1"} {
 		lines = append(lines, "link set "+port+" master br0", "link set "+port+" type bridge_slave hairpin on learning off")
 	}
 	for iface, addr := range testAddrs {
-		lines = append(lines, fmt.Sprintf("link set %s address %s up", iface, hostMAC), fmt.Sprintf("addr add %s dev %s", twin(addr+"/24", r.v6), iface))
+		lines = append(lines, fmt.Sprintf("link set %s address %s up", iface, hostMAC),
+			fmt.Sprintf("addr add %s dev %s", inVersion(addr+"/24", r.v6), iface))
 		for _, last := range []string{"2", "3"} {
-			neighbour := twin(strings.TrimSuffix(addr, "1")+last, r.v6)
+			neighbour := inVersion(strings.TrimSuffix(addr, "1")+last, r.v6)
 			lines = append(lines, fmt.Sprintf("neigh add %s dev %s lladdr %s", neighbour, iface, farMAC))
 		}
 	}
-	lines = append(lines, "route add "+twin("10.1.0.0/16", r.v6)+" via "+twin("10.0.0.2", r.v6),
-		"route add "+twin("10.2.0.0/16", r.v6)+" via "+twin("10.0.1.2", r.v6))
+	lines = append(lines, "route add "+inVersion("10.1.0.0/16", r.v6)+" via "+inVersion("10.0.0.2", r.v6),
+		"route add "+inVersion("10.2.0.0/16", r.v6)+" via "+inVersion("10.0.1.2", r.v6))
 	return strings.Join(lines, "\n") + "\n"
 }
 
-func (r *rig) tool(suffix string) string {
+func (r *kernelFixture) tool(suffix string) string {
 	if r.v6 {
 		return "ip6tables-" + suffix
 	}
 	return "iptables-" + suffix
 }
 
-func (r *rig) flush() {
-	r.host.Shf(`nft flush ruleset; printf '*%%s\n:%%s ACCEPT\nCOMMIT\n' raw OUTPUT mangle OUTPUT nat OUTPUT filter FORWARD | %s`, r.tool("legacy-restore"))
+func (r *kernelFixture) flush() {
+	r.host.Shf(`nft flush ruleset; printf '*%%s\n:%%s ACCEPT\nCOMMIT\n' raw OUTPUT mangle OUTPUT nat OUTPUT filter FORWARD | %s`,
+		r.tool("legacy-restore"))
 }
 
 // dump saves the output of the given tools: "legacy-save", "nft-save", "nft" or "ipset".
-func (r *rig) dump(tools ...string) (d host.FirewallDump) {
+func (r *kernelFixture) dump(tools ...string) (d host.FirewallDump) {
 	r.host.Do(func() error {
 		for _, tool := range tools {
 			switch tool {
@@ -148,11 +151,11 @@ func (r *rig) dump(tools ...string) (d host.FirewallDump) {
 }
 
 // probe returns the trip of a connection's first packet, from a source port that is new to conntrack.
-func (r *rig) probe(entry Entry, cable, src, dst string, proto uint8, port uint16) Trip {
+func (r *kernelFixture) probe(entry Entry, cable, src, dst string, proto uint8, port uint16) Trip {
 	r.serial++
 	trip := Trip{Entry: entry, Network: testNetwork{}, Packet: Packet{
-		Src:   netip.AddrPortFrom(netip.MustParseAddr(twin(src, r.v6)), 10000+r.serial),
-		Dst:   netip.AddrPortFrom(netip.MustParseAddr(twin(dst, r.v6)), port),
+		Src:   netip.AddrPortFrom(netip.MustParseAddr(inVersion(src, r.v6)), 10000+r.serial),
+		Dst:   netip.AddrPortFrom(netip.MustParseAddr(inVersion(dst, r.v6)), port),
 		Proto: proto, TTL: 12, Length: 64, SrcMAC: nearMAC,
 	}}
 	trip.enterBy(cable)
@@ -173,7 +176,7 @@ func (trip *Trip) enterBy(cable string) {
 	}
 }
 
-func (r *rig) encode(trip Trip) []byte {
+func (r *kernelFixture) encode(trip Trip) []byte {
 	type networkLayer interface {
 		gopacket.NetworkLayer
 		gopacket.SerializableLayer
@@ -187,7 +190,8 @@ func (r *rig) encode(trip Trip) []byte {
 	stack := []gopacket.SerializableLayer{ip}
 	switch trip.Proto {
 	case packet.ProtoTCP:
-		tcp := &layers.TCP{SrcPort: layers.TCPPort(trip.Src.Port()), DstPort: layers.TCPPort(trip.Dst.Port()), SYN: true, Window: 1000}
+		tcp := &layers.TCP{SrcPort: layers.TCPPort(trip.Src.Port()), DstPort: layers.TCPPort(trip.Dst.Port()), SYN: true,
+			Window: 1000}
 		if tcp.ACK = trip.TCPFlags&packet.ACK != 0; tcp.ACK {
 			tcp.Ack = 1
 		}
@@ -211,7 +215,7 @@ func (r *rig) encode(trip Trip) []byte {
 }
 
 // send plays a trip, and watches what becomes of the packet.
-func (r *rig) send(trip Trip) outcome {
+func (r *kernelFixture) send(trip Trip) outcome {
 	r.watch()
 	ip := r.encode(trip)
 	if trip.Entry == Sent {
@@ -231,7 +235,8 @@ func (r *rig) send(trip Trip) outcome {
 		}
 		etherType := map[bool]uint16{false: unix.ETH_P_IP, true: unix.ETH_P_IPV6}[r.v6]
 		frame := append(binary.BigEndian.AppendUint16(append(to[:], trip.SrcMAC[:]...), etherType), ip...)
-		must(0, unix.Sendto(r.wire, frame, 0, &unix.SockaddrLinklayer{Ifindex: r.cables[cable], Protocol: networkOrder(etherType)}))
+		must(0, unix.Sendto(r.wire, frame, 0, &unix.SockaddrLinklayer{Ifindex: r.cables[cable],
+			Protocol: networkOrder(etherType)}))
 	}
 	// The kernel has nearly always finished by the time the call returns.
 	for range 3 {
@@ -244,7 +249,7 @@ func (r *rig) send(trip Trip) outcome {
 }
 
 // watch empties the sockets.
-func (r *rig) watch() outcome {
+func (r *kernelFixture) watch() outcome {
 	o := outcome{Seen: Seen{Fate: Dropped}}
 	buffer, control := make([]byte, 2048), make([]byte, 256)
 	for {
@@ -253,7 +258,8 @@ func (r *rig) watch() outcome {
 			break
 		}
 		link, _ := from.(*unix.SockaddrLinklayer)
-		if link.Pkttype == unix.PACKET_OUTGOING || !o.note(gopacket.NewPacket(buffer[:n], layers.LayerTypeEthernet, gopacket.Default), Left) {
+		if link.Pkttype == unix.PACKET_OUTGOING ||
+			!o.note(gopacket.NewPacket(buffer[:n], layers.LayerTypeEthernet, gopacket.Default), Left) {
 			continue
 		}
 		o.dstMAC, o.srcMAC = packet.MAC(buffer[:6]), packet.MAC(buffer[6:12])
@@ -312,7 +318,8 @@ func (o *outcome) note(p gopacket.Packet, fate Fate) bool {
 	}
 	var ports [2]uint16
 	if transport := p.TransportLayer(); transport != nil {
-		ports = [2]uint16{binary.BigEndian.Uint16(transport.LayerContents()), binary.BigEndian.Uint16(transport.LayerContents()[2:])}
+		ports = [2]uint16{binary.BigEndian.Uint16(transport.LayerContents()),
+			binary.BigEndian.Uint16(transport.LayerContents()[2:])}
 	}
 	src, _ := netip.AddrFromSlice(p.NetworkLayer().NetworkFlow().Src().Raw())
 	dst, _ := netip.AddrFromSlice(p.NetworkLayer().NetworkFlow().Dst().Raw())
