@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"synpath/capture/host"
+	"synpath/internal/phrase"
 )
 
 // Packet is what a routing decision depends on. It has the addresses that routing sees: after DNAT, before SNAT.
@@ -27,7 +28,7 @@ const WholeMark = ^uint32(0)
 // Verdict is what routing does with a packet.
 type Verdict uint8
 
-// The verdicts. Those from NoRoute on drop the packet.
+// The verdicts. NoRoute and those after it drop the packet.
 const (
 	Undecided Verdict = iota
 	Send              // forwarded, or sent from the host
@@ -53,7 +54,9 @@ func (v Verdict) Drops() bool { return v >= NoRoute }
 // Decision is the result of routing one packet.
 type Decision struct {
 	Verdict Verdict
-	// Why says in a clause why the packet is dropped, or why the verdict is Undecided.
+	// Reason says in a clause why the packet is dropped, or why the verdict is Undecided.
+	Reason phrase.Text
+	// Why is Reason as a string.
 	Why string
 	// Rule and Route are those that matched the destination. Either may be nil.
 	Rule  *host.Rule
@@ -65,8 +68,8 @@ type Decision struct {
 	// Strict and Reverse explain RPFilter: the mode, and the host's route back to the source, which is nil if it has none.
 	Strict  bool
 	Reverse *host.Route
-	// Candidates are the decisions that an Undecided one lies between, if they are known. The first is that of a host
-	// whose settings that were not saved are all off.
+	// Candidates are the possible decisions behind an Undecided one, if they are known. The first assumes that every
+	// setting that was not saved is off.
 	Candidates []Decision
 }
 

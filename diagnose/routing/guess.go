@@ -1,6 +1,10 @@
 package routing
 
-import "slices"
+import (
+	"slices"
+
+	"synpath/internal/phrase"
+)
 
 // maxAttempts bounds the combinations of unknowns that are tried for one packet.
 const maxAttempts = 256
@@ -10,18 +14,18 @@ type attempt struct {
 	*Router
 	guesses []bool
 	used    int
-	// varied is the last guess that differs from the previous attempt's, and doubt is why it was needed.
+	// varied is the index of the guess that differs from the previous attempt's. doubt says which fact it stands for.
 	varied int
-	doubt  string
+	doubt  phrase.Text
 }
 
-// guess stands for a fact that is not known. Other attempts get the other answer.
-func (a *attempt) guess(doubt string) bool {
+// guess returns an answer for a fact that is not known. Another attempt gets the other answer. The arguments say which fact.
+func (a *attempt) guess(format string, values ...any) bool {
 	if a.used == len(a.guesses) {
 		a.guesses = append(a.guesses, false)
 	}
 	if a.used == a.varied {
-		a.doubt = doubt
+		a.doubt = phrase.F(format, values...)
 	}
 	a.used++
 	return a.guesses[a.used-1]
@@ -38,16 +42,16 @@ func (a *attempt) next() bool {
 	return false
 }
 
-// decide tries every combination of guesses. An unknown that changes nothing leaves the decision firm.
+// decide tries every combination of guesses. The decision is Undecided only if they lead to different results.
 func (r *Router) decide(pass func(*attempt) Decision) Decision {
 	a := &attempt{Router: r}
-	found, doubt := []Decision{pass(a)}, ""
+	found, doubt := []Decision{pass(a)}, phrase.Text{}
 	for tries := 1; a.next(); tries++ {
 		if tries == maxAttempts {
 			return undecided(a.doubt)
 		}
 		if d := pass(a); !slices.ContainsFunc(found, d.agrees) {
-			if found = append(found, d); doubt == "" {
+			if found = append(found, d); doubt.IsZero() {
 				doubt = a.doubt
 			}
 		}
@@ -55,11 +59,11 @@ func (r *Router) decide(pass func(*attempt) Decision) Decision {
 	if len(found) == 1 {
 		return found[0]
 	}
-	return Decision{Why: doubt, Candidates: found}
+	return Decision{Reason: doubt, Candidates: found}
 }
 
 func (d *Decision) agrees(other Decision) bool {
 	return d.Verdict == other.Verdict && slices.Equal(d.Hops, other.Hops)
 }
 
-func undecided(why string) Decision { return Decision{Why: why} }
+func undecided(reason phrase.Text) Decision { return Decision{Reason: reason} }

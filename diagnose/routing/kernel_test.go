@@ -41,7 +41,8 @@ func TestAgreesWithKernel(t *testing.T) {
 				}
 			}
 			if t.Failed() {
-				t.Log(h.Sh("ip -br addr; ip rule; ip -6 rule; ip route show table all; sysctl -a -r 'v4.conf.*(rp_f|forw|accept_l)' | grep -v '= 0'"))
+				t.Log(h.Sh(`ip -br addr; ip rule; ip -6 rule; ip route show table all
+					sysctl -a -r 'v4.conf.*(rp_f|forw|accept_l)' | grep -v '= 0'`))
 			}
 		})
 	}
@@ -56,7 +57,8 @@ func readState(t *testing.T, h *lab.Host) *host.State {
 	dir := fstest.MapFS{}
 	for name, command := range map[string]string{
 		host.LinksFile: "ip -d -j addr", host.RoutesFile: "ip -j route show table all", host.RulesFile: "ip -j rule",
-		host.Rules6File: "ip -6 -j rule", host.NeighboursFile: "ip -j neigh", host.SysctlFile: "sysctl -a -r '^net.ipv[46].(conf|ip_forward)' 2>&1",
+		host.Rules6File: "ip -6 -j rule", host.NeighboursFile: "ip -j neigh",
+		host.SysctlFile: "sysctl -a -r '^net.ipv[46].(conf|ip_forward)' 2>&1",
 	} {
 		dir[name] = &fstest.MapFile{Data: []byte(h.Sh(command))}
 	}
@@ -273,8 +275,9 @@ func (g generator) rules() (batch string) {
 
 func (g generator) packet() Packet {
 	p := Packet{
-		Dst: g.anyAddr(), Proto: oneOf[uint8](g, 6, 17), SrcPort: oneOf[uint16](g, 53, 4000), DstPort: oneOf[uint16](g, 53, 80, 443),
-		Mark: uint32(g.IntN(4)), MarkKnown: WholeMark,
+		Dst: g.anyAddr(), Proto: oneOf[uint8](g, 6, 17), SrcPort: oneOf[uint16](g, 53, 4000),
+		DstPort: oneOf[uint16](g, 53, 80, 443),
+		Mark:    uint32(g.IntN(4)), MarkKnown: WholeMark,
 	}
 	switch g.IntN(8) {
 	case 0:

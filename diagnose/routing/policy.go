@@ -2,11 +2,11 @@ package routing
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"synpath/capture/host"
+	"synpath/internal/phrase"
 )
 
 // lookup runs a packet through the policy rules.
@@ -18,20 +18,20 @@ func (a *attempt) lookup(p Packet) Decision {
 		case rule.Action == "goto": // With no rule at its target, it does nothing.
 			i += max(slices.IndexFunc(f.rules[i+1:], func(r host.Rule) bool { return r.Priority == rule.Goto }), 0)
 		case rule.Action != "lookup":
-			return Decision{Verdict: verdictOf(rule.Action), Rule: rule, Why: "it matches the policy rule " + rule.String()}
-		case !f.allTables && !slices.Contains([]string{"local", "main", "default"}, rule.Table):
-			return undecided("the routes of table " + rule.Table + " were not saved")
+			return Decision{Verdict: verdictOf(rule.Action), Rule: rule, Reason: phrase.F("it matches the policy rule %s", rule)}
+		case !f.allTables && !isStandardTable(rule.Table):
+			return undecided(phrase.F("the routes of table %s were not saved", rule.Table))
 		default:
-			if route := a.consult(f, rule, p); route != nil {
-				return a.follow(rule, route, p)
+			if route := a.routeByRule(f, rule, p); route != nil {
+				return a.decisionFor(rule, route, p)
 			}
 		}
 	}
-	return Decision{Verdict: NoRoute, Why: "there is no route to " + p.Dst.String()}
+	return Decision{Verdict: NoRoute, Reason: phrase.F("there is no route to %s", p.Dst)}
 }
 
-// consult returns the route that a rule's table gives, or nil to go on to the next rule.
-func (a *attempt) consult(f *family, rule *host.Rule, p Packet) *host.Route {
+// routeByRule returns the route that a rule's table gives, or nil to go on to the next rule.
+func (a *attempt) routeByRule(f *family, rule *host.Rule, p Packet) *host.Route {
 	route := a.best(f.tables[rule.Table], p)
 	if route == nil || route.Type == "throw" {
 		return nil
@@ -43,11 +43,16 @@ func (a *attempt) consult(f *family, rule *host.Rule, p Packet) *host.Route {
 			return nil
 		}
 	}
-	if !verdictOf(route.Type).Drops() && (route.Dst.Bits() < rule.MinPrefixLen || a.inGroup(route, rule.SuppressGroup)) {
+	if verdictOf(route.Type).Drops() { // The kernel never suppresses such a route.
+		return route
+	}
+	if route.Dst.Bits() < rule.MinPrefixLen || a.inGroup(route, rule.SuppressGroup) {
 		return nil
 	}
 	return route
 }
+
+func isStandardTable(name string) bool { return name == "local" || name == "main" || name == "default" }
 
 // hasOwnRules reports whether IPv4 has more than its three default rules.
 func (f *family) hasOwnRules() bool { return len(f.rules) > 3 }
@@ -73,26 +78,26 @@ func (a *attempt) selects(rule *host.Rule, p Packet) bool {
 		rule.Out != "" && rule.Out != p.Out,
 		(rule.Mark^p.Mark)&rule.MarkMask&p.MarkKnown != 0,
 		rule.Proto != 0 && p.Proto != 0 && rule.Proto != p.Proto,
-		outside(rule.SrcPorts, p.SrcPort), outside(rule.DstPorts, p.DstPort),
-		slices.Contains(rule.Other, "l3mdev"): // prepare turns away packets in a VRF
+		excludesPort(rule.SrcPorts, p.SrcPort), excludesPort(rule.DstPorts, p.DstPort),
+		slices.Contains(rule.Other, "l3mdev"): // packets in a VRF never get here: see prepare
 		return false
 	}
-	var unknown string
+	var unknown phrase.Text
 	switch {
 	case rule.MarkMask&^p.MarkKnown != 0:
-		unknown = "mark"
+		unknown = phrase.F("mark")
 	case rule.Proto != 0 && p.Proto == 0:
-		unknown = "protocol"
+		unknown = phrase.F("protocol")
 	case rule.SrcPorts.Last != 0 && p.SrcPort == 0, rule.DstPorts.Last != 0 && p.DstPort == 0:
-		unknown = "port"
+		unknown = phrase.F("port")
 	case len(rule.Other) > 0:
-		unknown = rule.Other[0]
+		unknown = phrase.Value(rule.Other[0])
 	default:
 		return true
 	}
-	return a.guess(fmt.Sprintf("the policy rule %s depends on the packet's %s", rule, unknown))
+	return a.guess("the policy rule %s depends on the packet's %s", rule, unknown)
 }
 
-func outside(ports host.PortRange, port uint16) bool {
+func excludesPort(ports host.PortRange, port uint16) bool {
 	return ports.Last != 0 && port != 0 && (port < ports.First || port > ports.Last)
 }

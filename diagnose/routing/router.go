@@ -1,10 +1,10 @@
 package routing
 
 import (
-	"fmt"
 	"net/netip"
 
 	"synpath/capture/host"
+	"synpath/internal/phrase"
 )
 
 // Router routes packets as one host would. It is safe for concurrent use.
@@ -19,8 +19,8 @@ type family struct {
 	rules  []host.Rule
 	// allTables is false where the routes were saved without "table all".
 	allTables bool
-	// lacks says what is missing for any decision.
-	lacks string
+	// missing, if set, says which state was not saved. No decision is possible without it.
+	missing phrase.Text
 }
 
 // New returns the router of a host. With a nil state, or one without routes, every decision is Undecided.
@@ -39,12 +39,12 @@ func newFamily(state *host.State, rules []host.Rule, ipv6 bool) family {
 		}
 	}
 	if len(f.tables) == 0 && (ipv6 || state.Routes == nil) {
-		f.lacks = "its routes were not saved"
+		f.missing = phrase.F("its routes were not saved")
 	}
 	if f.allTables = f.tables["local"] != nil; !f.allTables {
 		f.addLocalRoutes(state.Links, ipv6)
 		if state.Links == nil {
-			f.lacks = "its addresses were not saved"
+			f.missing = phrase.F("its addresses were not saved")
 		}
 	}
 	if len(rules) == 0 {
@@ -87,15 +87,15 @@ func (f *family) addLocalRoutes(links []host.Link, ipv6 bool) {
 	}
 }
 
-// assumeDefaultRules is sound only while no other table has routes.
+// assumeDefaultRules stands in for rules that were not saved. That is right only if no other table has routes.
 func (f *family) assumeDefaultRules(ipv6 bool) {
 	f.rules = []host.Rule{{Action: "lookup", Table: "local"}, {Priority: 32766, Action: "lookup", Table: "main"}}
 	if !ipv6 {
 		f.rules = append(f.rules, host.Rule{Priority: 32767, Action: "lookup", Table: "default"})
 	}
 	for name := range f.tables {
-		if name != "local" && name != "main" && name != "default" {
-			f.lacks = "it has several routing tables, and its policy rules were not saved"
+		if !isStandardTable(name) {
+			f.missing = phrase.F("it has several routing tables, and its policy rules were not saved")
 		}
 	}
 }
@@ -109,47 +109,51 @@ func (r *Router) family(addr netip.Addr) *family {
 
 // Route decides what the host does with a packet, with its checks of forwarding and of the source if the packet arrived.
 func (r *Router) Route(p Packet) Decision {
-	if why := r.prepare(&p); why != "" {
-		return undecided(why)
+	if reason := r.prepare(&p); !reason.IsZero() {
+		return Decision{Reason: reason, Why: reason.String()}
 	}
-	return r.decide(func(a *attempt) Decision {
+	d := r.decide(func(a *attempt) Decision {
 		if p.In == "" {
 			return a.output(p)
 		}
 		return a.input(p)
 	})
+	d.Why = d.Reason.String()
+	return d
 }
 
 // Lookup consults only the policy rules and the tables, as the rpfilter match and nftables' fib do.
 func (r *Router) Lookup(p Packet) Decision {
-	if why := r.prepare(&p); why != "" {
-		return undecided(why)
+	if reason := r.prepare(&p); !reason.IsZero() {
+		return undecided(reason)
 	}
 	return r.decide(func(a *attempt) Decision { return a.lookup(p) })
 }
 
 // prepare names the link that routing sees as the packet's way in, or says why the packet cannot be routed.
-func (r *Router) prepare(p *Packet) (why string) {
+func (r *Router) prepare(p *Packet) (reason phrase.Text) {
+	hasZone := p.Dst.Zone() != "" || p.Src.Zone() != ""
+	arrivedWithoutSource := p.In != "" && !p.Src.IsValid()
 	switch {
-	case !p.Dst.IsValid() || p.Dst.Zone() != "" || p.Src.Zone() != "" || p.In != "" && !p.Src.IsValid():
-		return "the packet's addresses are not known"
+	case !p.Dst.IsValid() || hasZone || arrivedWithoutSource:
+		return phrase.F("the packet's addresses are not known")
 	case p.Src.IsValid() && p.Src.Is6() != p.Dst.Is6():
-		return "the packet's addresses are of different families"
+		return phrase.F("the packet's addresses are of different families")
 	case p.Dst.IsMulticast():
-		return "multicast routing is not followed"
+		return phrase.F("multicast routing is not followed")
 	}
-	const deepest = 4 // a port of a bond in a bridge in a VRF
-	for range deepest {
+	const maxMasterDepth = 4 // a port of a bond in a bridge in a VRF
+	for range maxMasterDepth {
 		link := r.state.Link(p.In)
 		if link == nil || link.Master == "" {
 			break
 		}
 		if link.MasterKind == "vrf" || link.MasterKind == "openvswitch" {
-			return fmt.Sprintf("%s belongs to %s (%s), which is not followed", link.Name, link.Master, link.MasterKind)
+			return phrase.F("%s belongs to %s (%s), which is not followed", link.Name, link.Master, link.MasterKind)
 		}
 		p.In = link.Master
 	}
-	return r.family(p.Dst).lacks
+	return r.family(p.Dst).missing
 }
 
 func (a *attempt) output(p Packet) Decision {
@@ -157,7 +161,7 @@ func (a *attempt) output(p Packet) Decision {
 		return Decision{Verdict: Broadcast}
 	}
 	if p.Dst.Is6() && p.Dst.IsLinkLocalUnicast() && p.Out == "" {
-		return undecided("the link of a link-local destination is not known")
+		return undecided(phrase.F("the link of a link-local destination is not known"))
 	}
 	d := a.lookupForSocket(p)
 	if d.Verdict == Send && !p.Src.IsValid() && p.Dst.Is4() && d.Hops[0].Src.IsValid() {

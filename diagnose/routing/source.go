@@ -35,7 +35,7 @@ func usable(link *host.Link, ipv6 bool) iter.Seq2[netip.Prefix, host.AddrInfo] {
 	}
 }
 
-// source4 follows the kernel's inet_select_addr. Near may be invalid.
+// source4 follows the kernel's inet_select_addr. It prefers an address in the subnet of near, which may be invalid.
 func (r *Router) source4(iface string, near netip.Addr, scope host.Scope) (source netip.Addr) {
 	link := r.state.Link(iface)
 	if link == nil {
@@ -60,10 +60,13 @@ func (r *Router) source4(iface string, near netip.Addr, scope host.Scope) (sourc
 	return source
 }
 
+// preferTemporaryAddrs is the value of use_tempaddr from which the kernel prefers temporary addresses as sources.
+const preferTemporaryAddrs = 2
+
 // source6 follows RFC 6724 as the kernel does, with its default labels.
 func (r *Router) source6(iface string, dst netip.Addr) netip.Addr {
 	privacy, known := r.state.Sysctl(host.IfaceSysctl(iface, "use_tempaddr", true))
-	source := r.bestSource6(iface, dst, privacy >= 2)
+	source := r.bestSource6(iface, dst, privacy >= preferTemporaryAddrs)
 	if !known && source != r.bestSource6(iface, dst, true) {
 		return netip.Addr{}
 	}
@@ -113,6 +116,7 @@ func scopeFit(source, dst netip.Addr) int {
 	return -scope(source)
 }
 
+// label is the address's label in the default policy table of RFC 6724.
 func label(addr netip.Addr) string {
 	switch b := addr.As16(); {
 	case addr.IsLoopback():

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"synpath/capture/host"
+	"synpath/internal/phrase"
 )
 
 type table struct {
@@ -18,12 +19,12 @@ func (t *table) add(route *host.Route) {
 	if at, found := slices.BinarySearch(t.lengths, route.Dst.Bits()); !found {
 		t.lengths = slices.Insert(t.lengths, at, route.Dst.Bits())
 	}
-	rivals := t.routes[route.Dst]
-	at := len(rivals)
-	for at > 0 && rank(route, rivals[at-1]) < 0 {
+	samePrefix := t.routes[route.Dst]
+	at := len(samePrefix)
+	for at > 0 && rank(route, samePrefix[at-1]) < 0 {
 		at--
 	}
-	t.routes[route.Dst] = slices.Insert(rivals, at, route)
+	t.routes[route.Dst] = slices.Insert(samePrefix, at, route)
 }
 
 // rank orders the routes to one prefix.
@@ -53,10 +54,10 @@ func (a *attempt) best(t *table, p Packet) *host.Route {
 	for routes := range t.matches(p.Dst) {
 		for i, route := range routes {
 			switch {
-			case !a.serves(route, p):
+			case !a.applies(route, p):
 			case a.routerFailed(route) && a.guess("an IPv6 router does not answer, so the kernel may try another route"):
 				lastResort = cmp.Or(lastResort, route)
-			case a.hasEqual(route, routes[i+1:], p) && a.guess("several routes are equally good"):
+			case a.hasEqualRoute(route, routes[i+1:], p) && a.guess("several routes are equally good"):
 			default:
 				return route
 			}
@@ -65,7 +66,7 @@ func (a *attempt) best(t *table, p Packet) *host.Route {
 	return lastResort
 }
 
-func (a *attempt) serves(route *host.Route, p Packet) bool {
+func (a *attempt) applies(route *host.Route, p Packet) bool {
 	switch {
 	case route.From.IsValid() && !route.From.Contains(p.Src):
 		return false
@@ -96,13 +97,13 @@ func (a *attempt) routerFailed(route *host.Route) bool {
 	return neighbour != nil && neighbour.State == "FAILED"
 }
 
-// hasEqual reports whether the kernel may prefer a later route by the state of its gateway. For IPv4 it does so only
+// hasEqualRoute reports whether the kernel may prefer a later route by the state of its gateway. For IPv4 it does so only
 // among default routes, for the host's own packets.
-func (a *attempt) hasEqual(route *host.Route, later []*host.Route, p Packet) bool {
+func (a *attempt) hasEqualRoute(route *host.Route, later []*host.Route, p Packet) bool {
 	if p.Dst.Is4() && (route.Dst.Bits() != 0 || p.In != "") || route.Type == "local" {
 		return false
 	}
-	return slices.ContainsFunc(later, func(other *host.Route) bool { return rank(route, other) == 0 && a.serves(other, p) })
+	return slices.ContainsFunc(later, func(other *host.Route) bool { return rank(route, other) == 0 && a.applies(other, p) })
 }
 
 // verdictOf takes a route's type or a rule's action.
@@ -126,13 +127,13 @@ func verdictOf(kind string) Verdict {
 	return Undecided
 }
 
-func (a *attempt) follow(rule *host.Rule, route *host.Route, p Packet) Decision {
+func (a *attempt) decisionFor(rule *host.Rule, route *host.Route, p Packet) Decision {
 	d := Decision{Verdict: verdictOf(route.Type), Rule: rule, Route: route}
 	switch {
 	case d.Verdict == Undecided || d.Verdict.Drops():
-		d.Why = "it matches the route " + route.String()
+		d.Reason = phrase.F("it matches the route %s", route)
 	case d.Verdict == Send && len(route.Nexthops) == 0:
-		d.Verdict, d.Why = Undecided, "the next hop of the route "+route.String()+" was not saved"
+		d.Verdict, d.Reason = Undecided, phrase.F("the next hop of the route %s was not saved", route)
 	case d.Verdict == Send:
 		for _, next := range liveNexthops(route, p) {
 			d.Hops = append(d.Hops, a.hop(route, next, p.Dst))
