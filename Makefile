@@ -2,7 +2,7 @@ GO ?= go
 # libpcap gives --filter, and live capture off Linux. It is used where its headers exist.
 TAGS ?= $(shell $(CC) -E -include pcap.h -x c /dev/null >/dev/null 2>&1 && echo libpcap)
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test test-all lint clean
 
 build: agents
 	$(GO) build -trimpath -tags '$(TAGS)' -o bin/synpath ./cmd/synpath
@@ -11,7 +11,12 @@ build: agents
 demo: build
 	bin/synpath analyze testdata/pcaps/virbr0-snat || [ $$? -eq 1 ]
 
+# The quick tests, about three minutes on two cores. It leaves out those that call lab.Long.
 test: agents
+	$(GO) test -short -timeout 20m -tags '$(TAGS)' $(TESTFLAGS) ./...
+
+# Every test, with the long live scenarios.
+test-all: agents
 	$(GO) test -timeout 40m -tags '$(TAGS)' $(TESTFLAGS) ./...
 
 # Twice, since a build tag chooses between files.

@@ -41,7 +41,7 @@ func Binary(t testing.TB) string {
 func (l *Lab) InstallSynpath() string {
 	l.t.Helper()
 	path := filepath.Join(l.Dir, "bin", "synpath")
-	// Written by another process, the file is never open in this one, whose children would hold it busy.
+	// cp writes the file. If this process did, its children could inherit it open, and exec would fail with ETXTBSY.
 	l.check(exec.Command("cp", Binary(l.t), path).Run())
 	return path
 }
@@ -63,7 +63,7 @@ var build = sync.OnceValue(func() error {
 	if output, err := exec.Command("make", "-C", root).CombinedOutput(); err != nil {
 		return fmt.Errorf("make: %w\n%s", err, output)
 	}
-	// go test reuses a result until a folder that the test read has changed, and it cannot see what make read.
+	// go test caches a result until a folder that the test read changes. It cannot see what make read, so read them all.
 	return filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && entry.Name() == ".git" {
 			return fs.SkipDir

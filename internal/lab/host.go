@@ -79,9 +79,9 @@ func (l *Lab) start(name string, private ...string) *Host {
 	l.t.Helper()
 	cmd := isolate(exec.Command("bash", append([]string{"-ec", boot, "init", name, l.Dir}, private...)...))
 	cmd.Env = l.environment()
-	var complaints bytes.Buffer
-	cmd.Stderr = &complaints
-	lifeline, err := cmd.StdinPipe()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdin, err := cmd.StdinPipe()
 	l.check(err)
 	output, err := cmd.StdoutPipe()
 	l.check(err)
@@ -89,13 +89,13 @@ func (l *Lab) start(name string, private ...string) *Host {
 
 	h := &Host{Name: name, machine: &machine{lab: l, pid: cmd.Process.Pid, private: private}}
 	h.onShutdown(func() {
-		_ = lifeline.Close()
+		_ = stdin.Close()
 		_ = cmd.Wait()
 	})
 	l.t.Cleanup(h.Kill)
 	if _, err := bufio.NewReader(output).ReadString('\n'); err != nil {
 		h.Kill()
-		l.t.Fatalf("start host %s: %s", name, &complaints)
+		l.t.Fatalf("start host %s: %s", name, &stderr)
 	}
 	return h
 }
@@ -126,7 +126,7 @@ func (m *machine) closeOnShutdown(c io.Closer) { m.onShutdown(func() { _ = c.Clo
 // that it starts do not. f sees the test's files, and the host's /proc/sys/net and /proc/thread-self/net.
 func (h *Host) Do(f func() error) {
 	h.lab.t.Helper()
-	if err := within([]string{h.NetNS()}, f); err != nil {
+	if err := inNamespaces([]string{h.NetNS()}, f); err != nil {
 		h.lab.t.Fatalf("%s: %v", h.Name, err)
 	}
 }

@@ -28,8 +28,8 @@ import (
 // systemPath is where hosts look for programs.
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// patience bounds every wait. It only ends a test that has already failed, so it is generous.
-const patience = 90 * time.Second
+// waitLimit bounds every wait. It only ends a test that has already failed, so it is generous.
+const waitLimit = 90 * time.Second
 
 // A Lab is a set of hosts that lasts as long as one test.
 type Lab struct {
@@ -69,7 +69,7 @@ var probeNamespaces = sync.OnceValue(func() error { return isolate(exec.Command(
 // RequireTools skips the test unless the tools are installed. It does not ask for root.
 func RequireTools(t testing.TB, tools ...string) {
 	t.Helper()
-	widenPath()
+	addSystemPath()
 	for _, tool := range tools {
 		if _, err := exec.LookPath(tool); err != nil {
 			Unavailable(t, tool)
@@ -77,10 +77,10 @@ func RequireTools(t testing.TB, tools ...string) {
 	}
 }
 
-// widenPath lets a test run what a host could: an ordinary user's PATH lacks sbin, where some systems keep tcpdump.
-var widenPath = sync.OnceFunc(func() { _ = os.Setenv("PATH", os.Getenv("PATH")+":"+systemPath) })
+// addSystemPath lets a test run what a host could: an ordinary user's PATH lacks sbin, where some systems keep tcpdump.
+var addSystemPath = sync.OnceFunc(func() { _ = os.Setenv("PATH", os.Getenv("PATH")+":"+systemPath) })
 
-// Unavailable skips the test for want of something. With CI=true it fails instead, so that no test is lost unseen.
+// Unavailable skips a test that lacks something. With CI=true it fails instead, so that no skip goes unnoticed.
 func Unavailable(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
@@ -89,10 +89,18 @@ func Unavailable(t testing.TB, what string) {
 	t.Skipf("needs %s", what)
 }
 
+// Long marks a test that takes more than a few seconds. `make test` skips it, and `make test-all` runs it.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("a long test: `make test-all` runs it")
+	}
+}
+
 // Eventually polls until ok reports true, and fails the test if it never does.
 func Eventually(t testing.TB, what string, ok func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitLimit)
 	for pause := 5 * time.Millisecond; !ok(); pause = min(2*pause, 250*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)

@@ -24,8 +24,8 @@ func isolate(cmd *exec.Cmd) *exec.Cmd {
 // ownSession keeps cmd from the test's terminal, and lets a signal reach it together with its children.
 func ownSession(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
 
-// within calls f on a thread that has joined the namespaces, each named by its file.
-func within(namespaces []string, f func() error) error {
+// inNamespaces calls f on a thread that has joined the namespaces, each named by its file.
+func inNamespaces(namespaces []string, f func() error) error {
 	done := make(chan error, 1)
 	go onSpareThread(func() {
 		err := errors.New("the function ended its goroutine")

@@ -11,4 +11,4 @@ func isolate(cmd *exec.Cmd) *exec.Cmd { return cmd }
 
 func ownSession(*exec.Cmd) {}
 
-func within([]string, func() error) error { return errors.ErrUnsupported }
+func inNamespaces([]string, func() error) error { return errors.ErrUnsupported }

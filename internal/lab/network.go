@@ -9,9 +9,10 @@ import (
 // Cable joins two hosts with a veth pair, and brings both ends up.
 func Cable(a *Host, aNIC string, b *Host, bNIC string) {
 	a.lab.t.Helper()
-	// Run from a's network namespace alone, where both hosts' namespace files are in sight.
+	// Only a's network namespace is entered, so that b's namespace file can still be opened.
 	a.Do(func() error {
-		cmd := exec.Command("/usr/bin/env", "ip", "link", "add", aNIC, "up", "type", "veth", "peer", "name", bNIC, "netns", b.NetNS())
+		cmd := exec.Command("/usr/bin/env", "ip", "link", "add", aNIC, "up", "type", "veth",
+			"peer", "name", bNIC, "netns", b.NetNS())
 		cmd.Env = a.lab.environment()
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("cable %s to %s: %w: %s", aNIC, b.Name, err, output)
@@ -87,6 +88,6 @@ func (b *Bridge) PlugAt(port string, h *Host, nic string, prefixes ...string) {
 	Cable(b.Host, port, h, nic)
 	b.Host.Shf("ip link set %s master %s", port, b.Name)
 	h.Address(nic, prefixes...)
-	// The kernel tells the bridge of a new carrier up to a second late, unless someone asks after the link.
+	// The kernel tells the bridge of a new carrier up to a second late, unless a program reads the link's state.
 	b.Host.Await(fmt.Sprintf("ip link show %s; ip link show %s; grep -qx 3 /sys/class/net/%[1]s/brport/state", port, b.Name))
 }

@@ -67,6 +67,12 @@ func (h *Host) Feed(input string, argv ...string) string {
 	return result.Stdout
 }
 
+// NFT loads an nftables rule set.
+func (h *Host) NFT(rules string) {
+	h.lab.t.Helper()
+	h.Feed(rules, "nft", "-f", "-")
+}
+
 // Start starts a command, which runs until it ends or the host does.
 func (h *Host) Start(argv ...string) *Process {
 	h.lab.t.Helper()
@@ -101,7 +107,7 @@ func (h *Host) StartCommand(cmd *exec.Cmd) *Process {
 	for _, kind := range []string{"net", "uts", "ipc", "pid", "mnt"} { // mnt last: it replaces /proc
 		namespaces = append(namespaces, h.namespace(kind))
 	}
-	if err := within(namespaces, cmd.Start); err != nil {
+	if err := inNamespaces(namespaces, cmd.Start); err != nil {
 		h.lab.t.Fatalf("%s: start %q: %v", h.Name, cmd.Args[1:], err)
 	}
 	go func() {
@@ -121,7 +127,7 @@ func (h *Host) Via() []string {
 type Process struct {
 	host           *Host
 	cmd            *exec.Cmd
-	stdout, stderr transcript
+	stdout, stderr syncBuffer
 	done           chan struct{}
 }
 
@@ -156,25 +162,25 @@ func (p *Process) Wait() Result {
 	t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatalf("%s: %q did not end\n%s", p.host.Name, p.cmd.Args[1:], p.Output())
 	}
 	return Result{p.stdout.String(), p.stderr.String(), p.cmd.ProcessState.ExitCode()}
 }
 
-// A transcript is a buffer that can be read while a process writes to it.
-type transcript struct {
+// A syncBuffer is a buffer that can be read while a process writes to it.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (t *transcript) Write(p []byte) (int, error) {
+func (t *syncBuffer) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.Write(p)
 }
 
-func (t *transcript) String() string {
+func (t *syncBuffer) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.String()

@@ -41,7 +41,7 @@ func (h *Host) ListenUDP(port int) (conn net.PacketConn) {
 // ServeWeb answers /big with BigPage bytes, and any other path with "HOST saw CLIENT-ADDRESS".
 func (h *Host) ServeWeb(port int) {
 	h.lab.t.Helper()
-	server := &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := &http.Server{ReadHeaderTimeout: waitLimit, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		client, _, _ := net.SplitHostPort(r.RemoteAddr)
 		page := h.Name + " saw " + client + "\n"
@@ -72,7 +72,8 @@ func (h *Host) ServeDNS(address string) {
 			}
 			message.Response, message.RecursionAvailable, message.Additionals = true, true, nil
 			if q := message.Questions[0]; q.Type == dnsmessage.TypeA {
-				message.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: record}}
+				header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
+				message.Answers = []dnsmessage.Resource{{Header: header, Body: record}}
 			}
 			if answer, err := message.Pack(); err == nil {
 				_, _ = conn.WriteTo(answer, client)

@@ -20,16 +20,17 @@ var (
 	acrossIPv6   = curl("client", "http://[fd00:2::2]")
 )
 
-var firewallScenarios = []scenario{
+var _ = register([]scenario{
 	{
-		name: "masquerade", recorded: true,
+		name: "masquerade", quick: true, recorded: true,
 		build: func(n *network) { n.routed().router.Sh("iptables -t nat -A POSTROUTING -o eth1 -j MASQUERADE") },
 		probe: probe{host: "client", command: "ping -c1 -W2 10.2.0.2"}, outcome: "ok",
 	},
 	{
 		name: "nat66",
 		build: func(n *network) {
-			n.routed().router.Feed(`table ip6 nat { chain out { type nat hook postrouting priority srcnat; oifname "eth1" masquerade; }; }`, "nft", "-f", "-")
+			n.routed().router.NFT(`table ip6 nat { chain out { type nat hook postrouting priority srcnat
+				oifname "eth1" masquerade; }; }`)
 		},
 		probe: acrossIPv6, outcome: "ok",
 	},
@@ -48,8 +49,8 @@ var firewallScenarios = []scenario{
 	{
 		name: "nftables-policy-ipv6", recorded: true,
 		build: func(n *network) {
-			n.routed().router.Feed(`table inet edge { chain passing { type filter hook forward priority filter; policy drop
-				ct state established,related accept; tcp dport { 22, 443 } accept; }; }`, "nft", "-f", "-")
+			n.routed().router.NFT(`table inet edge { chain passing { type filter hook forward priority filter; policy drop
+				ct state established,related accept; tcp dport { 22, 443 } accept; }; }`)
 		},
 		probe: acrossIPv6, outcome: "no_reply",
 		causes: []cause{{code: "firewall-drop", host: "router", rule: []string{"passing", "drop"}}},
@@ -76,8 +77,8 @@ var firewallScenarios = []scenario{
 	{
 		name: "ndp-question-dropped",
 		build: func(n *network) {
-			n.routed().server.Feed(`table inet guard { chain incoming { type filter hook input priority filter; policy drop
-				ct state established,related accept; iifname != "eth0" accept; tcp dport 80 accept; }; }`, "nft", "-f", "-")
+			n.routed().server.NFT(`table inet guard { chain incoming { type filter hook input priority filter; policy drop
+				ct state established,related accept; iifname != "eth0" accept; tcp dport 80 accept; }; }`)
 		},
 		probe:  acrossIPv6,
 		causes: []cause{{code: "firewall-drop", host: "server", rule: []string{"incoming"}, says: "neighbour discovery"}},
@@ -89,7 +90,7 @@ var firewallScenarios = []scenario{
 		causes: []cause{{code: "firewall-drop", host: "router", says: "NDP answer"}},
 	},
 	{
-		name: "reply-dropped", recorded: true,
+		name: "reply-dropped", quick: true, recorded: true,
 		build: func(n *network) {
 			n.routed().router.Sh("iptables -A FORWARD -i eth0 -j ACCEPT; iptables -A FORWARD -i eth1 -j DROP")
 		},
@@ -119,8 +120,8 @@ var firewallScenarios = []scenario{
 		build: func(n *network) { // one table's accept does not overrule another's drop
 			_, server, _ := n.pair()
 			server.Sh("iptables -A INPUT -p tcp --dport 80 -j ACCEPT")
-			server.Feed(`table inet guard { set closed { type inet_service; flags interval; elements = { 25, 79-81 }; }
-				chain arriving { type filter hook input priority 10; tcp dport @closed drop; }; }`, "nft", "-f", "-")
+			server.NFT(`table inet guard { set closed { type inet_service; flags interval; elements = { 25, 79-81 }; }
+				chain arriving { type filter hook input priority 10; tcp dport @closed drop; }; }`)
 		},
 		probe: toNeighbour, outcome: "no_reply",
 		causes: []cause{{code: "firewall-drop", host: "server", rule: []string{"arriving", "@closed"}}},
@@ -204,7 +205,7 @@ var firewallScenarios = []scenario{
 		// The limit is the whole machine's, and no namespace may raise it.
 		repair: func(n *network) { n.hosts["router"].Sh("conntrack -F") },
 	},
-}
+})
 
 // fillConntrack fills a host's own table with entries that the kernel may not evict.
 func (n *network) fillConntrack(h *lab.Host) {
@@ -214,7 +215,8 @@ func (n *network) fillConntrack(h *lab.Host) {
 	}
 	var entries strings.Builder
 	for i := range limit {
-		fmt.Fprintf(&entries, "-A -p udp -s 10.%d.%d.%d -d 10.2.0.99 --sport 1024 --dport 9 -t 600 -u SEEN_REPLY,ASSURED\n", 64+i>>16, i>>8&255, i&255)
+		fmt.Fprintf(&entries, "-A -p udp -s 10.%d.%d.%d -d 10.2.0.99 --sport 1024 --dport 9 -t 600 -u SEEN_REPLY,ASSURED\n",
+			64+i>>16, i>>8&255, i&255)
 	}
 	h.WriteFile("/run/entries", entries.String(), 0o600)
 	// The last entries are refused if the table was not empty.

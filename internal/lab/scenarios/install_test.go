@@ -25,17 +25,17 @@ func TestInstalledProgram(t *testing.T) {
 		t.Run(way.name, func(t *testing.T) {
 			lab.RequireTools(t, way.tool, "man")
 			n := virbr0SNAT.start(t)
-			n.desk.Sh(`for dir in /usr /var/lib /var/cache; do
+			n.workstation.Sh(`for dir in /usr /var/lib /var/cache; do
 				mkdir -p /run/over$dir/{upper,work}
 				mount -t overlay -o lowerdir=$dir,upperdir=/run/over$dir/upper,workdir=/run/over$dir/work overlay $dir
 			done`)
-			n.desk.Feed("", append(goEnvironment(t), "bash", "-ec", way.script, "install", lab.Root(t))...)
+			n.workstation.Feed("", append(goEnvironment(t), "bash", "-ec", way.script, "install", lab.Root(t))...)
 
-			n.synpath = strings.TrimSpace(n.desk.Sh("command -v synpath"))
-			n.desk.Shf(`synpath version | grep agents; man synpath-trace | grep -e --from
+			n.synpath = strings.TrimSpace(n.workstation.Sh("command -v synpath"))
+			n.workstation.Shf(`synpath version | grep agents; man synpath-trace | grep -e --from
 				bash -n %s/../share/bash-completion/completions/synpath`, filepath.Dir(n.synpath))
-			virbr0SNAT.judge(t, n.trace(virbr0SNAT))
-			virbr0SNAT.judge(t, parseReport(t, n.desk.Run("synpath", "analyze", "-o", "json", n.lastTrace())))
+			virbr0SNAT.check(t, n.trace(virbr0SNAT))
+			virbr0SNAT.check(t, parseReport(t, n.workstation.Run("synpath", "analyze", "-o", "json", n.lastTrace())))
 		})
 	}
 }

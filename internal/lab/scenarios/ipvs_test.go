@@ -24,7 +24,8 @@ ipset add KUBE-LOOP-BACK 10.244.2.7,tcp:8080,10.244.2.7
 ipset add KUBE-NODE-PORT-TCP 30933
 ipvsadm -A -t $node:30933 -s rr
 ipvsadm -a -t $node:30933 -r 10.244.2.7:8080 -m
-sysctl -qw net.ipv4.vs.conntrack=1 net.ipv4.vs.expire_nodest_conn=1 net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2
+sysctl -qw net.ipv4.vs.conntrack=1 net.ipv4.vs.expire_nodest_conn=1
+sysctl -qw net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2
 iptables-restore <<RULES
 *nat
 :KUBE-MARK-MASQ -
@@ -61,7 +62,7 @@ func ipvsCluster(n *network) *routedCluster {
 	return c
 }
 
-var ipvsScenarios = []scenario{
+var _ = register([]scenario{
 	{
 		name: "ipvs-cluster-ip", recorded: true, module: "ip_vs",
 		build: func(n *network) { ipvsCluster(n) },
@@ -131,7 +132,7 @@ var ipvsScenarios = []scenario{
 			n.hosts["web-pod"].Sh("ip addr flush dev eth0")
 		},
 		probe:  curl("worker-b", webService).in("neighbour"),
-		causes: []cause{{code: "arp-unanswered", host: "worker-b", says: "10.244.2.7"}}, beyondRepair: true,
+		causes: []cause{{code: "arp-unanswered", host: "worker-b", says: "10.244.2.7"}}, noRepair: true,
 	},
 	{
 		name: "ipvs-tunnel-blocked", module: "ip_vs",
@@ -139,7 +140,7 @@ var ipvsScenarios = []scenario{
 		probe: curl("worker-a", webService), outcome: "no_reply",
 		causes: []cause{{code: "tunnel-blocked", host: "worker-b", rule: []string{"INPUT"}}},
 	},
-}
+})
 
 func addIPVSBackend(n *network) {
 	n.hosts["worker-a"].Sh("ipvsadm -a -t 10.97.207.142:80 -r 10.244.2.7:8080 -m")

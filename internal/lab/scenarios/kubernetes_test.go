@@ -35,7 +35,8 @@ func (n *network) flannel(recording string) *cluster {
 		node := n.hostOn(c.lan, name, fmt.Sprintf("172.31.3.10%d/24", i+1))
 		node.Shf(`ip route add default via 172.31.3.1
 			sysctl -qw net.bridge.bridge-nf-call-iptables=1
-			ip link add flannel.1 up address 02:00:00:00:01:0%[1]d mtu 1450 type vxlan id 1 local 172.31.3.10%[2]d dstport 8472 nolearning
+			ip link add flannel.1 up address 02:00:00:00:01:0%[1]d mtu 1450 \
+				type vxlan id 1 local 172.31.3.10%[2]d dstport 8472 nolearning
 			ip addr add 10.244.%[1]d.0/32 dev flannel.1`, i, i+1)
 		for peer := range names {
 			if peer != i {
@@ -71,9 +72,9 @@ var (
 	clientToDNS = probe{host: "worker-a", pod: "client", command: "dig +tries=1 +time=2 @10.96.0.10 example.test"}
 )
 
-var kubernetesScenarios = []scenario{
+var _ = register([]scenario{
 	{
-		name:  "cluster-ip",
+		name: "cluster-ip", quick: true,
 		build: func(n *network) { healthyCluster(n) },
 		probe: curl("worker-a", webService+"/big").in("client"), flags: clusterRanges, outcome: "ok",
 	},
@@ -86,12 +87,14 @@ var kubernetesScenarios = []scenario{
 		name:  "node-port",
 		build: func(n *network) { healthyCluster(n) },
 		probe: curl("outside", "http://172.31.3.101:30933"), flags: clusterRanges, outcome: "ok",
-		causes: []cause{{code: "source-ip-hidden", host: "cp", owner: "kube-proxy", rule: []string{"KUBE-POSTROUTING", "MASQUERADE"}}},
+		causes: []cause{{code: "source-ip-hidden", host: "cp", owner: "kube-proxy",
+			rule: []string{"KUBE-POSTROUTING", "MASQUERADE"}}},
 	},
 	{
-		name: "tunnel-blocked",
+		name: "tunnel-blocked", quick: true,
 		build: func(n *network) {
-			healthyCluster(n).b.Sh("iptables -A INPUT -p udp --dport 4789 -j ACCEPT; iptables -A INPUT -p udp --dport 1024:65535 -j DROP")
+			healthyCluster(n).b.Sh(`iptables -A INPUT -p udp --dport 4789 -j ACCEPT
+				iptables -A INPUT -p udp --dport 1024:65535 -j DROP`)
 		},
 		probe: clientToWeb, outcome: "no_reply",
 		causes: []cause{{code: "tunnel-blocked", host: "worker-b", rule: []string{"1024:65535", "DROP"}}},
@@ -99,7 +102,7 @@ var kubernetesScenarios = []scenario{
 	{
 		name: "tunnel-blocked-by-switch",
 		build: func(n *network) {
-			healthyCluster(n).lan.Host.Feed(bridgeFilter("udp dport 8472 drop"), "nft", "-f", "-")
+			healthyCluster(n).lan.Host.NFT(bridgeFilter("udp dport 8472 drop"))
 		},
 		probe: clientToWeb, outcome: "no_reply",
 		causes: []cause{{code: "tunnel-blocked"}},
@@ -112,7 +115,7 @@ var kubernetesScenarios = []scenario{
 			// which then holds only the sum of the SYN's pseudo-header.
 			const unfinished = 0x0af4 + 0x0105 + 0x0af4 + 0x0207 + 6 + 40
 			lan := healthyCluster(n).lan.Host
-			lan.Feed(bridgeFilter(fmt.Sprintf("udp dport 8472 @th,528,16 %d @th,48,16 set 0xbad", unfinished)), "nft", "-f", "-")
+			lan.NFT(bridgeFilter(fmt.Sprintf("udp dport 8472 @th,528,16 %d @th,48,16 set 0xbad", unfinished)))
 			lan.Sh("ethtool -K to-worker-b tx off")
 		},
 		probe: clientToWeb, outcome: "no_reply",
@@ -134,7 +137,8 @@ var kubernetesScenarios = []scenario{
 		probe: curl("worker-a", "http://10.97.207.142").in("client"), outcome: "rejected",
 		causes: []cause{{code: "no-endpoints", host: "worker-a", owner: "kube-proxy", rule: []string{"default/empty", "REJECT"}}},
 		repair: func(n *network) { // as kube-proxy does once the Service has a pod
-			n.hosts["worker-a"].Sh("iptables -t nat -I KUBE-SERVICES -d 10.97.207.142 -p tcp --dport 80 -j KUBE-SVC-N5KQKZJWLRHPCFYT")
+			n.hosts["worker-a"].Sh("iptables -t nat -I KUBE-SERVICES -d 10.97.207.142 -p tcp --dport 80 " +
+				"-j KUBE-SVC-N5KQKZJWLRHPCFYT")
 		},
 	},
 	{
@@ -150,7 +154,8 @@ var kubernetesScenarios = []scenario{
 			n.flannel("metallb-l2").outside.Sh("ip route add 172.31.3.112 via 172.31.3.102")
 		},
 		probe: curl("outside", "http://172.31.3.112"), outcome: "no_reply",
-		causes: []cause{{code: "no-local-endpoint", host: "worker-a", owner: "kube-proxy", rule: []string{"ingress-112", "DROP"}}},
+		causes: []cause{{code: "no-local-endpoint", host: "worker-a", owner: "kube-proxy",
+			rule: []string{"ingress-112", "DROP"}}},
 		repair: func(n *network) { n.hosts["outside"].Sh("ip route replace 172.31.3.112 via 172.31.3.103") },
 	},
 	{
@@ -179,13 +184,14 @@ var kubernetesScenarios = []scenario{
 		name:  "docker-forward-policy",
 		build: func(n *network) { healthyCluster(n).b.Sh(dockerRules) },
 		probe: clientToWeb, outcome: "no_reply",
-		causes: []cause{{code: "firewall-drop", host: "worker-b", rule: []string{"FORWARD", "DROP"}, says: "-s 10.244.1.5 -d 10.244.0.0/16 -p tcp"}},
+		causes: []cause{{code: "firewall-drop", host: "worker-b", rule: []string{"FORWARD", "DROP"},
+			says: "-s 10.244.1.5 -d 10.244.0.0/16 -p tcp"}},
 	},
 	{
 		name:  "pod-route-back-missing",
 		build: func(n *network) { healthyCluster(n).b.Sh("ip route del 10.244.1.0/24") },
 		probe: clientToWeb, flags: clusterRanges, outcome: "reply_lost",
-		causes: []cause{{code: "no-route", host: "worker-b"}}, beyondRepair: true,
+		causes: []cause{{code: "no-route", host: "worker-b"}}, noRepair: true,
 	},
 	{
 		name: "pod-route-missing-under-rp-filter",
@@ -202,7 +208,7 @@ var kubernetesScenarios = []scenario{
 		name:  "overlay-device-gone",
 		build: func(n *network) { healthyCluster(n).a.Sh("ip link del flannel.1") },
 		probe: clientToWeb, flags: clusterRanges,
-		causes: []cause{{code: "no-route", host: "worker-a"}}, beyondRepair: true,
+		causes: []cause{{code: "no-route", host: "worker-a"}}, noRepair: true,
 	},
 	{
 		name: "loop-for-a-vacant-pod-address",
@@ -212,7 +218,7 @@ var kubernetesScenarios = []scenario{
 			c.outside.Sh("ip route add 10.244.2.0/24 via 172.31.3.103")
 		},
 		probe: curl("outside", "http://10.244.2.99"), flags: clusterRanges,
-		causes: []cause{{code: "routing-loop", host: "worker-b"}}, beyondRepair: true,
+		causes: []cause{{code: "routing-loop", host: "worker-b"}}, noRepair: true,
 	},
 	{
 		name: "node-port-not-masqueraded",
@@ -248,10 +254,10 @@ var kubernetesScenarios = []scenario{
 		name:  "cidr-overlap",
 		build: func(n *network) { healthyCluster(n) },
 		probe: clientToWeb, flags: []string{"--pod-cidr", "10.244.0.0/16", "--service-cidr", "10.0.0.0/8"}, outcome: "ok",
-		causes: []cause{{code: "cidr-overlap"}}, beyondRepair: true,
+		causes: []cause{{code: "cidr-overlap"}}, noRepair: true,
 	},
 	firewalldDNS,
-}
+})
 
 // dockerRules is the filter table as Docker sets it up, where no container runs.
 const dockerRules = `
@@ -275,5 +281,5 @@ func TestOpeningPort53DoesNothingForForwardedDNS(t *testing.T) {
 	t.Parallel()
 	n := firewalldDNS.start(t)
 	n.hosts["cp"].Sh("firewall-cmd --add-port=53/udp")
-	firewalldDNS.judge(t, n.trace(firewalldDNS))
+	firewalldDNS.check(t, n.trace(firewalldDNS))
 }

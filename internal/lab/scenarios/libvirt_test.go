@@ -50,10 +50,11 @@ func (n *network) kvmCluster(recording string, isolated bool) {
 }
 
 var (
-	libvirtMasquerade = cause{code: "bridge-snat", host: "kvm-host", owner: "libvirt", rule: []string{"LIBVIRT_PRT", "-p tcp", "MASQUERADE"}}
+	libvirtMasquerade = cause{code: "bridge-snat", host: "kvm-host", owner: "libvirt",
+		rule: []string{"LIBVIRT_PRT", "-p tcp", "MASQUERADE"}}
 
 	virbr0SNAT = scenario{
-		name: "virbr0-snat", recorded: true,
+		name: "virbr0-snat", quick: true, recorded: true,
 		build: func(n *network) { n.kvmCluster("virbr0-snat", false) },
 		probe: curl("master", "http://192.168.122.9"), outcome: "reply_lost",
 		causes:   []cause{libvirtMasquerade, {code: "rp-filter", host: "kvm-host"}},
@@ -61,7 +62,7 @@ var (
 	}
 )
 
-var libvirtScenarios = []scenario{
+var _ = register([]scenario{
 	virbr0SNAT,
 	{
 		name: "virbr0-snat-defeats-an-allow-list",
@@ -105,7 +106,7 @@ var libvirtScenarios = []scenario{
 		build: func(n *network) { n.kvmCluster("virbr0-fixed", true) },
 		probe: curl("master", "http://192.168.122.9"), outcome: "ok",
 	},
-}
+})
 
 func TestTurningOffRPFilterLeavesTheSNAT(t *testing.T) {
 	t.Parallel()
@@ -113,5 +114,5 @@ func TestTurningOffRPFilterLeavesTheSNAT(t *testing.T) {
 	n := s.start(t)
 	n.hosts["kvm-host"].Sh("sysctl -qw net.ipv4.conf.all.rp_filter=0")
 	s.outcome, s.causes = "ok", []cause{libvirtMasquerade}
-	s.judge(t, n.trace(s))
+	s.check(t, n.trace(s))
 }

@@ -1,11 +1,12 @@
 package scenarios
 
 // In these a frame does not reach the neighbour that it is meant for.
-var linkScenarios = []scenario{
+var _ = register([]scenario{
 	{
 		name: "netmask-too-wide",
 		build: func(n *network) {
-			n.routed().server.Sh("ip addr del 10.2.0.2/24 dev eth0; ip addr add 10.2.0.2/8 dev eth0; ip route replace default via 10.2.0.1")
+			n.routed().server.Sh(`ip addr del 10.2.0.2/24 dev eth0; ip addr add 10.2.0.2/8 dev eth0
+				ip route replace default via 10.2.0.1`)
 		},
 		probe: acrossRouter, outcome: "no_reply",
 		causes: []cause{{code: "arp-unanswered", host: "server", says: "10.0.0.0/8 covers"}},
@@ -52,4 +53,4 @@ var linkScenarios = []scenario{
 			n.hosts["worker-a"].Sh("bridge fdb add 02:00:00:00:01:02 dev flannel.1 dst 172.31.3.103")
 		},
 	},
-}
+})

@@ -1,7 +1,7 @@
 package scenarios
 
 // In these a NAT rule outside Kubernetes is wrong or missing.
-var natScenarios = []scenario{
+var _ = register([]scenario{
 	{
 		name: "dnat-to-loopback",
 		build: func(n *network) {
@@ -68,6 +68,6 @@ var natScenarios = []scenario{
 		probe: acrossRouter.in("app"), outcome: "no_reply",
 		causes: []cause{{code: "lost-between-hosts", says: "private source 172.17.0.2"}},
 	},
-}
+})
 
 var fromOnePort = probe{host: "client", command: "dig -b 10.1.0.2#5060 +tries=1 +time=1 @10.1.0.1 example.test"}

@@ -14,20 +14,21 @@ import (
 // workstation, so that no fault cuts ssh off.
 type network struct {
 	*lab.Lab
-	t          *testing.T
-	desk       *lab.Host
-	management *lab.Bridge
-	captured   []*lab.Host
-	hosts      map[string]*lab.Host // with pods and switches
-	synpath    string               // the program that trace runs
-	traces     int
+	t           *testing.T
+	workstation *lab.Host
+	management  *lab.Bridge
+	captured    []*lab.Host
+	hosts       map[string]*lab.Host // with pods and switches
+	synpath     string               // the program that trace runs
+	traces      int
 }
 
 func newNetwork(t *testing.T) *network {
 	t.Helper()
-	n := &network{Lab: lab.New(t, "curl", "dig", "ping", "iptables", "nft", "ethtool", "conntrack"), t: t, hosts: map[string]*lab.Host{}}
-	n.desk = n.Workstation("desk")
-	n.management = n.desk.Bridge("mgmt", "192.0.2.254/24")
+	l := lab.New(t, "curl", "dig", "ping", "iptables", "nft", "ethtool", "conntrack")
+	n := &network{Lab: l, t: t, hosts: map[string]*lab.Host{}}
+	n.workstation = n.Workstation("desk")
+	n.management = n.workstation.Bridge("mgmt", "192.0.2.254/24")
 	return n
 }
 

@@ -2,7 +2,7 @@ package scenarios
 
 import "synpath/internal/lab"
 
-var routingScenarios = []scenario{
+var _ = register([]scenario{
 	{
 		name: "rp-filter",
 		build: func(n *network) {
@@ -28,7 +28,7 @@ var routingScenarios = []scenario{
 		name:  "reset-has-no-route-back",
 		build: func(n *network) { n.routed().server.Sh("ip route del default") },
 		probe: curl("client", "http://10.2.0.2:81"), outcome: "no_reply",
-		causes: []cause{{code: "no-route", host: "server"}}, beyondRepair: true,
+		causes: []cause{{code: "no-route", host: "server"}}, noRepair: true,
 	},
 	{
 		name: "reset-dropped",
@@ -78,7 +78,7 @@ var routingScenarios = []scenario{
 		causes: []cause{{code: "no-route", host: "router"}},
 	},
 	{
-		name: "no-route-back", recorded: true,
+		name: "no-route-back", quick: true, recorded: true,
 		build: func(n *network) { n.routed().server.Sh("ip route del default") },
 		probe: acrossRouter, outcome: "no_reply",
 		causes: []cause{{code: "no-route", host: "server"}},
@@ -143,7 +143,8 @@ var routingScenarios = []scenario{
 		build: func(n *network) {
 			r := n.routed()
 			r.router.Sh("ip route add 10.3.0.0/24 via 10.2.0.2")
-			r.router.Feed("table ip ttl { chain out { type filter hook postrouting priority mangle; ip daddr 10.3.0.2 ip ttl set 1; }; }", "nft", "-f", "-")
+			r.router.NFT(`table ip ttl { chain out { type filter hook postrouting priority mangle
+				ip daddr 10.3.0.2 ip ttl set 1; }; }`)
 		},
 		probe: curl("client", "http://10.3.0.2"), outcome: "rejected",
 		causes: []cause{{code: "unexplained", says: "router lowers its TTL"}},
@@ -197,15 +198,16 @@ var routingScenarios = []scenario{
 			lab.RequireTools(n.t, "haproxy")
 			_, _, lan := n.pair()
 			n.hostOn(lan, "balancer", "10.1.0.4/24").Feed(
-				"global\n maxconn 10\nlisten web\n mode tcp\n bind :80\n server only 10.1.0.3:80\n", "haproxy", "-D", "-f", "/dev/stdin")
+				"global\n maxconn 10\nlisten web\n mode tcp\n bind :80\n server only 10.1.0.3:80\n",
+				"haproxy", "-D", "-f", "/dev/stdin")
 		},
 		probe: curl("client", "http://10.1.0.4"), outcome: "ok",
 		causes: []cause{{code: "proxy-handoff", host: "balancer"}},
 	},
-}
+})
 
-// In these the cause is out of synpath's sight, and it must name the place without blaming anything there.
-var hiddenScenarios = []scenario{
+// In these synpath cannot see the cause. It must name the place without blaming anything there.
+var _ = register([]scenario{
 	{
 		name: "lost-in-host", recorded: true,
 		build: func(n *network) {
@@ -220,7 +222,7 @@ var hiddenScenarios = []scenario{
 	},
 	{
 		name: "lost-between-hosts", recorded: true,
-		build: func(n *network) { n.routed().wan.Host.Feed(bridgeFilter("tcp dport 80 drop"), "nft", "-f", "-") },
+		build: func(n *network) { n.routed().wan.Host.NFT(bridgeFilter("tcp dport 80 drop")) },
 		probe: acrossRouter, outcome: "no_reply",
 		causes: []cause{{code: "lost-between-hosts"}},
 		repair: func(n *network) { n.hosts["wan"].Sh("nft flush ruleset") },
@@ -236,4 +238,4 @@ var hiddenScenarios = []scenario{
 		causes: []cause{{code: "unexplained"}},
 		repair: func(n *network) { n.hosts["router"].Sh("iptables -F FORWARD") },
 	},
-}
+})

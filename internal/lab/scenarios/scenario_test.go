@@ -2,9 +2,10 @@ package scenarios
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
+
+	"synpath/internal/lab"
 )
 
 // A scenario is a network, a command to run in it, and what follows from the way that the network was built.
@@ -23,8 +24,10 @@ type scenario struct {
 	remains []string
 	// repair stands in where no command on a captured host can help, such as when a server must be started.
 	repair func(*network)
-	// beyondRepair marks a fault that no one command removes.
-	beyondRepair bool
+	// noRepair marks a fault that no one command removes.
+	noRepair bool
+	// quick scenarios run in `make test` too. The others run only in `make test-all`.
+	quick bool
 	// recorded scenarios are kept by `make fixtures` as testdata/pcaps/lab-NAME.
 	recorded bool
 	// module names a kernel module that must be loaded. Few test machines have it, so the scenario may skip even in CI.
@@ -50,19 +53,25 @@ func (p probe) in(pod string) probe {
 	return p
 }
 
-func allScenarios() []scenario {
-	return slices.Concat(firewallScenarios, libvirtScenarios, kubernetesScenarios, routingScenarios, linkScenarios, natScenarios, hiddenScenarios,
-		ipipScenarios, geneveScenarios, ipvsScenarios)
+var allScenarios []scenario
+
+// register adds scenarios to the tests. Any file may call it, as in: var _ = register([]scenario{...}).
+func register(scenarios []scenario) bool {
+	allScenarios = append(allScenarios, scenarios...)
+	return true
 }
 
 func (s scenario) start(t *testing.T) *network {
 	t.Helper()
+	if !s.quick {
+		lab.Long(t)
+	}
 	if _, err := os.Stat("/sys/module/" + s.module); s.module != "" && err != nil {
 		t.Skipf("needs the kernel module %s", s.module)
 	}
 	n := newNetwork(t)
 	s.build(n)
-	n.desk.SSH(n.captured...)
+	n.workstation.SSH(n.captured...)
 	return n
 }
 

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 
 func TestTraceNamesTheCauseAndItsFixWorks(t *testing.T) {
 	t.Parallel()
-	for _, s := range allScenarios() {
+	for _, s := range allScenarios {
 		if *record && !s.recorded {
 			continue
 		}
@@ -34,30 +34,32 @@ func TestTraceNamesTheCauseAndItsFixWorks(t *testing.T) {
 			t.Parallel()
 			n := s.start(t)
 			r := n.trace(s)
-			s.judge(t, r)
+			s.check(t, r)
 			if *record {
 				n.saveTrace(casePath(t, "lab-"+s.name))
 			}
-			if r.run.Status == 0 || s.beyondRepair {
+			if r.run.Status == 0 || s.noRepair {
 				return
 			}
 			n.repair(s, r)
 			repaired := scenario{probe: s.probe, flags: s.flags, outcome: "ok", alsoTrue: s.remains}
-			repaired.judge(t, n.trace(repaired))
+			repaired.check(t, n.trace(repaired))
 		})
 	}
 }
 
 // TestRecordedScenarios needs no root.
 func TestRecordedScenarios(t *testing.T) {
-	for _, s := range allScenarios() {
+	for _, s := range allScenarios {
 		if s.recorded {
 			t.Run(s.name, func(t *testing.T) {
-				var complaints strings.Builder
-				cmd := exec.Command(lab.Binary(t), append([]string{"analyze", "-o", "json", casePath(t, "lab-"+s.name)}, s.flags...)...)
-				cmd.Stderr = &complaints
+				var stderr strings.Builder
+				args := append([]string{"analyze", "-o", "json", casePath(t, "lab-"+s.name)}, s.flags...)
+				cmd := exec.Command(lab.Binary(t), args...)
+				cmd.Stderr = &stderr
 				output, _ := cmd.Output()
-				s.judge(t, parseReport(t, lab.Result{Stdout: string(output), Stderr: complaints.String(), Status: cmd.ProcessState.ExitCode()}))
+				run := lab.Result{Stdout: string(output), Stderr: stderr.String(), Status: cmd.ProcessState.ExitCode()}
+				s.check(t, parseReport(t, run))
 			})
 		}
 	}
@@ -98,11 +100,12 @@ func (n *network) trace(s scenario) report {
 		names = append(names, h.Name)
 	}
 	n.traces++
-	argv := []string{n.synpath, "trace", "-o", "json", "-w", n.lastTrace(), "--hosts", strings.Join(names, ","), "--from", s.probe.host}
+	argv := []string{n.synpath, "trace", "-o", "json", "-w", n.lastTrace(), "--hosts", strings.Join(names, ",")}
+	argv = append(argv, "--from", s.probe.host)
 	if s.probe.pod != "" {
 		argv = append(argv, "--netns", s.probe.pod)
 	}
-	run := n.desk.Run(slices.Concat(argv, s.flags, s.probe.argv())...)
+	run := n.workstation.Run(slices.Concat(argv, s.flags, s.probe.argv())...)
 	if *keep != "" {
 		n.saveTrace(filepath.Join(*keep, fmt.Sprint(filepath.Base(n.t.Name()), ".", n.traces)))
 	}

@@ -44,7 +44,8 @@ func (c *routedCluster) pod(node *lab.Host, name, address string) *lab.Host {
 	node.Shf(`ip route replace default via 172.31.3.1
 		ip route add %[1]s dev cali%[2]s
 		sysctl -qw net.ipv4.conf.cali%[2]s.proxy_arp=1 net.ipv4.neigh.cali%[2]s.proxy_delay=0`, address, name)
-	pod.Shf("ip link set eth0 mtu 1450; ip addr add %s/32 dev eth0; ip route add 169.254.1.1 dev eth0; ip route add default via 169.254.1.1", address)
+	pod.Shf("ip link set eth0 mtu 1450; ip addr add %s/32 dev eth0", address)
+	pod.Sh("ip route add 169.254.1.1 dev eth0; ip route add default via 169.254.1.1")
 	return pod
 }
 
@@ -66,7 +67,7 @@ func tunnelScenarios(name, tunnel, iptablesMatch, nftMatch string) []scenario {
 		{
 			name: name + "-blocked-by-switch", recorded: true, module: name,
 			build: func(n *network) {
-				n.routedCluster(tunnel).lan.Host.Feed(bridgeFilter(nftMatch+" drop"), "nft", "-f", "-")
+				n.routedCluster(tunnel).lan.Host.NFT(bridgeFilter(nftMatch + " drop"))
 			},
 			probe: toWeb, outcome: "no_reply",
 			causes: []cause{{code: "tunnel-blocked"}},
@@ -76,6 +77,6 @@ func tunnelScenarios(name, tunnel, iptablesMatch, nftMatch string) []scenario {
 }
 
 var (
-	ipipScenarios   = tunnelScenarios("ipip", ipipTunnel, "-p 4", "ip protocol 4")
-	geneveScenarios = tunnelScenarios("geneve", geneveTunnel, "-p udp --dport 6081", "udp dport 6081")
+	_ = register(tunnelScenarios("ipip", ipipTunnel, "-p 4", "ip protocol 4"))
+	_ = register(tunnelScenarios("geneve", geneveTunnel, "-p udp --dport 6081", "udp dport 6081"))
 )

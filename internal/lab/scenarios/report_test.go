@@ -49,12 +49,14 @@ func (r report) String() string {
 
 func (c cause) matches(f finding) bool {
 	rule := f.Rule.Chain + " " + f.Rule.Text
-	return f.Code == c.code && (c.host == "" || f.Host == c.host) && (c.owner == "" || f.Rule.Owner == c.owner) &&
-		strings.Contains(fmt.Sprint(f.Summary, f.Evidence, f.Fixes), c.says) && !slices.ContainsFunc(c.rule, func(word string) bool { return !strings.Contains(rule, word) })
+	sameHost, sameOwner := c.host == "" || f.Host == c.host, c.owner == "" || f.Rule.Owner == c.owner
+	saysIt := strings.Contains(fmt.Sprint(f.Summary, f.Evidence, f.Fixes), c.says)
+	lacksRuleWord := slices.ContainsFunc(c.rule, func(word string) bool { return !strings.Contains(rule, word) })
+	return f.Code == c.code && sameHost && sameOwner && saysIt && !lacksRuleWord
 }
 
-// judge ends the test unless the report says what is true of the scenario, and nothing else.
-func (s scenario) judge(t *testing.T, r report) {
+// check ends the test unless the report says what is true of the scenario, and nothing else.
+func (s scenario) check(t *testing.T, r report) {
 	t.Helper()
 	var faults []string
 	if s.outcome != "" && (r.Summary.Flows == 0 || r.Summary.Outcomes[s.outcome] != r.Summary.Flows) {
