@@ -67,36 +67,40 @@ type connection struct {
 	port     uint16
 }
 
-// history is what one capture shows of a connection.
-type history struct {
+// connectionPaths is what one capture shows of a connection.
+type connectionPaths struct {
 	example *correlate.Path
 	paths   map[*correlate.Path]bool
 }
 
-// era is one side of a comparison.
-type era struct {
+// comparedSide is one side of a comparison.
+type comparedSide struct {
 	*Analysis
 	byName      bool // pods and Services are known by name, since a fix may well give them new addresses
 	names       map[capture.Addr]string
-	connections map[connection]*history
+	connections map[connection]*connectionPaths
 }
 
 func compare(baseline, current *Analysis, limit int) *comparison {
 	byName := baseline.Evidence.Cluster != nil && current.Evidence.Cluster != nil
-	old, now := newEra(baseline, byName), newEra(current, byName)
+	old, now := newComparedSide(baseline, byName), newComparedSide(current, byName)
 	old.addMixed(now)
 	now.addMixed(old)
 	changes := append(compareConnections(old, now), compareFindings(old, now)...)
-	slices.SortStableFunc(changes, func(a, b change) int { return slices.Index(changeOrder, a.Kind) - slices.Index(changeOrder, b.Kind) })
+	slices.SortStableFunc(changes, func(a, b change) int {
+		return slices.Index(changeOrder, a.Kind) - slices.Index(changeOrder, b.Kind)
+	})
 	if len(changes) == 0 {
-		changes = []change{{Kind: changeNone, Text: "No finding has come or gone, and no connection that is in both has changed."}}
+		const text = "No finding has come or gone, and no connection that is in both has changed."
+		changes = []change{{Kind: changeNone, Text: text}}
 	}
 	limit = min(limit, len(changes))
 	return &comparison{Changes: changes[:limit], Unlisted: len(changes) - limit}
 }
 
-func newEra(a *Analysis, byName bool) *era {
-	e := &era{Analysis: a, byName: byName, names: map[capture.Addr]string{}, connections: map[connection]*history{}}
+func newComparedSide(a *Analysis, byName bool) *comparedSide {
+	e := &comparedSide{Analysis: a, byName: byName}
+	e.names, e.connections = map[capture.Addr]string{}, map[connection]*connectionPaths{}
 	for _, p := range a.Result.Paths {
 		if !p.Mixed {
 			e.add(e.connection(&p.Flow), p)
@@ -105,15 +109,15 @@ func newEra(a *Analysis, byName bool) *era {
 	return e
 }
 
-func (e *era) add(key connection, p *correlate.Path) {
+func (e *comparedSide) add(key connection, p *correlate.Path) {
 	if e.connections[key] == nil {
-		e.connections[key] = &history{example: p, paths: map[*correlate.Path]bool{}}
+		e.connections[key] = &connectionPaths{example: p, paths: map[*correlate.Path]bool{}}
 	}
 	e.connections[key].paths[p] = true
 }
 
 // addMixed looks for known connections among the working flows of a large capture, which share paths across addresses.
-func (e *era) addMixed(other *era) {
+func (e *comparedSide) addMixed(other *comparedSide) {
 	if !slices.ContainsFunc(e.Result.Paths, func(p *correlate.Path) bool { return p.Mixed }) {
 		return
 	}
@@ -125,19 +129,20 @@ func (e *era) addMixed(other *era) {
 	})
 }
 
-func (e *era) connection(flow *correlate.Flow) connection {
+func (e *comparedSide) connection(flow *correlate.Flow) connection {
 	return connection{flow.Proto, e.identity(flow.Origin.Src.Addr), e.identity(flow.Origin.Dst.Addr), flow.Origin.Dst.Port}
 }
 
-func (e *era) identity(addr capture.Addr) string {
+func (e *comparedSide) identity(addr capture.Addr) string {
 	if name, ok := e.names[addr]; ok {
 		return name
 	}
 	name := addr.String()
 	if e.byName {
+		services := e.Evidence.Cluster.ServicesAt(addr.IP())
 		if pod := e.Evidence.Cluster.PodAt(addr.IP()); pod != nil {
 			name = "pod " + pod.String()
-		} else if services := e.Evidence.Cluster.ServicesAt(addr.IP()); len(services) == 1 && slices.Contains(services[0].ClusterIPs, addr.IP()) {
+		} else if len(services) == 1 && slices.Contains(services[0].ClusterIPs, addr.IP()) {
 			name = "service " + services[0].String()
 		}
 		if addr.IP().Is6() {
@@ -149,7 +154,7 @@ func (e *era) identity(addr capture.Addr) string {
 }
 
 // outcomes returns the known outcomes in words, and whether any is a failure. A nil history has none.
-func (h *history) outcomes() (words string, failed bool) {
+func (h *connectionPaths) outcomes() (words string, failed bool) {
 	if h == nil {
 		return "", false
 	}
@@ -164,22 +169,23 @@ func (h *history) outcomes() (words string, failed bool) {
 }
 
 // stallIsHiddenIn reports whether the connection stalled, and a later capture could not have shown that.
-func (h *history) stallIsHiddenIn(later *era) bool {
+func (h *connectionPaths) stallIsHiddenIn(later *comparedSide) bool {
 	for p := range h.paths {
-		if p.Stall != nil && later.hides(p) {
+		if p.Stall != nil && later.lacksLaterSegments(p) {
 			return true
 		}
 	}
 	return false
 }
 
-// hides reports whether a capture lacks the later segments in which a path's fault lay.
-func (e *era) hides(p *correlate.Path) bool {
+// lacksLaterSegments reports whether a capture lacks the later segments in which a path's fault lay.
+func (e *comparedSide) lacksLaterSegments(p *correlate.Path) bool {
 	hasSegments := func(chunk []capture.Stream) bool { return len(chunk) > 0 }
-	return (p.Stall != nil || p.Cutoff != nil) && (e.run().HandshakeOnly || !slices.ContainsFunc(e.Evidence.Sightings.Streams, hasSegments))
+	handshakeOnly := e.run().HandshakeOnly || !slices.ContainsFunc(e.Evidence.Sightings.Streams, hasSegments)
+	return handshakeOnly && (p.Stall != nil || p.Cutoff != nil)
 }
 
-func (h *history) passes(host string) bool {
+func (h *connectionPaths) passes(host string) bool {
 	for p := range h.paths {
 		if slices.ContainsFunc(p.Hops, func(hop correlate.Hop) bool { return hop.Host.Name == host }) {
 			return true
@@ -188,10 +194,10 @@ func (h *history) passes(host string) bool {
 	return false
 }
 
-func (h *history) translations() map[translation]bool {
-	all := map[translation]bool{}
+func (h *connectionPaths) natPlaces() map[natPlace]bool {
+	all := map[natPlace]bool{}
 	for p := range h.paths {
-		for t := range translations(p) {
+		for t := range natPlaces(p) {
 			all[t] = true
 		}
 	}
@@ -200,10 +206,10 @@ func (h *history) translations() map[translation]bool {
 
 // onlyIn says of each rewrite that h has and other lacks that it is gone, or new.
 // It leaves out those that other's capture could not have shown, or has merely placed differently.
-func (h *history) onlyIn(other *history, adjective string) (clauses []string) {
-	theirs := other.translations()
-	for t := range h.translations() {
-		elsewhere := slices.ContainsFunc(slices.Collect(maps.Keys(theirs)), func(o translation) bool {
+func (h *connectionPaths) onlyIn(other *connectionPaths, adjective string) (clauses []string) {
+	theirs := other.natPlaces()
+	for t := range h.natPlaces() {
+		elsewhere := slices.ContainsFunc(slices.Collect(maps.Keys(theirs)), func(o natPlace) bool {
 			return o == t || o.field == t.field && (o.after != o.before || t.after != t.before)
 		})
 		if elsewhere || !other.passes(t.after) || !other.passes(t.before) {
@@ -215,8 +221,8 @@ func (h *history) onlyIn(other *history, adjective string) (clauses []string) {
 	return clauses
 }
 
-func compareConnections(old, now *era) (changes []change) {
-	note := func(e *era, h *history, kind keyword, text string) {
+func compareConnections(old, now *comparedSide) (changes []change) {
+	note := func(e *comparedSide, h *connectionPaths, kind keyword, text string) {
 		from, to := e.ends(&h.example.Flow)
 		changes = append(changes, change{Kind: kind, From: from, To: to, Text: from + " → " + to + ": " + text + "."})
 	}
@@ -248,7 +254,7 @@ func compareConnections(old, now *era) (changes []change) {
 	return changes
 }
 
-func outcomeChange(before, after *history) (keyword, string) {
+func outcomeChange(before, after *connectionPaths) (keyword, string) {
 	was, failed := before.outcomes()
 	switch is, fails := after.outcomes(); {
 	case is == "" || !failed && !fails:

@@ -10,21 +10,22 @@ import (
 )
 
 // fault is what makes findings of two captures the same.
-type fault struct{ code, host string }
+type findingKey struct{ code, host string }
 
-func (e *era) faults() map[fault][]*correlate.Path {
-	faults := map[fault][]*correlate.Path{}
+func (e *comparedSide) faults() map[findingKey][]*correlate.Path {
+	faults := map[findingKey][]*correlate.Path{}
 	for _, f := range e.Diagnosis.Findings {
-		if key := (fault{f.Code, f.Host}); f.Severity != diagnose.Info {
+		if key := (findingKey{f.Code, f.Host}); f.Severity != diagnose.Info {
 			faults[key] = append(faults[key], f.Paths...)
 		}
 	}
 	return faults
 }
 
-func compareFindings(old, now *era) (changes []change) {
-	note := func(f fault, kind keyword, text string) {
-		changes = append(changes, change{Kind: kind, Code: keyword(f.code), Host: f.host, Text: f.code + around(" on ", f.host, "") + text})
+func compareFindings(old, now *comparedSide) (changes []change) {
+	note := func(f findingKey, kind keyword, text string) {
+		text = f.code + around(" on ", f.host, "") + text
+		changes = append(changes, change{Kind: kind, Code: keyword(f.code), Host: f.host, Text: text})
 	}
 	before, after := old.faults(), now.faults()
 	for f, paths := range before {
@@ -47,7 +48,7 @@ func compareFindings(old, now *era) (changes []change) {
 
 // retested reports whether a fault's absence means anything: there is as much evidence of its host as there was, and one
 // of the connections that it hit now works, or at least gets as far as that host.
-func retested(f fault, paths []*correlate.Path, old, now *era) bool {
+func retested(f findingKey, paths []*correlate.Path, old, now *comparedSide) bool {
 	if was := old.host(f.host); was != nil {
 		if is := now.host(f.host); is == nil || is.State == nil && was.State != nil {
 			return false
@@ -59,12 +60,13 @@ func retested(f fault, paths []*correlate.Path, old, now *era) bool {
 	return slices.ContainsFunc(paths, func(p *correlate.Path) bool {
 		again := now.connections[old.connection(&p.Flow)]
 		is, fails := again.outcomes()
-		return is != "" && !now.hides(p) && (!fails || again.passes(f.host))
+		return is != "" && !now.lacksLaterSegments(p) && (!fails || again.passes(f.host))
 	})
 }
 
-func (e *era) host(name string) *capture.Host {
-	at, found := slices.BinarySearchFunc(e.Evidence.Hosts, name, func(h *capture.Host, name string) int { return cmp.Compare(h.Name, name) })
+func (e *comparedSide) host(name string) *capture.Host {
+	byName := func(h *capture.Host, name string) int { return cmp.Compare(h.Name, name) }
+	at, found := slices.BinarySearchFunc(e.Evidence.Hosts, name, byName)
 	if !found {
 		return nil
 	}

@@ -128,7 +128,8 @@ func (b *browser) open(page string) {
 // expect fails the test unless a JavaScript expression has a value.
 func (b *browser) expect(expression string, want any) {
 	b.t.Helper()
-	result, _ := b.call("Runtime.evaluate", object{"expression": expression, "returnByValue": true, "awaitPromise": true})["result"].(object)
+	result, _ := b.call("Runtime.evaluate", object{"expression": expression, "returnByValue": true,
+		"awaitPromise": true})["result"].(object)
 	if result["value"] != want {
 		b.t.Errorf("%s is %v, want %v", expression, result, want)
 	}

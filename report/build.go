@@ -10,60 +10,60 @@ import (
 	"synpath/diagnose"
 )
 
-// room is how much a format shows. The view is built for no more, so its cost does not follow the size of the capture.
-type room struct {
-	stories  int // paths drawn with their faults
-	told     int // findings told in full
-	findings int // findings listed, those among them
-	paths    int // paths listed
-	drawn    int // other paths are drawn only until so many are, and only if there are no more than few
-	few      int
+// limits say how much a format shows. Only that much of the view is built, so a large capture costs no more.
+type limits struct {
+	sections int // paths that are drawn together with their findings
+	detailed int // findings that are shown in full
+	findings int // findings that are listed, the detailed ones included
+	paths    int // paths that are listed
+	drawn    int // paths that are drawn, those of the sections included
+	few      int // with more paths than this, only one is drawn outside the sections
 	notices  int
-	places   int // of rewrites
+	places   int // places where addresses are rewritten
 }
 
-func roomFor(options Options) room {
+func limitsFor(options Options) limits {
 	const all = math.MaxInt
 	switch {
 	case options.Format == JSON && options.All:
-		return room{findings: all, paths: all, notices: all, places: all}
+		return limits{findings: all, paths: all, notices: all, places: all}
 	case options.Format == JSON:
-		return room{findings: 1000, paths: 1000, notices: 1000, places: 1000}
+		return limits{findings: 1000, paths: 1000, notices: 1000, places: 1000}
 	case options.All:
-		return room{stories: all, told: all, findings: all, paths: all, drawn: all, few: all, notices: all, places: all}
+		return limits{sections: all, detailed: all, findings: all, paths: all, drawn: all, few: all, notices: all, places: all}
 	case options.Format == HTML:
-		return room{stories: 8, told: 16, findings: 200, paths: 200, drawn: all, few: all, notices: 200, places: 10}
+		return limits{sections: 8, detailed: 16, findings: 200, paths: 200, drawn: all, few: all, notices: 200, places: 10}
 	case options.Format == Markdown:
-		return room{stories: 4, told: 8, findings: 30, paths: 30, drawn: 4, few: 8, notices: 20, places: 10}
+		return limits{sections: 4, detailed: 8, findings: 30, paths: 30, drawn: 4, few: 8, notices: 20, places: 10}
 	}
-	return room{stories: 3, told: 4, findings: 10, paths: 12, drawn: 3, few: 8, notices: 12, places: 4}
+	return limits{sections: 3, detailed: 4, findings: 10, paths: 12, drawn: 3, few: 8, notices: 12, places: 4}
 }
 
 // builder makes a view.
 type builder struct {
 	*Analysis
-	room     room
-	scrub    *scrubber
+	limits limits
+	clean    *sanitizer
 	view     *view
 	paths    map[*correlate.Path]*path // those listed
 	examples *flowEncoder              // nil unless the format is JSON
 }
 
-func newView(analysis *Analysis, options Options, scrub *scrubber) *view {
-	b := &builder{Analysis: analysis, room: roomFor(options), scrub: scrub, paths: map[*correlate.Path]*path{}}
+func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
+	b := &builder{Analysis: analysis, limits: limitsFor(options), clean: clean, paths: map[*correlate.Path]*path{}}
 	if options.Format == JSON {
-		b.examples = newFlowEncoder(analysis, scrub)
+		b.examples = newFlowEncoder(analysis, clean)
 	}
 	b.view = &view{
 		Schema: 1, Verdict: b.verdict(), Summary: b.summary(), Command: b.command(), Caveats: b.caveats(),
 		Hosts: b.hosts(), Doctor: b.Doctor, All: options.All,
 		Findings: []*finding{}, Paths: []*path{}, Names: map[string]string{},
 	}
-	b.view.Notices, b.view.Unlisted.Notices = b.notices(options.Baseline, b.room.notices)
+	b.view.Notices, b.view.Unlisted.Notices = b.notices(options.Baseline, b.limits.notices)
 	if options.Baseline != nil {
-		b.view.Baseline = compare(options.Baseline, analysis, b.room.paths)
+		b.view.Baseline = compare(options.Baseline, analysis, b.limits.paths)
 	}
-	b.view.Rewrites, b.view.Unlisted.Rewrites = busiestRewrites(b.Result.Paths, b.room.places)
+	b.view.Rewrites, b.view.Unlisted.Rewrites = busiestRewrites(b.Result.Paths, b.limits.places)
 	listed := b.chooseFindings()
 	b.addFindings(listed)
 	b.addCauses()
@@ -71,7 +71,7 @@ func newView(analysis *Analysis, options Options, scrub *scrubber) *view {
 	for i, source := range listed {
 		b.linkPaths(b.view.Findings[i], source)
 	}
-	scrub.view(b.view)
+	clean.view(b.view)
 	return b.view
 }
 
@@ -119,13 +119,13 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 		info, repeat int
 	}
 	all, repeats := make([]ranked, len(b.Diagnosis.Findings)), map[string]int{}
-	crowded := b.faults() > b.room.told && b.examples == nil || len(all) > b.room.findings
+	overLimit := b.faults() > b.limits.detailed && b.examples == nil || len(all) > b.limits.findings
 	for i, f := range b.Diagnosis.Findings {
 		all[i] = ranked{Finding: f}
 		if f.Severity == diagnose.Info {
 			all[i].info = 1
 		}
-		if crowded {
+		if overLimit {
 			all[i].repeat = min(repeats[f.Code], 1)
 		}
 		repeats[f.Code]++
@@ -134,7 +134,7 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 	var listed []*diagnose.Finding
 	unlisted := map[string]int{}
 	for _, f := range all {
-		if len(listed) < b.room.findings {
+		if len(listed) < b.limits.findings {
 			listed = append(listed, f.Finding)
 		} else {
 			unlisted[f.Code]++
@@ -148,26 +148,26 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 }
 
 func (b *builder) addFindings(listed []*diagnose.Finding) {
-	stories := map[*correlate.Path]*story{}
-	told, repeats := 0, map[string]int{}
-	crowded := b.faults() > b.room.told
+	sections := map[*correlate.Path]*section{}
+	detailed, repeats := 0, map[string]int{}
+	overLimit := b.faults() > b.limits.detailed
 	for _, source := range listed {
 		f := newFinding(source)
 		b.view.Findings = append(b.view.Findings, f)
-		var s *story
-		// Where there is no room for all, a code is told once and its repeats get a line.
-		repeat := crowded && repeats[source.Code] > 0
-		if source.Severity != diagnose.Info && told < b.room.told && !repeat {
-			s = b.storyFor(source, stories)
+		var s *section
+		// Where there is no room for all, a code is shown in full once and its repeats get a line.
+		repeat := overLimit && repeats[source.Code] > 0
+		if source.Severity != diagnose.Info && detailed < b.limits.detailed && !repeat {
+			s = b.sectionFor(source, sections)
 		}
 		if s != nil {
 			s.Findings = append(s.Findings, f)
 			repeats[source.Code]++
-			told++
+			detailed++
 			continue
 		}
-		b.view.Briefs = append(b.view.Briefs, f)
-		if len(source.Paths) > 0 && len(b.paths) < b.room.paths {
+		b.view.ShortFindings = append(b.view.ShortFindings, f)
+		if len(source.Paths) > 0 && len(b.paths) < b.limits.paths {
 			b.list(source.Paths[0])
 		}
 	}
@@ -177,7 +177,7 @@ func (b *builder) addFindings(listed []*diagnose.Finding) {
 func (b *builder) addCauses() {
 	const limit = 4
 	v := b.view
-	for _, s := range v.Stories {
+	for _, s := range v.Sections {
 		for _, f := range s.Findings {
 			if f.Severity == v.Findings[0].Severity && len(v.Causes) < limit {
 				v.Causes = append(v.Causes, f)
@@ -191,28 +191,28 @@ func (b *builder) addCauses() {
 		}
 	}
 	if len(v.Causes) == 1 && v.MoreCauses == "" {
-		if v.Causes[0].Leads = v.Stories[0].Path != nil; !v.Causes[0].Leads {
+		if v.Causes[0].InHeadline = v.Sections[0].Path != nil; !v.Causes[0].InHeadline {
 			v.Causes = nil
 		}
 	}
 }
 
-// storyFor returns the story that already draws one of the finding's paths, or a new one, or nil if there is no room.
-func (b *builder) storyFor(source *diagnose.Finding, stories map[*correlate.Path]*story) *story {
+// sectionFor returns the section that already draws one of the finding's paths, or a new one, or nil if there is no room.
+func (b *builder) sectionFor(source *diagnose.Finding, sections map[*correlate.Path]*section) *section {
 	for _, p := range source.Paths {
-		if s := stories[p]; s != nil {
+		if s := sections[p]; s != nil {
 			return s
 		}
 	}
-	s := &story{}
+	s := &section{}
 	if len(source.Paths) > 0 {
-		if len(stories) == b.room.stories {
+		if len(sections) == b.limits.sections {
 			return nil
 		}
-		stories[source.Paths[0]], s.Path = s, b.list(source.Paths[0])
-		s.Path.Told = true
+		sections[source.Paths[0]], s.Path = s, b.list(source.Paths[0])
+		s.Path.InSection = true
 	}
-	b.view.Stories = append(b.view.Stories, s)
+	b.view.Sections = append(b.view.Sections, s)
 	return s
 }
 
@@ -227,7 +227,7 @@ func (b *builder) list(source *correlate.Path) *path {
 func (b *builder) addPaths() {
 	var sources []*correlate.Path
 	for i, source := range b.Result.Paths {
-		if len(b.paths) < b.room.paths {
+		if len(b.paths) < b.limits.paths {
 			b.list(source)
 		}
 		if p := b.paths[source]; p != nil {
@@ -243,20 +243,21 @@ func (b *builder) addPaths() {
 	}
 	draw := b.chooseDrawings(sources)
 	for i, p := range b.view.Paths {
-		b.fillPath(p, sources[i], p.Told || draw[sources[i]])
+		b.fillPath(p, sources[i], p.InSection || draw[sources[i]])
 	}
 }
 
-// chooseDrawings picks the paths to draw besides the stories': first those on which something happens.
+// chooseDrawings picks the paths to draw besides the sections': first those on which something happens.
 func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]bool {
-	room := b.room.drawn
-	if len(b.Result.Paths) > b.room.few {
+	room := b.limits.drawn
+	if len(b.Result.Paths) > b.limits.few {
 		room = min(room, 1)
 	}
 	draw := map[*correlate.Path]bool{}
-	for _, eventful := range []bool{true, false} {
+	for _, failedOrRewritten := range []bool{true, false} {
 		for _, p := range listed {
-			if len(draw) < room-len(b.view.Stories) && !b.paths[p].Told && (p.Outcome.Failed() || len(p.Rewrites) > 0) == eventful {
+			hasRoom := len(draw) < room-len(b.view.Sections)
+			if hasRoom && !b.paths[p].InSection && (p.Outcome.Failed() || len(p.Rewrites) > 0) == failedOrRewritten {
 				draw[p] = true
 			}
 		}

@@ -72,18 +72,18 @@ func (u unlisted) MoreNotices() string {
 // Title names the finding and its place.
 func (f *finding) Title() string { return string(f.Code) + around(" on ", f.Host, "") }
 
-// Weight says how grave the finding is, how it is known and how much it explains.
-func (f *finding) Weight() string { return join(", ", string(f.Severity), string(f.Basis), f.Reach()) }
+// Tags says how grave the finding is, how it is known and how much it explains.
+func (f *finding) Tags() string { return join(", ", string(f.Severity), string(f.Basis), f.Extent()) }
 
-// Reach says how many flows the finding explains, if more than one.
-func (f *finding) Reach() (reach string) {
+// Extent says how many flows the finding explains, if more than one.
+func (f *finding) Extent() (extent string) {
 	if f.Flows > 1 {
-		reach = plural(f.Flows, "flow")
+		extent = plural(f.Flows, "flow")
 	}
 	if f.PathCount > 1 {
-		reach += " on " + plural(f.PathCount, "path")
+		extent += " on " + plural(f.PathCount, "path")
 	}
-	return reach
+	return extent
 }
 
 // Place gives the rule's table, the chains that led to it, and its owner.
@@ -104,8 +104,8 @@ func (e event) Text() string { return e.Mark() + join(": ", e.What+around(" (", 
 // Why is what the state tells of the event.
 func (e event) Why() string { return join(", ", e.Remark, e.Chain) }
 
-// Lead is the advice, ending with where to run its command.
-func (f fix) Lead() string {
+// Intro is the advice, ending with where to run its command.
+func (f fix) Intro() string {
 	text := strings.TrimRight(f.Text, ".: ")
 	switch {
 	case f.Command == "":
@@ -118,7 +118,7 @@ func (f fix) Lead() string {
 
 // Text says where the rewrite happens, and how often.
 func (r rewritePlace) Text() string {
-	return plural(r.Flows, "flow") + ": " + translation{r.Field, r.After, r.Before}.String()
+	return plural(r.Flows, "flow") + ": " + natPlace{r.Field, r.After, r.Before}.String()
 }
 
 // Places returns where addresses are rewritten, unless the paths that are listed show all of that.
@@ -135,11 +135,11 @@ func (v *view) Places() (lines []string) {
 	return lines
 }
 
-// OtherPaths returns the paths that no story draws: those to draw, and those that get a line each.
+// OtherPaths returns the paths that no section draws: those to draw, and those that get a line each.
 func (v *view) OtherPaths() (drawn, listed []*path) {
 	for _, p := range v.Paths {
 		switch {
-		case p.Told:
+		case p.InSection:
 		case len(p.Request) > 0:
 			drawn = append(drawn, p)
 		default:

@@ -88,7 +88,8 @@ func save(t testing.TB, name, content string) string {
 }
 
 // markup would break out of a terminal, a page, a Markdown table or fence, and a Mermaid statement, if it were let.
-const markup = "\x1b]0;x\a\u009b2J\u202e\r\n# ``` | </script><img src=x onerror=\"document.title='owned'\"> [a](http://b) @c; end \xff"
+const markup = "\x1b]0;x\a\u009b2J\u202e\r\n# ``` | </script><img src=x onerror=\"document.title='owned'\"> [a](http://b) " +
+	"@c; end \xff"
 
 // hostile returns a recorded fault with markup in every text that a file or a host could have supplied.
 func hostile(t testing.TB) *report.Analysis {
@@ -106,18 +107,20 @@ func hostile(t testing.TB) *report.Analysis {
 		Command: &capture.Command{Args: []string{"curl", markup}, Host: markup, Pod: markup, Exits: []int{28}},
 		Hosts:   []capture.RunHost{{Name: markup, Failure: markup}},
 	}
-	rule := &diagnose.Rule{Table: markup, Chain: markup, Text: `-m comment --comment "` + markup + `" -j DROP`, Jumps: []string{markup}}
+	rule := &diagnose.Rule{Table: markup, Chain: markup, Text: `-m comment --comment "` + markup + `" -j DROP`,
+		Jumps: []string{markup}}
 	for _, severity := range []diagnose.Severity{diagnose.Error, diagnose.Info} {
 		a.Diagnosis.Findings = append([]*diagnose.Finding{{
-			Code: "firewall-drop", Severity: severity, Basis: diagnose.Seen, Host: markup, Summary: markup, Evidence: []string{markup},
-			Rule: rule, Fixes: []diagnose.Fix{{Text: markup, Host: markup, Command: markup}}, Paths: a.Result.Paths,
+			Code: "firewall-drop", Severity: severity, Basis: diagnose.Seen, Host: markup, Summary: markup,
+			Evidence: []string{markup},
+			Rule:     rule, Fixes: []diagnose.Fix{{Text: markup, Host: markup, Command: markup}}, Paths: a.Result.Paths,
 		}}, a.Diagnosis.Findings...)
 	}
 	return a
 }
 
-// crowded returns 200 hosts with a million flows on 100,000 paths, and 600 findings.
-func crowded(t testing.TB) *report.Analysis {
+// overLimit returns 200 hosts with a million flows on 100,000 paths, and 600 findings.
+func overLimit(t testing.TB) *report.Analysis {
 	t.Helper()
 	const hosts, paths, failed, findings = 200, 100_000, 10_000, 600
 	quiet, err := os.ReadFile(recordings + "/virbr0-snat/node-1/any.pcap")
@@ -138,7 +141,8 @@ func crowded(t testing.TB) *report.Analysis {
 	a.Result.Outcomes[correlate.NoReply], a.Result.Outcomes[correlate.OK] = 10*failed, 10*(paths-failed)
 	for i := range paths {
 		p := &correlate.Path{Count: 10, Flow: correlate.Flow{Proto: correlate.TCP, Outcome: correlate.OK, Attempts: 1}}
-		p.Origin.Src = capture.EndpointOf(netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), 40000))
+		p.Origin.Src = capture.EndpointOf(netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}),
+			40000))
 		p.Origin.Dst = capture.EndpointOf(netip.MustParseAddrPort("10.96.0.1:443"))
 		length := 4
 		if i < failed {

@@ -30,32 +30,34 @@ type page struct {
 }
 
 func writeHTML(w io.Writer, v *view) error {
-	t, err := template.New("page").Funcs(template.FuncMap{"count": func(n int64) string { return number(int(n)) }}).Parse(pageTemplate)
+	functions := template.FuncMap{"count": func(n int64) string { return number(int(n)) }}
+	t, err := template.New("page").Funcs(functions).Parse(pageTemplate)
 	if err != nil {
 		return err
 	}
 	hash := sha256.Sum256([]byte(pageScript))
-	policy := "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-" + base64.StdEncoding.EncodeToString(hash[:]) + "'"
+	policy := "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-" +
+		base64.StdEncoding.EncodeToString(hash[:]) + "'"
 	return t.Execute(w, page{v, template.CSS(pageStyle), template.JS(pageScript), policy})
 }
 
 // hostMap is a path drawn through the hosts.
 type hostMap struct {
 	*path
-	Stops []*stop
+	Stops []*mapHost
 	// Elsewhere names the hosts that the path does not pass.
 	Elsewhere string
 }
 
-// stop is a host on the map, and the way to it from the one before.
-type stop struct {
+// mapHost is a host on the map, and the way to it from the one before.
+type mapHost struct {
 	Host  string
 	Links string
 	Fault bool
 	// Events are the request's rewrites and faults here, and ReplyEvents the reply's faults.
 	Events, ReplyEvents []event
-	Arrival             *leg // nil if the request did not come from the host before
-	Returns             bool // the reply went from here to the host before
+	Arrival             *crossing // nil if the request did not come from the host before
+	Returns             bool      // the reply went from here to the host before
 }
 
 // Map lays a path out with one stop for each of its hosts.
@@ -63,7 +65,7 @@ func (p page) Map(drawn *path) hostMap {
 	l := drawn.Ladder()
 	m := hostMap{path: drawn}
 	for _, name := range l.Lanes {
-		m.Stops = append(m.Stops, &stop{Host: name})
+		m.Stops = append(m.Stops, &mapHost{Host: name})
 	}
 	for i, v := range slices.Concat(l.Request, l.Reply) {
 		s, reply := m.Stops[v.Lane], i >= len(l.Request)
@@ -93,13 +95,13 @@ func (p page) Map(drawn *path) hostMap {
 	return m
 }
 
-// Anchor names the story that tells a finding.
+// Anchor names the section that shows a finding.
 func (p page) Anchor(f *finding) string {
-	return fmt.Sprint("story-", slices.IndexFunc(p.Stories, func(s *story) bool { return slices.Contains(s.Findings, f) }))
+	return fmt.Sprint("story-", slices.IndexFunc(p.Sections, func(s *section) bool { return slices.Contains(s.Findings, f) }))
 }
 
-// Untold returns the paths that no story draws.
-func (p page) Untold() []*path {
+// PathsOutsideSections returns the paths that no section draws.
+func (p page) PathsOutsideSections() []*path {
 	drawn, _ := p.OtherPaths()
 	return drawn
 }
@@ -109,11 +111,11 @@ func (p page) Untold() []*path {
 // Column places a visit over its lane.
 func (v *visit) Column() int { return 2 + 2*v.Lane }
 
-// Start is the grid line of the leg's left end.
-func (l *leg) Start() int { return 3 + 2*min(l.From, l.To) }
+// Start is the grid line of the crossing's left end.
+func (l *crossing) Start() int { return 3 + 2*min(l.From, l.To) }
 
-// End is the grid line of the leg's right end.
-func (l *leg) End() int { return max(3+2*max(l.From, l.To), l.Start()+1) }
+// End is the grid line of the crossing's right end.
+func (l *crossing) End() int { return max(3+2*max(l.From, l.To), l.Start()+1) }
 
 // Text says how the clock stands.
 func (c *clock) Text() string {

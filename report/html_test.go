@@ -19,7 +19,8 @@ func TestPageInChromium(t *testing.T) {
 	for _, selector := range []string{".headline", ".stop strong", ".part > strong", "dd > pre", ".command pre", "#notices li"} {
 		b.expect("document.querySelector('"+selector+"').textContent.includes('</script><img src=x')", true)
 	}
-	if requests, errors := b.count("Network.requestWillBeSent"), b.count("Log.entryAdded")+b.count("Runtime.exceptionThrown"); requests != 1 || errors != 0 {
+	if requests, errors := b.count("Network.requestWillBeSent"),
+		b.count("Log.entryAdded")+b.count("Runtime.exceptionThrown"); requests != 1 || errors != 0 {
 		t.Errorf("%d requests and %d errors: %s", requests, errors, b.events)
 	}
 

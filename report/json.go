@@ -15,7 +15,7 @@ func writeJSON(w io.Writer, v *view) error {
 	for i, f := range v.Findings {
 		findings[i] = jsonFinding{f, []string{}, []fix{}}
 		for _, advice := range f.Fixes {
-			findings[i].Fixes = append(findings[i].Fixes, join(" ", advice.Lead(), advice.Command))
+			findings[i].Fixes = append(findings[i].Fixes, join(" ", advice.Intro(), advice.Command))
 			if advice.Command != "" {
 				findings[i].Commands = append(findings[i].Commands, advice)
 			}

@@ -10,8 +10,8 @@ import (
 	"synpath/diagnose"
 )
 
-func writeJSONL(w *bufio.Writer, analysis *Analysis, scrub *scrubber) error {
-	encoder := newFlowEncoder(analysis, scrub)
+func writeJSONL(w *bufio.Writer, analysis *Analysis, clean *sanitizer) error {
+	encoder := newFlowEncoder(analysis, clean)
 	var line []byte
 	return analysis.Result.EachFlow(func(flow *correlate.Flow, p *correlate.Path) error {
 		line = append(encoder.appendFlow(line[:0], flow, p.Number), '\n')
@@ -23,7 +23,7 @@ func writeJSONL(w *bufio.Writer, analysis *Analysis, scrub *scrubber) error {
 // flowEncoder writes flows as JSON without reflection or allocation, since there may be millions.
 type flowEncoder struct {
 	result *correlate.Result
-	scrub  *scrubber
+	clean  *sanitizer
 	hosts  [][]byte // by index, quoted
 	points map[*capture.Point]encodedPoint
 	// endpoints are those written lately: a flow repeats its few at every hop.
@@ -36,8 +36,8 @@ type flowEncoder struct {
 // encodedPoint holds the members that all hops at a point share.
 type encodedPoint struct{ place, link []byte }
 
-func newFlowEncoder(analysis *Analysis, scrub *scrubber) *flowEncoder {
-	e := &flowEncoder{result: analysis.Result, scrub: scrub, points: map[*capture.Point]encodedPoint{}}
+func newFlowEncoder(analysis *Analysis, clean *sanitizer) *flowEncoder {
+	e := &flowEncoder{result: analysis.Result, clean: clean, points: map[*capture.Point]encodedPoint{}}
 	for _, h := range analysis.Evidence.Hosts {
 		e.hosts = append(e.hosts, e.appendText(nil, "", h.Name))
 	}
@@ -52,7 +52,7 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 		b = appendInt(b, `,"id":`, flow.ID)
 	}
 	if flow.Question != "" {
-		b = strconv.AppendQuote(append(b, `,"question":`...), e.scrub.question(flow.Question))
+		b = strconv.AppendQuote(append(b, `,"question":`...), e.clean.question(flow.Question))
 	}
 	b = appendKeyword(b, `,"outcome":`, flow.Outcome.String())
 	b = appendInt(b, `,"attempts":`, flow.Attempts)
@@ -198,15 +198,15 @@ func (e *flowEncoder) appendEndpoint(b []byte, key string, endpoint capture.Endp
 		if endpoint.Addr.Name() != "" {
 			recent.quoted = e.appendText(recent.quoted[:0], "", endpoint.String())
 		} else {
-			recent.quoted = append(e.scrub.appendAddrPort(append(recent.quoted[:0], '"'), endpoint), '"')
+			recent.quoted = append(e.clean.appendAddrPort(append(recent.quoted[:0], '"'), endpoint), '"')
 		}
 	}
 	return append(append(b, key...), recent.quoted...)
 }
 
-// appendText writes a string from the evidence. Once scrubbed, it has nothing that Go and JSON would quote differently.
+// appendText writes a string from the evidence. Once sanitized, it has nothing that Go and JSON would quote differently.
 func (e *flowEncoder) appendText(b []byte, key, text string) []byte {
-	return strconv.AppendQuote(append(b, key...), e.scrub.text(text))
+	return strconv.AppendQuote(append(b, key...), e.clean.text(text))
 }
 
 func appendKeyword(b []byte, key, word string) []byte {

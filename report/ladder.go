@@ -18,14 +18,14 @@ type visit struct {
 	Steps  []*step
 	Events []event
 	// Arrival is nil for the first visit.
-	Arrival *leg
+	Arrival *crossing
 }
 
-// leg is a packet's way from one host to the next.
-type leg struct {
+// crossing is a packet's way from one host to the next.
+type crossing struct {
 	From, To               int // lanes
 	Src, Dst               string
-	SrcChanged, DstChanged bool // since the leg before
+	SrcChanged, DstChanged bool // since the crossing before
 	Tunnel                 string
 	Events                 []event
 }
@@ -40,7 +40,7 @@ func (p *path) Ladder() *ladder {
 
 func (l *ladder) visits(steps []*step) (visits []*visit) {
 	var between []event
-	var shown, last *step // the packet as the leg before shows it, and as it was last seen
+	var shown, last *step // the packet as the crossing before shows it, and as it was last seen
 	for _, s := range steps {
 		if s.Host == "" {
 			between = append(between, s.Events...)
@@ -53,7 +53,7 @@ func (l *ladder) visits(steps []*step) (visits []*visit) {
 				if s.Src == "" || slices.ContainsFunc(s.Events, event.IsRewrite) {
 					wire = last
 				}
-				v.Arrival = &leg{
+				v.Arrival = &crossing{
 					From: visits[len(visits)-1].Lane, To: v.Lane, Src: wire.Src, Dst: wire.Dst, Tunnel: wire.Tunnel,
 					SrcChanged: wire.Src != shown.Src, DstChanged: wire.Dst != shown.Dst, Events: between,
 				}

@@ -17,7 +17,7 @@ func (m markdown) line(format string, args ...any) { fmt.Fprintf(m.w, format+"\n
 // paragraph writes text from the view, if there is any.
 func (m markdown) paragraph(text string) {
 	if text != "" {
-		m.line("\n%s", prose(text))
+		m.line("\n%s", escapeMarkup(text))
 	}
 }
 
@@ -28,13 +28,13 @@ func (m markdown) block(language, text string) {
 
 func writeMarkdown(w *bufio.Writer, v *view) {
 	m := markdown{w}
-	m.line("## %s %s", v.Verdict.Status.Mark(), prose(v.Verdict.Text))
+	m.line("## %s %s", v.Verdict.Status.Mark(), escapeMarkup(v.Verdict.Text))
 	for _, f := range v.Causes {
-		m.line("\n> %s", prose(f.Summary))
+		m.line("\n> %s", escapeMarkup(f.Summary))
 	}
 	m.paragraph(v.MoreCauses)
 	if c := v.Command; c != nil {
-		m.line("\n%s %s.", code(c.Line()), prose(c.Result()))
+		m.line("\n%s %s.", code(c.Line()), escapeMarkup(c.Result()))
 	}
 	for _, caveat := range v.Caveats {
 		m.paragraph(caveat)
@@ -42,11 +42,11 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 	if c := v.Baseline; c != nil {
 		m.line("\n### Since the baseline\n")
 		for _, change := range c.Changes {
-			m.line("- %s %s", change.Status().Mark(), prose(change.Text))
+			m.line("- %s %s", change.Status().Mark(), escapeMarkup(change.Text))
 		}
 		m.paragraph(c.More())
 	}
-	for _, s := range v.Stories {
+	for _, s := range v.Sections {
 		if s.Path != nil {
 			m.path(s.Path)
 		}
@@ -55,14 +55,14 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		}
 	}
 	m.otherPaths(v)
-	if len(v.Briefs) > 0 {
+	if len(v.ShortFindings) > 0 {
 		m.line("\n### Also found\n")
 	}
-	for _, f := range v.Briefs {
+	for _, f := range v.ShortFindings {
 		if v.All {
 			m.finding(f)
 		} else {
-			m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Weight(), prose(f.Summary))
+			m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Tags(), escapeMarkup(f.Summary))
 		}
 	}
 	m.paragraph(v.Unlisted.MoreFindings())
@@ -70,16 +70,16 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		m.line("\n### Notices\n")
 	}
 	for _, notice := range v.Notices {
-		m.line("- %s", prose(noticeLine(notice)))
+		m.line("- %s", escapeMarkup(noticeLine(notice)))
 	}
 	m.paragraph(v.Unlisted.MoreNotices())
-	m.line("\n---\nsynpath: %s", prose(v.Scope()))
+	m.line("\n---\nsynpath: %s", escapeMarkup(v.Scope()))
 }
 
 func (m markdown) path(p *path) {
-	m.line("\n### %s %s: %s", p.Status.Mark(), prose(p.Title()), prose(string(p.About)))
+	m.line("\n### %s %s: %s", p.Status.Mark(), escapeMarkup(p.Title()), escapeMarkup(string(p.About)))
 	m.block("mermaid", mermaid(p))
-	for _, e := range p.Asides {
+	for _, e := range p.Notes {
 		m.paragraph(e.Text())
 	}
 	m.line("\n<details><summary>Every hop</summary>\n")
@@ -93,7 +93,8 @@ func (m markdown) path(p *path) {
 		for _, e := range s.Events {
 			events = append(events, e.Text())
 		}
-		m.row(kind, cmp.Or(s.Host, between), join(" ", s.Iface, string(s.Dir)), s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
+		iface := join(" ", s.Iface, string(s.Dir))
+		m.row(kind, cmp.Or(s.Host, between), iface, s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
 	}
 	m.line("\n</details>")
 }
@@ -101,21 +102,21 @@ func (m markdown) path(p *path) {
 func (m markdown) row(cells ...string) {
 	for i, cell := range cells {
 		// A table is cut into cells before its code spans are read, and a backslash there could cancel the pipe's.
-		cells[i] = strings.ReplaceAll(prose(strings.ReplaceAll(cell, `\|`, `\ |`)), "|", `\|`)
+		cells[i] = strings.ReplaceAll(escapeMarkup(strings.ReplaceAll(cell, `\|`, `\ |`)), "|", `\|`)
 	}
 	m.line("| %s |", strings.Join(cells, " | "))
 }
 
 func (m markdown) finding(f *finding) {
-	m.line("\n#### %s %s (%s)", f.Severity.Mark(), prose(f.Title()), f.Weight())
-	if !f.Leads {
+	m.line("\n#### %s %s (%s)", f.Severity.Mark(), escapeMarkup(f.Title()), f.Tags())
+	if !f.InHeadline {
 		m.paragraph(f.Summary)
 	}
 	if len(f.Evidence) > 0 {
 		m.line("")
 	}
 	for _, line := range f.Evidence {
-		m.line("- %s", prose(line))
+		m.line("- %s", escapeMarkup(line))
 	}
 	if f.Rule != nil {
 		m.rule("Rule", f.Rule)
@@ -124,7 +125,7 @@ func (m markdown) finding(f *finding) {
 		m.rule("Maybe this rule", candidate)
 	}
 	for _, advice := range f.Fixes {
-		m.line("\n**Fix.** %s", prose(advice.Lead()))
+		m.line("\n**Fix.** %s", escapeMarkup(advice.Intro()))
 		if advice.Command != "" {
 			m.block("sh", advice.Command)
 		}
@@ -132,7 +133,7 @@ func (m markdown) finding(f *finding) {
 }
 
 func (m markdown) rule(label string, r *rule) {
-	m.line("\n**%s** in %s", label, prose(r.Place()))
+	m.line("\n**%s** in %s", label, escapeMarkup(r.Place()))
 	m.block("text", r.Text)
 }
 
@@ -145,22 +146,23 @@ func (m markdown) otherPaths(v *view) {
 		m.line("\n### Other paths\n\n| | from | to | outcome | through |\n|%s", strings.Repeat(" --- |", 5))
 	}
 	for _, p := range listed {
-		m.row(p.Status.Mark(), p.From, p.To, join(", ", string(p.About), p.Gist), p.Through())
+		m.row(p.Status.Mark(), p.From, p.To, join(", ", string(p.About), p.Distinction), p.Through())
 	}
 	m.paragraph(v.Unlisted.MorePaths())
 	for i, place := range v.Places() {
 		if i == 0 {
 			m.line("\n### Rewrites\n")
 		}
-		m.line("- %s", prose(place))
+		m.line("- %s", escapeMarkup(place))
 	}
 }
 
-// prose puts each word that GitHub could take for markup, a link, a mention or an emoji in a code span, where it is inert.
-func prose(text string) string {
+// escapeMarkup puts each word that GitHub could take for markup, a link, a mention or an emoji in a code span, where it is inert.
+func escapeMarkup(text string) string {
 	words := strings.Fields(text)
 	for i, word := range words {
-		startsBlock := i == 0 && (strings.ContainsAny(word[:1], "-+=") || strings.TrimRight(word, ".)") != word && strings.Trim(word, "0123456789.)") == "")
+		isListNumber := strings.TrimRight(word, ".)") != word && strings.Trim(word, "0123456789.)") == ""
+		startsBlock := i == 0 && (isListNumber || strings.ContainsAny(word[:1], "-+="))
 		inner := strings.TrimLeft(strings.TrimRight(word, ".,;:)"), "(")
 		switch {
 		case startsBlock:

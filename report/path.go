@@ -13,7 +13,7 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 	explanation := b.Diagnosis.Explain(source)
 	p.Count, p.Outcome, p.Mixed = source.Count, keyword(source.Outcome.String()), source.Mixed
 	p.Route, p.Status = route(source.Hops), pathStatus(source, explanation)
-	p.Codes, p.Rewrites = []keyword{}, []remark{}
+	p.Codes, p.Rewrites = []keyword{}, []annotation{}
 	for _, f := range explanation.Findings {
 		p.Codes = append(p.Codes, keyword(f.Code))
 	}
@@ -25,26 +25,27 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 		return
 	}
 	p.From, p.To = b.ends(&source.Flow)
-	p.About, p.Gist = b.about(source), gist(&source.Flow)
+	p.About, p.Distinction = b.about(source), distinction(&source.Flow)
 	if draw {
 		p.Request, p.Reply = b.requestSteps(source, explanation), b.replySteps(source)
 		p.ReplyKind = replyKind(&source.Flow)
 		b.markEnd(p, source, explanation)
 		last := source.Hops[len(source.Hops)-1]
-		if (source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected) && !holds(last.Host, last.Dst.Addr) {
+		unanswered := source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected
+		if unanswered && !hasAddress(last.Host, last.Dst.Addr) {
 			p.Goal, p.GoalName = last.Dst.String(), b.Diagnosis.Name(last.Dst.Addr)
 		}
-		p.Request, p.Reply = fold(p.Request), fold(p.Reply)
+		p.Request, p.Reply = shortenSteps(p.Request), shortenSteps(p.Reply)
 	}
 }
 
 func (b *builder) fillExample(p *path, source *correlate.Path, explanation diagnose.Explanation) {
 	p.Example = b.examples.appendFlow(nil, &source.Flow, p.ID)
 	for _, r := range explanation.Rewrites {
-		p.Rewrites = append(p.Rewrites, remark{r.Text, newRule(r.Rule), r.Fault})
+		p.Rewrites = append(p.Rewrites, annotation{r.Text, newRule(r.Rule), r.Fault})
 	}
 	if end := explanation.End; end != nil {
-		p.End = &remark{end.Text, newRule(end.Rule), end.Fault}
+		p.End = &annotation{end.Text, newRule(end.Rule), end.Fault}
 	}
 	all := map[capture.Addr]bool{}
 	addAddresses(all, &source.Flow)
@@ -96,7 +97,7 @@ func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
 	switch name := a.Diagnosis.Name(src.Addr); {
 	case strings.HasPrefix(name, "pod "):
 		from = name
-	case holds(first.Host, src.Addr):
+	case hasAddress(first.Host, src.Addr):
 		from = first.Host.Name
 	case isGeneric(name):
 		from = src.Addr.String()
@@ -105,21 +106,22 @@ func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
 	}
 	name := a.Diagnosis.Name(dst.Addr)
 	// On a node's own address, it is the port that makes a Service.
-	if frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort()); frontend != nil && name != "" && !isGeneric(name) {
+	frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort())
+	if frontend != nil && name != "" && !isGeneric(name) {
 		name = "service " + frontend.Service.String()
 	}
 	return from, dst.String() + around(" (", name, ")")
 }
 
-func holds(h *capture.Host, addr capture.Addr) bool {
+func hasAddress(h *capture.Host, addr capture.Addr) bool {
 	return h.State != nil && h.State.Holder(addr.IP()) != nil
 }
 
 // isGeneric reports whether a name fits many addresses, as "a pod address" does.
 func isGeneric(name string) bool { return strings.HasPrefix(name, "a ") }
 
-// gist tells apart paths that have the same ends and only a line each.
-func gist(flow *correlate.Flow) string {
+// distinction tells apart paths that have the same ends and only a line each.
+func distinction(flow *correlate.Flow) string {
 	last, changes := flow.Hops[len(flow.Hops)-1], ""
 	for _, r := range flow.Rewrites {
 		if r.From.Addr != r.To.Addr && r.Field == correlate.Dst {
@@ -144,9 +146,9 @@ func (b *builder) about(source *correlate.Path) keyword {
 	}
 	switch {
 	case source.OtherQuestions:
-		parts = append(parts, join(" ", "DNS", b.scrub.question(source.Question), "and other questions"))
+		parts = append(parts, join(" ", "DNS", b.clean.question(source.Question), "and other questions"))
 	case source.Question != "":
-		parts = append(parts, "DNS "+b.scrub.question(source.Question))
+		parts = append(parts, "DNS "+b.clean.question(source.Question))
 	case source.Proto == correlate.UDP:
 		parts = append(parts, "UDP")
 	case source.Proto == correlate.ICMPEcho:

@@ -21,7 +21,8 @@ func checkFrames(a *Analysis) error {
 	for _, h := range a.Evidence.Hosts {
 		for _, source := range h.Sources {
 			if source.Text {
-				return fmt.Errorf("cannot write pcapng: %s is text, which holds no packets; capture with tcpdump -w instead", source.Path)
+				return fmt.Errorf("cannot write pcapng: %s is text, which holds no packets; capture with tcpdump -w instead",
+					source.Path)
 			}
 		}
 	}
@@ -37,8 +38,8 @@ type exporter struct {
 	// lastLink serves for a host that has no packets, since tcpdump reads only files of one link type.
 	lastLink   packet.LinkType
 	interfaces map[exportedLink]*pcapfile.Interface
-	// firsts holds one interface of each source, to carry the times that it started and stopped.
-	firsts map[*capture.Source]*pcapfile.Interface
+	// firstInterfaces holds one interface of each source, to carry the times that it started and stopped.
+	firstInterfaces map[*capture.Source]*pcapfile.Interface
 }
 
 type exportedLink struct {
@@ -47,7 +48,7 @@ type exportedLink struct {
 	link   packet.LinkType
 }
 
-func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
+func writePcapng(w io.Writer, analysis *Analysis, clean *sanitizer) error {
 	if err := checkFrames(analysis); err != nil {
 		return err
 	}
@@ -56,9 +57,9 @@ func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
 		return err
 	}
 	e := &exporter{
-		builder: &builder{Analysis: analysis, scrub: scrub}, out: out,
+		builder: &builder{Analysis: analysis, clean: clean}, out: out,
 		explanations: map[*correlate.Path]diagnose.Explanation{}, interfaces: map[exportedLink]*pcapfile.Interface{},
-		lastLink: packet.LinkRaw, firsts: map[*capture.Source]*pcapfile.Interface{},
+		lastLink: packet.LinkRaw, firstInterfaces: map[*capture.Source]*pcapfile.Interface{},
 	}
 	addresses := map[capture.Addr]bool{}
 	index := analysis.Result.Locator(func(flow *correlate.Flow, _ *correlate.Path) { addAddresses(addresses, flow) })
@@ -68,13 +69,13 @@ func writePcapng(w io.Writer, analysis *Analysis, scrub *scrubber) error {
 	if err := mergeFrames(analysis, index, e.writeFrame); err != nil {
 		return err
 	}
-	return e.writeSpans()
+	return e.writeCaptureTimes()
 }
 
 func (e *exporter) writeNames(all map[capture.Addr]bool) error {
 	for _, addr := range slices.SortedFunc(maps.Keys(all), capture.Addr.Compare) {
 		if name := e.Diagnosis.Name(addr); name != "" && !isGeneric(name) {
-			if err := e.out.WriteName(e.scrub.addr(addr.IP()), resolvedName(e.scrub.text(name))); err != nil {
+			if err := e.out.WriteName(e.clean.addr(addr.IP()), resolvedName(e.clean.text(name))); err != nil {
 				return err
 			}
 		}
@@ -98,8 +99,8 @@ func (e *exporter) writeFrame(f *flowFrame) error {
 		frame.Dir = hop.Dir
 	}
 	link := frame.Interface.Link
-	if e.scrub.redactor != nil {
-		link, frame.Data, frame.WireLen = e.scrub.redactor.Frame(f.packet, link)
+	if e.clean.redactor != nil {
+		link, frame.Data, frame.WireLen = e.clean.redactor.Frame(f.packet, link)
 	}
 	e.lastLink, frame.Time, frame.Interface = link, f.time, e.interfaceOf(exportedLink{f.source, iface, link})
 	return e.out.Write(&frame, string(e.note))
@@ -112,22 +113,22 @@ func (e *exporter) interfaceOf(key exportedLink) *pcapfile.Interface {
 		if name == "" {
 			name = "any"
 		}
-		iface = &pcapfile.Interface{Link: key.link, Name: e.scrub.text(key.source.Host.Name) + "/" + e.scrub.text(name)}
-		if e.scrub.redactor == nil {
+		iface = &pcapfile.Interface{Link: key.link, Name: e.clean.text(key.source.Host.Name) + "/" + e.clean.text(name)}
+		if e.clean.redactor == nil {
 			iface.Filter = key.source.Filter
 		}
-		if e.interfaces[key] = iface; e.firsts[key.source] == nil {
-			e.firsts[key.source] = iface
+		if e.interfaces[key] = iface; e.firstInterfaces[key.source] == nil {
+			e.firstInterfaces[key.source] = iface
 		}
 	}
 	return iface
 }
 
-// writeSpans records how long each capture ran, since that is what makes a silent host or a missing reply evidence.
-func (e *exporter) writeSpans() error {
+// writeCaptureTimes records how long each capture ran, since that is what makes a silent host or a missing reply evidence.
+func (e *exporter) writeCaptureTimes() error {
 	for _, h := range e.Evidence.Hosts {
 		for _, source := range h.Sources {
-			iface := e.firsts[source]
+			iface := e.firstInterfaces[source]
 			if iface == nil {
 				iface = e.interfaceOf(exportedLink{source, source.Iface, e.lastLink})
 			}
@@ -170,7 +171,7 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 	}
 	for _, change := range e.changes(f, at) {
 		change.Name = join(", ", change.Name, around("was ", change.Was, ""))
-		e.write("; ", e.scrub.text(change.Text()))
+		e.write("; ", e.clean.text(change.Text()))
 	}
 	return &hops[at]
 }

@@ -21,7 +21,8 @@ func hopsOf(t *testing.T, a *report.Analysis, named bool) (flows []string) {
 	err := a.Result.EachFlow(func(flow *correlate.Flow, _ *correlate.Path) error {
 		text := fmt.Sprintln(flow.Proto, flow.ID, flow.Outcome, flow.Attempts)
 		for _, hop := range slices.Concat(flow.Hops, flow.ReplyHops) {
-			text += fmt.Sprintln(hop.Dir, hop.Src.Port, hop.Dst.Port, hop.TTL, hop.MSS, hop.Tunnel.Kind, hop.Seen, hop.BadChecksums)
+			text += fmt.Sprintln(hop.Dir, hop.Src.Port, hop.Dst.Port, hop.TTL, hop.MSS, hop.Tunnel.Kind, hop.Seen,
+				hop.BadChecksums)
 			if named {
 				text += fmt.Sprintln(hop.Host.Name, hop.Iface, hop.Src, hop.Dst, hop.Tunnel)
 			}
@@ -82,7 +83,8 @@ func TestTsharkReadsCorrectedTimesCommentsAndNames(t *testing.T) {
 	if want := []string{"master/eth0", "kvm-host/vnet0", "kvm-host/vnet2", "node-2/eth0"}; !slices.Equal(interfaces[:4], want) {
 		t.Errorf("the first packets are on %q, want %q", interfaces[:4], want)
 	}
-	for _, want := range []string{"\tpod/default/nginx\t", "request hop 3 of 5; ✗ source → 192.168.122.1 (", "was 192.168.122.9)"} {
+	for _, want := range []string{"\tpod/default/nginx\t", "request hop 3 of 5; ✗ source → 192.168.122.1 (",
+		"was 192.168.122.9)"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("no %q in\n%s", want, out)
 		}

@@ -40,5 +40,6 @@ func progressLine(done, total int64) string {
 		return "matching flows"
 	}
 	filled := int(done * width / total)
-	return fmt.Sprintf("reading  %s%s  %d of %d MB", strings.Repeat("█", filled), strings.Repeat("░", width-filled), done/megabyte, total/megabyte)
+	bar := strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+	return fmt.Sprintf("reading  %s  %d of %d MB", bar, done/megabyte, total/megabyte)
 }

@@ -21,7 +21,8 @@ var (
 	// A checksum can spell a short name by chance. Real text in a binary file is longer.
 	printableRun = regexp.MustCompile(`[ -~]{5,}`)
 	// These are in the saved files, so the test does not rely on what the program has understood of them.
-	namePattern = regexp.MustCompile(`"(?:name|nodeName|namespace)": ?"([^"]+)"|KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
+	namePattern = regexp.MustCompile(`"(?:name|nodeName|namespace)": ?"([^"]+)"|` +
+		`KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
 )
 
 // originals returns the addresses and names in a recording, as text, and the addresses as bytes.
@@ -40,7 +41,8 @@ func originals(t *testing.T, folder string) (texts, octets []string) {
 			t.Fatal(err)
 		}
 		for _, text := range addressPattern.FindAllString(string(content), -1) {
-			if addr, err := netip.ParseAddr(text); err == nil && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) && !strings.HasPrefix(text, "255.") {
+			if addr, err := netip.ParseAddr(text); err == nil && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) &&
+				!strings.HasPrefix(text, "255.") {
 				texts, octets = append(texts, text), append(octets, string(addr.AsSlice()))
 			} else if mac, err := net.ParseMAC(text); err == nil && mac[0] != 0 && mac[0] != 0xff {
 				// A MAC that is nearly all zeros is also a run of a pcapng block's own fields.
@@ -56,7 +58,8 @@ func originals(t *testing.T, folder string) (texts, octets []string) {
 		}
 	}
 	// Every cluster has these, or they are plain English in a report.
-	common := []string{"default", "kube-system", "kubernetes", "kube-proxy", "kubeadm-config", "client", "https", "http", "main", "config"}
+	common := []string{"default", "kube-system", "kubernetes", "kube-proxy", "kubeadm-config", "client", "https", "http", "main",
+		"config"}
 	slices.Sort(texts)
 	return slices.DeleteFunc(slices.Compact(texts), func(text string) bool { return slices.Contains(common, text) }), octets
 }
@@ -67,7 +70,8 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 		texts = append(texts, "hunter2", "4711", "ada", "bastion", "acme", "testdata", "example", "default/client", "Zanzibar")
 		a := analyze(t, folder)
 		a.Evidence.Run = &capture.Run{
-			Command: &capture.Command{Args: []string{"/home/ada/curl", "-u", "admin:hunter2", "4711"}, Netns: "acme", Pod: "acme/Zanzibar", Exits: []int{0}},
+			Command: &capture.Command{Args: []string{"/home/ada/curl", "-u", "admin:hunter2", "4711"}, Netns: "acme",
+				Pod: "acme/Zanzibar", Exits: []int{0}},
 			Hosts:   []capture.RunHost{{Name: "bastion", Failure: "ada@bastion.acme.example: Permission denied"}},
 			Notices: []capture.Notice{{Host: "bastion", Text: a.Evidence.Hosts[0].Sources[0].Path + " is cut off"}},
 		}
@@ -76,7 +80,8 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 		}
 		original := regexp.MustCompile(`(?:^|[^\w.:+/]|\w[.:/])(` + strings.Join(texts, "|") + `)(?:$|[^\w:]|:\d+\b[^:]|: )`)
 		for _, format := range report.Formats {
-			options := report.Options{Format: report.Format(format), Redact: true, All: true, Baseline: analyze(t, recordings+"/virbr0-snat")}
+			options := report.Options{Format: report.Format(format), Redact: true, All: true,
+				Baseline: analyze(t, recordings+"/virbr0-snat")}
 			out, notices := draw(t, a, options)
 			if options.Format == report.Pcapng {
 				checkOctets(t, a, out, octets)
@@ -110,20 +115,23 @@ func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
 	const argument = "-m 2.5"
 	plain, _ := draw(t, a, report.Options{Format: report.Text})
 	redacted, _ := draw(t, a, report.Options{Format: report.Text, Redact: true})
-	if strings.Count(plain, argument) < 2 || strings.Contains(redacted, argument) || !strings.Contains(redacted, "synpath trace --hosts host-") {
+	if strings.Count(plain, argument) < 2 || strings.Contains(redacted, argument) ||
+		!strings.Contains(redacted, "synpath trace --hosts host-") {
 		t.Errorf("plain:\n%s\nredacted:\n%s", plain, redacted)
 	}
 }
 
 // Stand-ins must not spoil the sentences around them, nor a rule's keywords.
 func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
-	withNamesOfTheirOwn := regexp.MustCompile(`^lab-(hairpin-off|legacy-ipset-drop|nftables-policy-ipv6|ipvs-|ipip-|geneve-)`) // links, sets, chains
+	// These have links, sets or chains with names of their own.
+	withNamesOfTheirOwn := regexp.MustCompile(`^lab-(hairpin-off|legacy-ipset-drop|nftables-policy-ipv6|ipvs-|ipip-|geneve-)`)
 	eachRecording(t, func(t *testing.T, folder string) {
 		if withNamesOfTheirOwn.MatchString(filepath.Base(folder)) {
 			return
 		}
 		out, _ := draw(t, analyze(t, folder), report.Options{Format: report.Text, Redact: true, All: true})
-		if match := regexp.MustCompile(`.*\s-*name-[a-z]+[\s,].*`).FindString(strings.ReplaceAll(out, "DNS A ", "DNS:")); match != "" {
+		if match := regexp.MustCompile(`.*\s-*name-[a-z]+[\s,].*`).FindString(strings.ReplaceAll(out, "DNS A ",
+			"DNS:")); match != "" {
 			t.Errorf("a word was taken for a name (go generate ./report/redact, or add it to words_system.txt):\n%s", match)
 		}
 	})

@@ -58,10 +58,10 @@ type Options struct {
 
 // Write writes the analysis's notices to notices, and then its report to out.
 func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
-	scrub := newScrubber(analysis, options)
-	listed, more := analysis.notices(options.Baseline, roomFor(Options{All: options.All}).notices)
+	clean := newSanitizer(analysis, options)
+	listed, more := analysis.notices(options.Baseline, limitsFor(Options{All: options.All}).notices)
 	for _, notice := range listed {
-		fmt.Fprintln(notices, "notice:", scrub.text(noticeLine(notice)))
+		fmt.Fprintln(notices, "notice:", clean.text(noticeLine(notice)))
 	}
 	if more > 0 {
 		fmt.Fprintln(notices, "notice:", unlisted{Notices: more}.MoreNotices())
@@ -70,17 +70,17 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 	var err error
 	switch options.Format {
 	case JSONL:
-		err = writeJSONL(w, analysis, scrub)
+		err = writeJSONL(w, analysis, clean)
 	case Pcapng:
-		err = writePcapng(w, analysis, scrub)
+		err = writePcapng(w, analysis, clean)
 	case JSON:
-		err = writeJSON(w, newView(analysis, options, scrub))
+		err = writeJSON(w, newView(analysis, options, clean))
 	case Markdown:
-		writeMarkdown(w, newView(analysis, options, scrub))
+		writeMarkdown(w, newView(analysis, options, clean))
 	case HTML:
-		err = writeHTML(w, newView(analysis, options, scrub))
+		err = writeHTML(w, newView(analysis, options, clean))
 	case Text:
-		writeText(w, newView(analysis, options, scrub), options.Colour)
+		writeText(w, newView(analysis, options, clean), options.Colour)
 	default:
 		err = fmt.Errorf("no writer for format %q", options.Format)
 	}

@@ -37,17 +37,21 @@ func TestVerdict(t *testing.T) {
 		{name: "partly known", ok: 1, unknown: 2, want: "✓ 1 of 3 flows worked, and the captures cannot tell"},
 		{name: "unknown", unknown: 2, status: 3, want: "? The captures cannot tell how 2 flows ended\n"},
 		{name: "empty", status: 3, want: "? No connection attempt"},
-		{name: "failed", ok: 1, refused: 2, findings: finding(diagnose.Error), status: 1, want: "✗ 2 of 3 flows failed: refused\n"},
+		{name: "failed", ok: 1, refused: 2, findings: finding(diagnose.Error), status: 1,
+			want: "✗ 2 of 3 flows failed: refused\n"},
 		{name: "warning", ok: 2, findings: finding(diagnose.Warning), status: 1, want: "! Both flows worked, with 1 warning\n"},
 		{name: "doctor", doctor: true, want: "✓ No fault found"},
 		{name: "sick", doctor: true, findings: finding(diagnose.Error), status: 1, want: "✗ 1 error in the configuration\n"},
 		{name: "command", ok: 3, run: failedCommand, status: 3, want: "? The command failed"},
-		{name: "exits", ok: 3, run: failedCommand, status: 3, want: "$ curl 'a b'  on master ran 3 times: 2 with exit status 0, 1 with"},
-		{name: "stopped", ok: 1, run: &capture.Run{Command: &capture.Command{StoppedEarly: true}}, status: 3, want: "never connected"},
+		{name: "exits", ok: 3, run: failedCommand, status: 3,
+			want: "$ curl 'a b'  on master ran 3 times: 2 with exit status 0, 1 with"},
+		{name: "stopped", ok: 1, run: &capture.Run{Command: &capture.Command{StoppedEarly: true}}, status: 3,
+			want: "never connected"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			a := &report.Analysis{
-				Evidence: &capture.Evidence{Run: test.run}, Result: &correlate.Result{Flows: test.ok + test.unknown + test.refused},
+				Evidence:  &capture.Evidence{Run: test.run},
+				Result:    &correlate.Result{Flows: test.ok + test.unknown + test.refused},
 				Diagnosis: &diagnose.Diagnosis{Findings: test.findings}, Doctor: test.doctor,
 			}
 			a.Result.Outcomes[correlate.OK], a.Result.Outcomes[correlate.Unknown] = test.ok, test.unknown
@@ -66,9 +70,11 @@ func TestFlowsThatNeededARetryAreToldFromTheRest(t *testing.T) {
 	var lines strings.Builder
 	for i := range 4 {
 		for attempt := range 1 + i%2 {
-			fmt.Fprintf(&lines, "10:0%d:0%d.000000 IP 10.0.0.1.400%[1]d > 10.0.0.2.80: Flags [S], seq 700%[1]d, win 64240, length 0\n", i, attempt)
+			fmt.Fprintf(&lines, "10:0%d:0%d.000000 IP 10.0.0.1.400%[1]d > 10.0.0.2.80: Flags [S], seq 700%[1]d, win "+
+				"64240, length 0\n", i, attempt)
 		}
-		fmt.Fprintf(&lines, "10:0%d:0%d.000100 IP 10.0.0.2.80 > 10.0.0.1.400%[1]d: Flags [S.], seq 900, ack %[3]d, win 64240, length 0\n", i, i%2, 7001+i)
+		fmt.Fprintf(&lines, "10:0%d:0%d.000100 IP 10.0.0.2.80 > 10.0.0.1.400%[1]d: Flags [S.], seq 900, ack %[3]d, win "+
+			"64240, length 0\n", i, i%2, 7001+i)
 	}
 	text := drawAs(t, analyze(t, save(t, "client.txt", lines.String())), report.Text)
 	if !strings.Contains(text, "ok, 2 flows\n") || !strings.Contains(text, "ok, 2 flows, each after a retry\n") {
@@ -79,7 +85,8 @@ func TestFlowsThatNeededARetryAreToldFromTheRest(t *testing.T) {
 func TestEveryDocumentGivesTheCaveatsAndNotices(t *testing.T) {
 	a := recorded(t, "virbr0-fixed")
 	notice := capture.Notice{Host: "node-9", Text: "no route to it"}
-	a.Evidence.Run = &capture.Run{HandshakeOnly: true, Hosts: []capture.RunHost{{Name: "node-9", Failure: "ssh"}}, Notices: []capture.Notice{notice}}
+	a.Evidence.Run = &capture.Run{HandshakeOnly: true, Hosts: []capture.RunHost{{Name: "node-9", Failure: "ssh"}},
+		Notices: []capture.Notice{notice}}
 	a.Evidence.Notices, a.Result.LeftOut = []capture.Notice{notice}, 7
 	for _, format := range documents {
 		out, notices := draw(t, a, report.Options{Format: format})
@@ -88,7 +95,8 @@ func TestEveryDocumentGivesTheCaveatsAndNotices(t *testing.T) {
 				t.Errorf("%s lacks %q", format, want)
 			}
 		}
-		if strings.Count(notices, "notice: node-9: no route to it\n") != 1 || strings.Contains(out, notice.Text) == (format == report.Text) {
+		if strings.Count(notices, "notice: node-9: no route to it\n") != 1 ||
+			strings.Contains(out, notice.Text) == (format == report.Text) {
 			t.Errorf("%s: the notice is misplaced; standard error has %q", format, notices)
 		}
 	}
@@ -99,7 +107,8 @@ func TestTextFitsTheColumnsAndKeepsCommandsWhole(t *testing.T) {
 		a := analyze(t, folder)
 		text, _ := draw(t, a, report.Options{Format: report.Text, All: true})
 		coloured, _ := draw(t, a, report.Options{Format: report.Text, All: true, Colour: true})
-		if stripped := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, ""); stripped != text || coloured == text {
+		if stripped := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, ""); stripped != text ||
+			coloured == text {
 			t.Errorf("colour must change nothing else:\n%s", cmp.Diff(text, stripped))
 		}
 		commands := map[string]bool{}
@@ -150,7 +159,8 @@ func TestNoControlCodeGetsThrough(t *testing.T) {
 	for _, format := range append(documents, report.JSONL) {
 		for _, redact := range []bool{false, true} {
 			out, notices := draw(t, hostile(t), report.Options{Format: format, Redact: redact, All: true})
-			if at := strings.IndexFunc(out+notices, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }); at >= 0 || !utf8.ValidString(out) {
+			if at := strings.IndexFunc(out+notices, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }); at >= 0 ||
+				!utf8.ValidString(out) {
 				t.Errorf("%s has a control code or broken UTF-8 at %d", format, at)
 			}
 			if strings.Contains(out+notices, "\n# ") {
@@ -200,13 +210,14 @@ func withoutCodeSpans(line string) string {
 }
 
 func TestLargeAnalysisGivesSmallReports(t *testing.T) {
-	a := crowded(t)
+	a := overLimit(t)
 	text, notices := draw(t, a, report.Options{Format: report.Text})
 	if lines := strings.Count(text+notices, "\n"); lines > 100 {
 		t.Errorf("%d lines:\n%s%s", lines, notices, text)
 	}
 	// The one finding of its kind comes last of 600, and must not be crowded out.
-	for _, want := range []string{"rp-filter on worker-199", "590 more findings (590 lost-between-hosts)", "99,988 more paths", "188 more notices"} {
+	for _, want := range []string{"rp-filter on worker-199", "590 more findings (590 lost-between-hosts)", "99,988 more paths",
+		"188 more notices"} {
 		if !strings.Contains(text+notices, want) {
 			t.Errorf("no %q in\n%s", want, text)
 		}
@@ -227,7 +238,7 @@ func TestLargeAnalysisGivesSmallReports(t *testing.T) {
 }
 
 func BenchmarkCrowded(b *testing.B) {
-	a := crowded(b)
+	a := overLimit(b)
 	for _, format := range documents {
 		b.Run(string(format), func(b *testing.B) {
 			for b.Loop() {

@@ -45,7 +45,8 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 	var steps []*step
 	flow := &source.Flow
 	if first := flow.Hops[0]; flow.Origin.Src != first.Src || flow.Origin.Dst != first.Dst {
-		steps = append(steps, &step{Host: first.Host.Name, Iface: "(socket)", Src: flow.Origin.Src.String(), Dst: flow.Origin.Dst.String()})
+		src, dst := flow.Origin.Src.String(), flow.Origin.Dst.String()
+		steps = append(steps, &step{Host: first.Host.Name, Iface: "(socket)", Src: src, Dst: dst})
 	}
 	outer := flow.TunnelRewrites()
 	for i := 0; i <= len(flow.Hops); i++ {
@@ -107,8 +108,8 @@ func (b *builder) replySteps(source *correlate.Path) []*step {
 	return steps
 }
 
-// fold shortens a path that is longer than any real route, such as that of a packet flooded to every host.
-func fold(steps []*step) []*step {
+// shortenSteps shortens a path that is longer than any real route, such as that of a packet flooded to every host.
+func shortenSteps(steps []*step) []*step {
 	const atEachEnd = 16
 	hidden := len(steps) - 2*atEachEnd
 	if hidden <= atEachEnd/2 {
@@ -126,24 +127,24 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	}
 	switch {
 	case source.Stall != nil:
-		p.Asides = append(p.Asides, end)
+		p.Notes = append(p.Notes, end)
 	case source.Outcome.Failed():
 		last.Events = append(last.Events, end)
 	}
-	aside := func(text string) { p.Asides = append(p.Asides, event{Kind: eventDetail, What: text}) }
-	if source.ICMP != nil && source.Reply != correlate.ICMPError {
-		aside(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(source.ICMP), source.ICMP.From, source.ICMP.At.Host.Name))
+	addNote := func(text string) { p.Notes = append(p.Notes, event{Kind: eventDetail, What: text}) }
+	if icmp := source.ICMP; icmp != nil && source.Reply != correlate.ICMPError {
+		addNote(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(icmp), icmp.From, icmp.At.Host.Name))
 	}
 	if source.Cutoff != nil {
-		aside("reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
+		addNote("reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
 	}
 	if source.Loops {
-		aside("the same packet passed these places more than once")
+		addNote("the same packet passed these places more than once")
 	}
 	if next := source.Next; next != nil {
-		aside(fmt.Sprintf("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst))
+		addNote(fmt.Sprintf("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst))
 	}
 	if source.Guessed {
-		aside("the order of the hops is partly a guess: nothing in the packets tells it")
+		addNote("the order of the hops is partly a guess: nothing in the packets tells it")
 	}
 }

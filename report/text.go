@@ -9,8 +9,8 @@ import (
 	"synpath/diagnose"
 )
 
-// labelled is the column of the text after a label such as "Rule".
-const labelled = 8
+// afterLabel is the column of the text after a label such as "Rule".
+const afterLabel = 8
 
 const between = "(between)"
 
@@ -20,7 +20,7 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 	if v.Baseline != nil {
 		t.end().comparison(v.Baseline)
 	}
-	for _, s := range v.Stories {
+	for _, s := range v.Sections {
 		if s.Path != nil {
 			t.end().path(s.Path)
 		}
@@ -28,10 +28,10 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 			t.end().finding(f)
 		}
 	}
-	if len(v.Briefs) > 0 && v.Briefs[0].Severity != keyword(diagnose.Info) {
-		t.briefs(v).otherPaths(v)
+	if len(v.ShortFindings) > 0 && v.ShortFindings[0].Severity != keyword(diagnose.Info) {
+		t.shortFindings(v).otherPaths(v)
 	} else {
-		t.otherPaths(v).briefs(v)
+		t.otherPaths(v).shortFindings(v)
 	}
 	t.end().wrap(faint, 0, v.Scope()).end()
 }
@@ -43,7 +43,7 @@ func (t *terminal) mark(status keyword) *terminal {
 func (t *terminal) verdict(v *view) {
 	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Verdict.Text).end()
 	for _, f := range v.Causes {
-		if t.tab(2); !f.Leads {
+		if t.tab(2); !f.InHeadline {
 			t.put(plain, "-").space(1)
 		}
 		t.wrap(bold, t.column, f.Summary).end()
@@ -101,7 +101,7 @@ func (t *terminal) path(p *path) {
 		t.end()
 	}
 	t.reply(p, ifaceAt)
-	for _, e := range p.Asides {
+	for _, e := range p.Notes {
 		t.event(e, 2)
 	}
 }
@@ -154,11 +154,11 @@ func (t *terminal) reply(p *path, indent int) {
 	}
 }
 
-func (t *terminal) label(text string) *terminal { return t.tab(2).put(bold, text).tab(labelled) }
+func (t *terminal) label(text string) *terminal { return t.tab(2).put(bold, text).tab(afterLabel) }
 
 func (t *terminal) finding(f *finding) {
-	t.mark(f.Severity).wrap(bold, 2, f.Title()).beside(styleOf(f.Severity), 3, 2, f.Weight()).end()
-	if !f.Leads {
+	t.mark(f.Severity).wrap(bold, 2, f.Title()).beside(styleOf(f.Severity), 3, 2, f.Tags()).end()
+	if !f.InHeadline {
 		t.tab(2).wrap(plain, 2, f.Summary).end()
 	}
 	for _, line := range f.Evidence {
@@ -171,19 +171,19 @@ func (t *terminal) finding(f *finding) {
 		t.rule("Maybe", candidate)
 	}
 	for _, advice := range f.Fixes {
-		if t.label("Fix"); advice.Lead() != "" {
-			t.wrap(plain, labelled, advice.Lead()).end()
+		if t.label("Fix"); advice.Intro() != "" {
+			t.wrap(plain, afterLabel, advice.Intro()).end()
 		}
 		// A command stays on one line however long it is, so that it can be pasted.
 		if advice.Command != "" {
-			t.tab(labelled).put(cyan, advice.Command).end()
+			t.tab(afterLabel).put(cyan, advice.Command).end()
 		}
 	}
 }
 
 func (t *terminal) rule(label string, r *rule) {
-	t.label(label).wrap(plain, labelled+2, r.Text).end()
-	t.tab(labelled).wrap(faint, labelled+2, r.Place()).end()
+	t.label(label).wrap(plain, afterLabel+2, r.Text).end()
+	t.tab(afterLabel).wrap(faint, afterLabel+2, r.Place()).end()
 }
 
 func (t *terminal) otherPaths(v *view) *terminal {
@@ -200,7 +200,7 @@ func (t *terminal) otherPaths(v *view) *terminal {
 	}
 	for _, p := range lines {
 		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, string(p.About))
-		t.beside(faint, 2, 4, p.Gist).end()
+		t.beside(faint, 2, 4, p.Distinction).end()
 	}
 	t.more(v.Unlisted.MorePaths())
 	for i, place := range v.Places() {
@@ -212,16 +212,16 @@ func (t *terminal) otherPaths(v *view) *terminal {
 	return t
 }
 
-func (t *terminal) briefs(v *view) *terminal {
-	if len(v.Briefs) > 0 {
+func (t *terminal) shortFindings(v *view) *terminal {
+	if len(v.ShortFindings) > 0 {
 		t.end().put(bold, "Also found").end()
 	}
-	for _, f := range v.Briefs {
+	for _, f := range v.ShortFindings {
 		if v.All {
 			t.end().finding(f)
 		} else {
 			t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary)
-			t.beside(faint, 1, 2, around("(", f.Reach(), ")")).end()
+			t.beside(faint, 1, 2, around("(", f.Extent(), ")")).end()
 		}
 	}
 	t.more(v.Unlisted.MoreFindings())

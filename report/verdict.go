@@ -88,20 +88,20 @@ func (a *Analysis) flowVerdict() string {
 	case flows == 0:
 		return "No connection attempt, DNS query or ping in " + plural(int(a.Evidence.Packets), "packet")
 	case failed > 0:
-		return share(failed, flows) + " failed: " + a.failures()
+		return shareOfFlows(failed, flows) + " failed: " + a.failures()
 	case ok == 0 && flows == 1:
 		return "The captures cannot tell how the flow ended"
 	case ok == 0:
 		return "The captures cannot tell how " + plural(flows, "flow") + " ended"
 	case slices.ContainsFunc(a.Result.Paths, func(p *correlate.Path) bool { return p.Cutoff != nil }):
-		return share(ok, flows) + " connected"
+		return shareOfFlows(ok, flows) + " connected"
 	case ok < flows:
-		return share(ok, flows) + " worked, and the captures cannot tell how the rest ended"
+		return shareOfFlows(ok, flows) + " worked, and the captures cannot tell how the rest ended"
 	}
-	return share(ok, flows) + " worked"
+	return shareOfFlows(ok, flows) + " worked"
 }
 
-func share(part, flows int) string {
+func shareOfFlows(part, flows int) string {
 	switch {
 	case flows == 1:
 		return "The flow"
@@ -137,7 +137,8 @@ func (a *Analysis) caveats() []string {
 		}
 	}
 	if len(failed) > 0 {
-		caveats = append(caveats, "The evidence from "+some(failed, 5)+" is missing or ends early, so a fault there may not show.")
+		hosts := listSome(failed, 5)
+		caveats = append(caveats, "The evidence from "+hosts+" is missing or ends early, so a fault there may not show.")
 	}
 	if a.run().HandshakeOnly && a.Result.Outcomes[correlate.OK] > 0 && slices.ContainsFunc(a.Result.Paths, isTCP) {
 		caveats = append(caveats, "Only handshakes were observed: a connection that stalls later counts as working.")
@@ -167,7 +168,7 @@ func (a *Analysis) command() *command {
 	case len(c.Exits) == 1:
 		c.Ending = fmt.Sprintf("exited with status %d", c.Exits[0])
 	default:
-		c.Ending = fmt.Sprintf("ran %d times: %s", len(c.Exits), tallyExits(c.Exits))
+		c.Ending = fmt.Sprintf("ran %d times: %s", len(c.Exits), countExits(c.Exits))
 		if c.StoppedEarly {
 			c.Ending += "; it was stopped where it never connected"
 		}
@@ -175,7 +176,7 @@ func (a *Analysis) command() *command {
 	return c
 }
 
-func tallyExits(exits []int) string {
+func countExits(exits []int) string {
 	times := map[int]int{}
 	for _, status := range exits {
 		times[status]++

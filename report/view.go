@@ -9,7 +9,7 @@ import (
 
 // view is what the formats show of an analysis. Its JSON encoding is the JSON report.
 //
-// Every string in a finished view has been through the scrubber, whatever field it is in. Only a keyword has not.
+// Every string in a finished view has been through the sanitizer, whatever field it is in. Only a keyword has not.
 type view struct {
 	Schema   int               `json:"schema"`
 	Verdict  verdict           `json:"verdict"`
@@ -31,12 +31,12 @@ type view struct {
 	// Causes are the findings whose summaries go under the verdict.
 	Causes     []*finding `json:"-"`
 	MoreCauses string     `json:"-"`
-	// Stories are the findings that are told in full, and Briefs those that get a line each.
-	Stories []*story   `json:"-"`
-	Briefs  []*finding `json:"-"`
+	// Sections are the findings that are shown in full, and ShortFindings those that get a line each.
+	Sections      []*section `json:"-"`
+	ShortFindings []*finding `json:"-"`
 }
 
-// keyword is a string that needs no scrubbing: this program chose it, or has scrubbed it already.
+// keyword is a string that needs no sanitizing: this program chose it, or has sanitized it already.
 type keyword string
 
 // The statuses of a verdict, and of a path.
@@ -134,11 +134,11 @@ type finding struct {
 	Rule       *rule    `json:"rule,omitempty"`
 	Candidates []*rule  `json:"candidates,omitempty"`
 	Fixes      []fix    `json:"fixes"`
-	// Leads means that the summary is under the verdict, and is the only one there.
-	Leads     bool  `json:"-"`
-	Flows     int   `json:"flows"`
-	PathCount int   `json:"path_count"`
-	PathIDs   []int `json:"paths"` // of those that are listed
+	// InHeadline means that the summary is under the verdict, and is the only one there.
+	InHeadline bool  `json:"-"`
+	Flows      int   `json:"flows"`
+	PathCount  int   `json:"path_count"`
+	PathIDs    []int `json:"paths"` // of those that are listed
 }
 
 type rule struct {
@@ -155,8 +155,8 @@ type fix struct {
 	Command string `json:"command"`
 }
 
-// story is a path and the faults on it. A fault of configuration has no path.
-type story struct {
+// section is a path and the faults on it. A fault of configuration has no path.
+type section struct {
 	Path     *path
 	Findings []*finding
 }
@@ -169,27 +169,27 @@ type path struct {
 	// Route is the hosts that the request passed.
 	Route    []string        `json:"hosts"`
 	Codes    []keyword       `json:"findings"`
-	Rewrites []remark        `json:"rewrites"`
-	End      *remark         `json:"end,omitempty"`
+	Rewrites []annotation    `json:"rewrites"`
+	End      *annotation     `json:"end,omitempty"`
 	Next     int             `json:"next,omitempty"`
 	Example  json.RawMessage `json:"example"`
 
 	Status keyword `json:"-"`
 	// From and To are the client and what it asked for, and About what became of it: "reply lost, 3 attempts".
-	From, To string  `json:"-"`
-	About    keyword `json:"-"`
-	Gist     string  `json:"-"`
-	// Request and Reply are empty if the path is not drawn. Asides are what belongs to no one step.
+	From, To    string  `json:"-"`
+	About       keyword `json:"-"`
+	Distinction string  `json:"-"`
+	// Request and Reply are empty if the path is not drawn. Notes are what belongs to no one step.
 	Request, Reply []*step `json:"-"`
 	ReplyKind      string  `json:"-"`
-	Asides         []event `json:"-"`
+	Notes          []event `json:"-"`
 	// Goal is where a request that got no answer was last headed, unless that is known to be its last host.
 	Goal, GoalName string `json:"-"`
-	// Told means that a story draws it.
-	Told bool `json:"-"`
+	// InSection means that a section draws it.
+	InSection bool `json:"-"`
 }
 
-type remark struct {
+type annotation struct {
 	Text  string `json:"text"`
 	Rule  *rule  `json:"rule,omitempty"`
 	Fault bool   `json:"fault"`

@@ -31,8 +31,8 @@ func list(items []string) string {
 	return strings.Join(items, "")
 }
 
-// some lists at most limit items, and counts the rest.
-func some(items []string, limit int) string {
+// listSome lists at most limit items, and counts the rest.
+func listSome(items []string, limit int) string {
 	if len(items) > limit {
 		items = append(items[:limit:limit], number(len(items)-limit)+" more")
 	}

@@ -14,8 +14,8 @@ import (
 	"synpath/internal/starts"
 )
 
-// sniffed is how much of a file's start tells its format.
-const sniffed = 4096
+// sniffLen is how much of a file's start tells its format.
+const sniffLen = 4096
 
 // errNotCapture means that a file is neither a capture nor a capture's text.
 var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")

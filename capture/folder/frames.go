@@ -23,11 +23,11 @@ type captureFile struct {
 	sources    map[string]*capture.Source // by host: a merged file holds several
 	interfaces []*pcapfile.Interface
 	undecoded  map[packet.LinkType]int64
-	ending     error // why the file ended early
+	readError  error // why the file ended early
 }
 
-// link is where the frames of one of a file's interfaces belong.
-type link struct {
+// frameOrigin is where the frames of one of a file's interfaces belong.
+type frameOrigin struct {
 	iface  *pcapfile.Interface
 	source *capture.Source
 	name   []byte
@@ -37,13 +37,15 @@ func (l *loader) captureOf(f *file, open openFunc) *captureFile {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.captures[f] == nil {
-		l.captures[f] = &captureFile{file: f, open: open, sources: map[string]*capture.Source{}, undecoded: map[packet.LinkType]int64{}}
+		l.captures[f] = &captureFile{
+			file: f, open: open, sources: map[string]*capture.Source{}, undecoded: map[packet.LinkType]int64{},
+		}
 	}
 	return l.captures[f]
 }
 
-// placeOf returns the host that an interface's name gives, if any, and the link's own name.
-func placeOf(iface *pcapfile.Interface) (host, name string) {
+// hostAndInterface returns the host that an interface's name gives, if any, and the link's own name.
+func hostAndInterface(iface *pcapfile.Interface) (host, name string) {
 	host, name, merged := splitInterface(iface.Name)
 	switch {
 	case name == "any" || name == "-":
@@ -54,8 +56,8 @@ func placeOf(iface *pcapfile.Interface) (host, name string) {
 	return host, name
 }
 
-func (c *captureFile) linkOf(collector *capture.Collector, iface *pcapfile.Interface) link {
-	host, name := placeOf(iface)
+func (c *captureFile) originOf(collector *capture.Collector, iface *pcapfile.Interface) frameOrigin {
+	host, name := hostAndInterface(iface)
 	if host == "" || c.hostGiven {
 		host = c.host
 	}
@@ -68,11 +70,11 @@ func (c *captureFile) linkOf(collector *capture.Collector, iface *pcapfile.Inter
 		}
 		c.sources[host] = collector.AddSource(source)
 	}
-	return link{iface, c.sources[host], []byte(name)}
+	return frameOrigin{iface, c.sources[host], []byte(name)}
 }
 
 // decode reads a frame, and fills in what only its file knows.
-func (l *link) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Packet {
+func (l *frameOrigin) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Packet {
 	p := decoder.Decode(frame.Interface.Link, frame.Data, frame.WireLen)
 	if len(l.name) > 0 && len(p.IfName) == 0 {
 		p.IfName = l.name
@@ -86,7 +88,7 @@ func (l *link) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Pa
 func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *atomic.Int64) error {
 	const checkEvery = 1 << 8
 	var (
-		links     []link // by the interface's index
+		origins   []frameOrigin // by the interface's index
 		undecoded = map[packet.LinkType]int64{}
 		reported  = reader.Offset()
 	)
@@ -95,15 +97,15 @@ func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *a
 		if err != nil {
 			progress.Add(reader.Offset() - reported)
 			c.partEnded(reader.Interfaces, undecoded, err)
-			return reader.CheckSeam()
+			return reader.CheckBoundary()
 		}
 		iface := batch.Interface
-		if iface.Index >= len(links) {
-			links = append(links, make([]link, iface.Index+1-len(links))...)
+		if iface.Index >= len(origins) {
+			origins = append(origins, make([]frameOrigin, iface.Index+1-len(origins))...)
 		}
-		at := &links[iface.Index]
+		at := &origins[iface.Index]
 		if at.iface != iface {
-			*at = c.linkOf(w.collector, iface)
+			*at = c.originOf(w.collector, iface)
 		}
 		if !iface.Link.Supported() {
 			undecoded[iface.Link] += int64(len(batch.Frames))
@@ -119,7 +121,7 @@ func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *a
 	}
 }
 
-func (w *worker) record(at *link, batch *pcapfile.Batch) {
+func (w *worker) record(at *frameOrigin, batch *pcapfile.Batch) {
 	w.recorder.Use(at.source)
 	var frame pcapfile.Frame
 	for i := 0; i < len(batch.Frames); i++ {
@@ -134,15 +136,15 @@ func (w *worker) record(at *link, batch *pcapfile.Batch) {
 	}
 }
 
-func (c *captureFile) partEnded(interfaces []*pcapfile.Interface, undecoded map[packet.LinkType]int64, ending error) {
+func (c *captureFile) partEnded(interfaces []*pcapfile.Interface, undecoded map[packet.LinkType]int64, readError error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.interfaces = append(c.interfaces, interfaces...)
 	for linkType, count := range undecoded {
 		c.undecoded[linkType] += count
 	}
-	if !errors.Is(ending, io.EOF) {
-		c.ending = ending
+	if !errors.Is(readError, io.EOF) {
+		c.readError = readError
 	}
 }
 
@@ -150,7 +152,7 @@ func (c *captureFile) partEnded(interfaces []*pcapfile.Interface, undecoded map[
 func (c *captureFile) finish(collector *capture.Collector) error {
 	names := map[*capture.Source]string{}
 	for _, iface := range c.interfaces {
-		at := c.linkOf(collector, iface)
+		at := c.originOf(collector, iface)
 		if known, ok := names[at.source]; !ok {
 			names[at.source] = string(at.name)
 		} else if known != string(at.name) {
@@ -158,7 +160,7 @@ func (c *captureFile) finish(collector *capture.Collector) error {
 		}
 		at.source.Filter = cmp.Or(at.source.Filter, iface.Filter)
 		at.source.Dropped += iface.Dropped
-		widen(at.source, iface.Start, iface.Stop)
+		extendTimes(at.source, iface.Start, iface.Stop)
 	}
 	c.reportShortSnapshot(collector)
 	var packets int64
@@ -166,7 +168,8 @@ func (c *captureFile) finish(collector *capture.Collector) error {
 		source.Iface = cmp.Or(name, source.Iface)
 		packets += source.Packets
 		if source.Dropped > 0 {
-			collector.Notice(source.Host.Name, "the kernel dropped %d packets before %s got them", source.Dropped, shown(c.path))
+			collector.Notice(source.Host.Name, "the kernel dropped %d packets before %s got them",
+				source.Dropped, displayPath(c.path))
 		}
 	}
 	return c.reportProblems(collector, packets)
@@ -176,8 +179,9 @@ func (c *captureFile) reportShortSnapshot(collector *capture.Collector) {
 	const throughTCPHeader = 14 + 40 + 20 // with Ethernet and IPv6
 	for _, iface := range c.interfaces {
 		if iface.SnapLen > 0 && iface.SnapLen < throughTCPHeader {
-			collector.Notice(c.host, "%s keeps only %d bytes of each packet, and one whose headers are cut cannot be followed: capture with -s 256",
-				shown(c.path), iface.SnapLen)
+			collector.Notice(c.host, "%s keeps only %d bytes of each packet, and one whose headers are cut cannot be followed: "+
+				"capture with -s 256",
+				displayPath(c.path), iface.SnapLen)
 			return
 		}
 	}
@@ -189,24 +193,26 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 	}
 	for linkType, count := range c.undecoded {
 		if count == packets {
-			return fmt.Errorf("cannot decode link type %d: capture on an Ethernet or IP interface, or with tcpdump -i any", linkType)
+			return fmt.Errorf("cannot decode link type %d: capture on an Ethernet or IP interface, or with tcpdump -i any",
+				linkType)
 		}
-		collector.Notice(c.host, "%s: %d packets of link type %d cannot be decoded", shown(c.path), count, linkType)
+		collector.Notice(c.host, "%s: %d packets of link type %d cannot be decoded", displayPath(c.path), count, linkType)
 	}
 	switch {
-	case c.ending == nil && len(c.interfaces) == 0:
+	case c.readError == nil && len(c.interfaces) == 0:
 		collector.AddSource(&capture.Source{Host: collector.Host(c.host), Path: c.path, Open: c.open})
-	case c.ending == nil:
-	case packets == 0 && (len(c.interfaces) == 0 || !errors.Is(c.ending, pcapfile.ErrCut)):
-		return c.ending
+	case c.readError == nil:
+	case packets == 0 && (len(c.interfaces) == 0 || !errors.Is(c.readError, pcapfile.ErrTruncated)):
+		return c.readError
 	default:
-		collector.Notice(c.host, "%s is %v; it was read up to packet %d", shown(c.path), describeEnding(c.ending), packets)
+		collector.Notice(c.host, "%s is %v; it was read up to packet %d",
+			displayPath(c.path), describeReadError(c.readError), packets)
 	}
 	return nil
 }
 
-func describeEnding(err error) error {
-	if _, damaged := errors.AsType[*pcapfile.DamageError](err); damaged || errors.Is(err, pcapfile.ErrCut) {
+func describeReadError(err error) error {
+	if _, damaged := errors.AsType[*pcapfile.DamageError](err); damaged || errors.Is(err, pcapfile.ErrTruncated) {
 		return err
 	}
 	return fmt.Errorf("unreadable from some point on (%w)", err)

@@ -21,7 +21,7 @@ type inputs struct {
 	stateDirs map[string]string // by host
 	// stateNamed holds the hosts that are one only because a folder that the user gave holds state.
 	stateNamed   map[string]bool
-	reports      []string // left out, since they repeat the other files' packets
+	exports      []string // left out, since they repeat the other files' packets
 	clusterFiles []string
 	runFiles     []string
 	seen         map[string]bool // absolute paths
@@ -33,10 +33,10 @@ type file struct {
 	host string
 	// hostGiven means that the user or a host's folder named the host, and not merely the file's name.
 	hostGiven bool
-	// listed means that it was found in a folder, where a file that is no capture is passed over.
-	listed  bool
-	regular bool
-	size    int64
+	// inFolder means that it was found in a folder, where a file that is no capture is passed over.
+	inFolder bool
+	regular  bool
+	size     int64
 	// iface stands in for the name of the interface, where the file gives none.
 	iface string
 }
@@ -53,8 +53,8 @@ func findInputs(args []string) (*inputs, error) {
 		}
 	}
 	slices.SortFunc(in.files, func(a, b *file) int { return strings.Compare(a.path, b.path) })
-	in.setReportsAside()
-	in.separateNamesakes()
+	in.skipOwnExports()
+	in.renameDuplicateHosts()
 	return in, nil
 }
 
@@ -99,7 +99,7 @@ func (in *inputs) addManifest(path string) bool {
 	default:
 		return false
 	}
-	if in.claim(path) {
+	if in.markSeen(path) {
 		*paths = append(*paths, path)
 	}
 	return true
@@ -107,15 +107,15 @@ func (in *inputs) addManifest(path string) bool {
 
 func (in *inputs) addFile(f *file) {
 	if f.hostGiven = f.host != ""; !f.hostGiven {
-		f.host = stem(f.path)
+		f.host = bareName(f.path)
 	}
-	if in.claim(f.path) {
+	if in.markSeen(f.path) {
 		in.files = append(in.files, f)
 	}
 }
 
-// claim reports whether a path is new, so that naming a file twice does not count its packets twice.
-func (in *inputs) claim(path string) bool {
+// markSeen reports whether a path is new, so that naming a file twice does not count its packets twice.
+func (in *inputs) markSeen(path string) bool {
 	path = absolute(path)
 	known := in.seen[path]
 	in.seen[path] = true
@@ -134,9 +134,10 @@ func (in *inputs) addDir(name, dir string, top bool) error {
 		name = filepath.Base(absolute(dir))
 		in.stateNamed[name] = top
 	}
-	if hasState && in.claim(dir) {
+	if hasState && in.markSeen(dir) {
 		if other := in.stateDirs[name]; other != "" {
-			return fmt.Errorf("%s and %s both hold the state of %s: analyze one, or compare them with --baseline", other, dir, name)
+			return fmt.Errorf("%s and %s both hold the state of %s: analyze one, or compare them with --baseline",
+				other, dir, name)
 		}
 		in.stateDirs[name] = dir
 	}
@@ -166,38 +167,38 @@ func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
 		return in.addDir(name, path, false)
 	case !info.Mode().IsRegular() || host.IsStateFile(entry.Name()):
 	case !in.addManifest(path):
-		in.addFile(&file{path: path, host: name, listed: true, regular: true, size: info.Size()})
+		in.addFile(&file{path: path, host: name, inFolder: true, regular: true, size: info.Size()})
 	}
 	return nil
 }
 
-// setReportsAside passes over the output of -o pcapng where it was saved among the captures that it was made from.
-func (in *inputs) setReportsAside() {
+// skipOwnExports passes over the output of -o pcapng where it was saved among the captures that it was made from.
+func (in *inputs) skipOwnExports() {
 	var captures []*file
-	var reports []string
+	var exports []string
 	for _, f := range in.files {
-		if f.listed && filepath.Ext(f.path) == ".pcapng" && isReport(f.path) {
-			reports = append(reports, f.path)
+		if f.inFolder && filepath.Ext(f.path) == ".pcapng" && isExport(f.path) {
+			exports = append(exports, f.path)
 		} else {
 			captures = append(captures, f)
 		}
 	}
-	if slices.ContainsFunc(captures, func(f *file) bool { return f.listed && hasCaptureExtension(f.path) }) {
-		in.files, in.reports = captures, reports
+	if slices.ContainsFunc(captures, func(f *file) bool { return f.inFolder && hasCaptureExtension(f.path) }) {
+		in.files, in.exports = captures, exports
 	}
 }
 
-func isReport(path string) bool {
+func isExport(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
-		return false // the read proper reports it
+		return false // reading the file later reports the error
 	}
 	defer func() { _ = file.Close() }()
 	return pcapfile.IsReport(file)
 }
 
-// separateNamesakes names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".
-func (in *inputs) separateNamesakes() {
+// renameDuplicateHosts names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".
+func (in *inputs) renameDuplicateHosts() {
 	for _, rename := range []func(dir string) string{
 		func(dir string) string { return filepath.Base(absolute(dir)) },
 		func(dir string) string { return dir },
@@ -229,11 +230,11 @@ func pathError(path string, err error) error {
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
-	return fmt.Errorf("%s: %w", shown(path), err)
+	return fmt.Errorf("%s: %w", displayPath(path), err)
 }
 
-// shown is a path as messages give it.
-func shown(path string) string {
+// displayPath is a path as messages give it.
+func displayPath(path string) string {
 	if path == Stdin {
 		return "standard input"
 	}

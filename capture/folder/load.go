@@ -77,7 +77,7 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 		options.partSize = -1
 	}
 	evidence, err := loadOnce(ctx, in, options)
-	if errors.Is(err, pcapfile.ErrSeam) {
+	if errors.Is(err, pcapfile.ErrPartBoundary) {
 		options.partSize = -1
 		return loadOnce(ctx, in, options)
 	}
@@ -94,7 +94,7 @@ func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Eviden
 	if l.Limit > 0 {
 		l.collector.Limit = l.Limit
 	}
-	for _, path := range in.reports {
+	for _, path := range in.exports {
 		l.collector.Notice("", "%s is left out: -o pcapng made it from other captures. To read it, name it alone", path)
 	}
 	clusterState := l.readState(in)
@@ -127,16 +127,16 @@ func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
 func (l *loader) nameInterfaces(in *inputs) {
 	first, several, ofLinks := map[string]string{}, map[string]bool{}, map[string]bool{}
 	for _, f := range in.files {
-		if !f.hostGiven || f.listed && !hasCaptureExtension(f.path) {
+		if !f.hostGiven || f.inFolder && !hasCaptureExtension(f.path) {
 			continue
 		}
 		if first[f.host] == "" {
-			first[f.host] = stem(f.path)
+			first[f.host] = bareName(f.path)
 		}
-		several[f.host] = several[f.host] || first[f.host] != stem(f.path)
+		several[f.host] = several[f.host] || first[f.host] != bareName(f.path)
 	}
 	for _, f := range in.files {
-		name := stem(f.path)
+		name := bareName(f.path)
 		isLink := f.hostGiven && in.stateDirs[f.host] != "" && l.hasLink(f.host, name)
 		if ofLinks[f.host] = ofLinks[f.host] || isLink; isLink || f.hostGiven && several[f.host] {
 			f.iface = name
@@ -151,7 +151,7 @@ func (l *loader) nameInterfaces(in *inputs) {
 }
 
 func (l *loader) readFiles(ctx context.Context, files []*file) error {
-	jobs, closeAll := l.plan(files)
+	jobs, closeAll := l.splitIntoJobs(files)
 	defer closeAll()
 	if l.Progress.Total.Load() > 4*defaultPartSize {
 		// Memory that is never touched puts off the first garbage collections, which would find nearly nothing.
@@ -189,8 +189,8 @@ func (l *loader) readFiles(ctx context.Context, files []*file) error {
 	return nil
 }
 
-// plan splits large files, so that one alone keeps every processor busy.
-func (l *loader) plan(files []*file) (jobs []job, closeAll func()) {
+// splitIntoJobs splits large files, so that one alone keeps every processor busy.
+func (l *loader) splitIntoJobs(files []*file) (jobs []job, closeAll func()) {
 	var opened []*os.File
 	total, partSize := int64(0), l.partSize
 	if partSize == 0 {

@@ -68,12 +68,14 @@ func hostsOf(evidence *capture.Evidence) (hosts []string) {
 
 func TestFileNamesGiveHostNames(t *testing.T) {
 	for path, want := range map[string]string{
-		"dir/node03.k8s.local.pcap.gz": "node03.k8s.local", "node-1.PCAPNG.zst": "node-1", "10.0.0.1.pcap": "10.0.0.1", "node-1": "node-1",
-		"node-1.pcap12": "node-1", "node-1.pcap.3.gz": "node-1", "node-1_00003_20260131120000.pcapng": "node-1", "master.txt": "master",
+		"dir/node03.k8s.local.pcap.gz": "node03.k8s.local", "node-1.PCAPNG.zst": "node-1", "10.0.0.1.pcap": "10.0.0.1",
+		"node-1":        "node-1",
+		"node-1.pcap12": "node-1", "node-1.pcap.3.gz": "node-1", "node-1_00003_20260131120000.pcapng": "node-1",
+		"master.txt":                      "master",
 		"node-1-2026-01-31_12:00:00.pcap": "node-1", "node-1-1790000000.pcap": "node-1", "ip-10-0-20-15.pcap": "ip-10-0-20-15",
 		"vm-2001.pcap": "vm-2001", "20260131.pcap": "20260131", ".pcap": ".pcap",
 	} {
-		if got := stem(path); got != want {
+		if got := bareName(path); got != want {
 			t.Errorf("%s is host %q, want %q", path, got, want)
 		}
 	}
@@ -81,13 +83,14 @@ func TestFileNamesGiveHostNames(t *testing.T) {
 
 func TestLayoutsGiveHosts(t *testing.T) {
 	raw := pcapfile.Interface{Link: packet.LinkRaw}
-	plain, links := pcapng(t, raw), recorded(t, "virbr0-snat/master/ip-addr.json")
+	plain, origins := pcapng(t, raw), recorded(t, "virbr0-snat/master/ip-addr.json")
 	named := func(name string) pcapfile.Interface { return pcapfile.Interface{Link: packet.LinkRaw, Name: name} }
 	inFolder(t, map[string][]byte{
 		"flat/a.pcap": plain, "flat/a.pcap1": plain, "flat/b.pcap": plain, "flat/README": []byte("notes\n"), "flat/.hidden": nil,
 		"nested/a/eth0.pcap": plain, "nested/a/cni0.pcap": plain, "nested/b/x.pcap": plain, "nested/b/more/x.pcap1": plain,
-		"outer/hosts/a/x.pcap": plain, "outer/hosts/b/x.pcap": plain, "master/eth0.pcap": plain, "master/ip-addr.json": links,
-		"merged.pcapng": pcapng(t, named("a/eth0"), named("b/")), "switch.pcapng": pcapng(t, named("Ethernet1/2")), "k=v.pcap": plain,
+		"outer/hosts/a/x.pcap": plain, "outer/hosts/b/x.pcap": plain, "master/eth0.pcap": plain, "master/ip-addr.json": origins,
+		"merged.pcapng": pcapng(t, named("a/eth0"), named("b/")), "switch.pcapng": pcapng(t, named("Ethernet1/2")),
+		"k=v.pcap": plain,
 	})
 	for args, want := range map[string][]string{
 		"flat":                                 {`a["" ""]`, `b[""]`},
@@ -119,25 +122,30 @@ func TestProblemsAreNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	var archive bytes.Buffer
-	paste := fstest.MapFS{"a.txt": {Data: []byte("\n08:30:15.123456 IP 10.0.0.1.40000 > 10.0.0.2.80: Flags [S], seq 1402339871, length 0\n")}}
+	paste := fstest.MapFS{"a.txt": {Data: []byte("\n08:30:15.123456 IP 10.0.0.1.40000 > 10.0.0.2.80: Flags [S], seq " +
+		"1402339871, length 0\n")}}
 	if err := tar.NewWriter(&archive).AddFS(paste); err != nil {
 		t.Fatal(err)
 	}
 	banner := []byte("tcpdump: listening on any, link-type LINUX_SLL2 (Linux cooked v2), snapshot length 262144 bytes\n")
 	inFolder(t, map[string][]byte{
-		"all.tar": archive.Bytes(), "banner.pcap": slices.Concat(banner, good), "cut.pcap.zst": []byte("\x28\xb5\x2f\xfd\x04\x00\x21"),
-		"motd.pcapng": slices.Concat([]byte("Hello\n\r\r\n and welcome\n"), pcapng(t, pcapfile.Interface{Link: packet.LinkRaw})),
-		"flat/a.pcap": good, "flat/b.pcap": good, "flat/iptables-save.txt": []byte("*nat\nCOMMIT\n"),
+		"all.tar": archive.Bytes(), "banner.pcap": slices.Concat(banner, good),
+		"cut.pcap.zst": []byte("\x28\xb5\x2f\xfd\x04\x00\x21"),
+		"motd.pcapng":  slices.Concat([]byte("Hello\n\r\r\n and welcome\n"), pcapng(t, pcapfile.Interface{Link: packet.LinkRaw})),
+		"flat/a.pcap":  good, "flat/b.pcap": good, "flat/iptables-save.txt": []byte("*nat\nCOMMIT\n"),
 		"short.pcap": slices.Concat(good[:16], []byte{40, 0, 0, 0}, good[20:]), "all.zip": []byte("PK\x03\x04"),
 		"good.pcap": good, "header.pcap": good[:10], "zero.pcap": nil, "cut.pcap.gz": packed.Bytes()[:packed.Len()-40],
-		"damaged.pcap": slices.Concat(good, bytes.Repeat([]byte{0xff}, 50)), "radio.pcapng": pcapng(t, pcapfile.Interface{Link: bluetooth}),
-		"mixed.pcapng": pcapng(t, pcapfile.Interface{Link: bluetooth}, pcapfile.Interface{Link: packet.LinkRaw}), "dir/junk.pcap": []byte("junk"),
+		"damaged.pcap":  slices.Concat(good, bytes.Repeat([]byte{0xff}, 50)),
+		"radio.pcapng":  pcapng(t, pcapfile.Interface{Link: bluetooth}),
+		"mixed.pcapng":  pcapng(t, pcapfile.Interface{Link: bluetooth}, pcapfile.Interface{Link: packet.LinkRaw}),
+		"dir/junk.pcap": []byte("junk"),
 	})
 	for args, want := range map[string]string{
-		"short.pcap":             "notice: short.pcap keeps only 40 bytes",
-		"all.zip":                "error: all.zip: " + errNotCapture.Error() + ". Unpack it first",
-		"all.tar":                "error: all.tar: " + errNotCapture.Error() + ". Unpack it first",
-		"banner.pcap":            fmt.Sprintf("error: banner.pcap: %v. A capture starts after %d bytes", errNotCapture, len(banner)),
+		"short.pcap": "notice: short.pcap keeps only 40 bytes",
+		"all.zip":    "error: all.zip: " + errNotCapture.Error() + ". Unpack it first",
+		"all.tar":    "error: all.tar: " + errNotCapture.Error() + ". Unpack it first",
+		"banner.pcap": fmt.Sprintf("error: banner.pcap: %v. A capture starts after %d bytes", errNotCapture,
+			len(banner)),
 		"motd.pcapng":            fmt.Sprintf("error: motd.pcapng: %v. A capture starts after 22 bytes", errNotCapture),
 		"cut.pcap.zst":           "error: cut.pcap.zst: the compressed file is cut off",
 		"flat":                   "notice: the folder holds a host's state, so all its captures",

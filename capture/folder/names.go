@@ -14,8 +14,8 @@ var (
 	textExtensions       = []string{".txt", ".log", ".out", ".md", ".tcpdump"}
 )
 
-// stem is a file's name less its capture extensions, and less the number or time that rotation added.
-func stem(path string) string {
+// bareName is a file's name less its capture extensions, and less the number or time that rotation added.
+func bareName(path string) string {
 	if path == Stdin {
 		return "stdin"
 	}

@@ -20,7 +20,8 @@ type rawFile struct {
 }
 
 func (f rawFile) ReadAt(b []byte, offset int64) (int, error) {
-	count, _, errno := syscall.RawSyscall6(syscall.SYS_PREAD64, f.fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), uintptr(offset), 0, 0)
+	count, _, errno := syscall.RawSyscall6(syscall.SYS_PREAD64, f.fd,
+		uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), uintptr(offset), 0, 0)
 	runtime.KeepAlive(f.file)
 	if errno != 0 || int(count) < len(b) {
 		return f.file.ReadAt(b, offset)

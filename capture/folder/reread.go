@@ -61,15 +61,15 @@ func eachFrameOf(sources []*capture.Source, decoder *packet.Decoder, buffer []by
 	for _, source := range sources {
 		left += source.Packets
 	}
-	for links := map[*pcapfile.Interface]*link{}; left > 0; left-- {
+	for origins := map[*pcapfile.Interface]*frameOrigin{}; left > 0; left-- {
 		frame, err := reader.Next()
 		if err != nil {
 			return fmt.Errorf("%s has changed since it was read: %w", path, err)
 		}
-		at := links[frame.Interface]
+		at := origins[frame.Interface]
 		if at == nil {
-			at = linkAmong(sources, frame.Interface)
-			links[frame.Interface] = at
+			at = originAmong(sources, frame.Interface)
+			origins[frame.Interface] = at
 		}
 		if err := visit(at.source, frame, at.decode(decoder, frame)); err != nil {
 			return err
@@ -78,15 +78,15 @@ func eachFrameOf(sources []*capture.Source, decoder *packet.Decoder, buffer []by
 	return nil
 }
 
-func linkAmong(sources []*capture.Source, iface *pcapfile.Interface) *link {
-	host, name := placeOf(iface)
+func originAmong(sources []*capture.Source, iface *pcapfile.Interface) *frameOrigin {
+	host, name := hostAndInterface(iface)
 	if host == "" {
-		host = stem(sources[0].Path)
+		host = bareName(sources[0].Path)
 	}
 	for _, source := range sources {
 		if source.Host.Name == host {
-			return &link{iface, source, []byte(name)}
+			return &frameOrigin{iface, source, []byte(name)}
 		}
 	}
-	return &link{iface, sources[0], []byte(name)}
+	return &frameOrigin{iface, sources[0], []byte(name)}
 }

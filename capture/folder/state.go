@@ -60,7 +60,7 @@ func applyRun(evidence *capture.Evidence) {
 		for i, source := range h.Sources {
 			source.TwoWay = source.TwoWay || source.Filter == ""
 			source.Iface = "any"
-			widen(source, info.Start, info.Stop)
+			extendTimes(source, info.Start, info.Stop)
 			if i == 0 {
 				source.Dropped = max(source.Dropped, info.Dropped)
 			}
@@ -68,8 +68,8 @@ func applyRun(evidence *capture.Evidence) {
 	}
 }
 
-// widen stretches a source's times to the start and stop of its capture. Either may be 0, for unknown.
-func widen(source *capture.Source, start, stop int64) {
+// extendTimes stretches a source's times to the start and stop of its capture. Either may be 0, for unknown.
+func extendTimes(source *capture.Source, start, stop int64) {
 	if start != 0 && (source.First == 0 || start < source.First) {
 		source.First = start
 	}

@@ -45,11 +45,12 @@ func (w *worker) readText(f *file, in io.Reader) error {
 	}
 	for _, run := range summary.Runs {
 		if w.addRun(f, run); run.Source.Dropped > 0 {
-			w.collector.Notice(run.HostName, "the kernel dropped %d packets before tcpdump could print them to %s", run.Source.Dropped, shown(f.path))
+			w.collector.Notice(run.HostName, "the kernel dropped %d packets before tcpdump could print them to %s",
+				run.Source.Dropped, displayPath(f.path))
 		}
 	}
 	for _, remark := range summary.Remarks {
-		w.collector.Notice("", "%s: %s", shown(f.path), remark)
+		w.collector.Notice("", "%s: %s", displayPath(f.path), remark)
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func (w *worker) read(j job) (err error) {
 	switch {
 	case err == nil:
 		return w.interrupted()
-	case errors.Is(err, errNotCapture) && j.listed && !hasCaptureExtension(j.path):
+	case errors.Is(err, errNotCapture) && j.inFolder && !hasCaptureExtension(j.path):
 		w.collector.Notice("", "%s is left out: %v", j.path, err)
 		return nil
 	case errors.Is(err, errNotCapture) && host.IsStateFile(filepath.Base(j.path)):
@@ -72,16 +72,16 @@ func (w *worker) readWhole(f *file) error {
 		return err
 	}
 	defer func() { _ = raw.Close() }()
-	in, release, err := decompress(counted{raw, &w.Progress.Done})
+	in, release, err := decompress(countingReader{raw, &w.Progress.Done})
 	if err != nil {
 		return err
 	}
 	defer release()
-	start, err := in.Peek(sniffed)
+	start, err := in.Peek(sniffLen)
 	switch {
 	case len(start) == 0 && errors.Is(err, io.EOF):
 		w.collector.Notice(f.host, "%s is empty, without even a header, so it is no evidence that nothing came: "+
-			"tcpdump writes nothing until it ends, unless it has -U", shown(f.path))
+			"tcpdump writes nothing until it ends, unless it has -U", displayPath(f.path))
 		return nil
 	case len(start) == 0 && errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the compressed file is cut off before anything can be unpacked")
@@ -94,7 +94,7 @@ func (w *worker) readWhole(f *file) error {
 		return w.readText(f, in)
 	}
 	reader, err := pcapfile.NewReader(in, w.buffer)
-	if errors.Is(err, pcapfile.ErrCut) {
+	if errors.Is(err, pcapfile.ErrTruncated) {
 		return errors.New("the file ends inside its header")
 	} else if err != nil {
 		return err
@@ -119,15 +119,15 @@ func (w *worker) open(f *file) (raw io.ReadCloser, reopen openFunc, err error) {
 		return raw, nil, nil
 	}
 	defer func(pipe io.Closer) { _ = pipe.Close() }(raw)
-	if reopen, err = spool(raw); err != nil {
+	if reopen, err = copyToTempFile(raw); err != nil {
 		return nil, nil, fmt.Errorf("keeping a copy of the input: %w", err)
 	}
 	raw, err = reopen()
 	return raw, reopen, err
 }
 
-// spool copies a pipe to a file that has no name, and so is gone when the program ends.
-func spool(pipe io.Reader) (openFunc, error) {
+// copyToTempFile copies a pipe to a file that has no name, and so is gone when the program ends.
+func copyToTempFile(pipe io.Reader) (openFunc, error) {
 	copied, err := os.CreateTemp("", "synpath-")
 	if err != nil {
 		return nil, err
@@ -139,13 +139,13 @@ func spool(pipe io.Reader) (openFunc, error) {
 	return func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(copied, 0, size)), nil }, err
 }
 
-// counted adds up the bytes read through it.
-type counted struct {
+// countingReader adds up the bytes read through it.
+type countingReader struct {
 	io.Reader
 	total *atomic.Int64
 }
 
-func (c counted) Read(b []byte) (int, error) {
+func (c countingReader) Read(b []byte) (int, error) {
 	n, err := c.Reader.Read(b)
 	c.total.Add(int64(n))
 	return n, err

@@ -8,10 +8,10 @@ import (
 	"synpath/capture/packet"
 )
 
-// addressBook holds the stand-ins for names and placeholders, since making one allocates.
-type addressBook map[string]netip.Addr
+// namedAddresses holds the stand-ins for names and placeholders, since making one allocates.
+type namedAddresses map[string]netip.Addr
 
-func (b addressBook) address(text string) netip.Addr {
+func (b namedAddresses) address(text string) netip.Addr {
 	if ip, ok := parseIPv4(text); ok {
 		return ip
 	}
@@ -52,10 +52,13 @@ func parseIPv4(s string) (netip.Addr, bool) {
 
 func isIPv6(ip netip.Addr) bool { return ip.Is6() && ip.Zone() == "" }
 
-// splitPort parts "10.0.0.1.80", "db.lan.https", and what people make of those: "10.0.0.1:80", "<SERVER>80".
+// splitPort splits "10.0.0.1.80", "db.lan.https", and what people make of those: "10.0.0.1:80", "<SERVER>80".
 func splitPort(endpoint string) (address, port string) {
 	at := len(endpoint) - 1
-	for at > 0 && endpoint[at] != '.' && endpoint[at] != ':' && (endpoint[at] != '>' && endpoint[at] != ']' || at == len(endpoint)-1) {
+	if at > 0 && oneOf(endpoint[at], ">]") { // a placeholder with no port after it
+		at--
+	}
+	for at > 0 && !oneOf(endpoint[at], ".:>]") {
 		at--
 	}
 	switch {
@@ -79,7 +82,8 @@ func hasPort(endpoint string) bool {
 	address, port := splitPort(endpoint)
 	if _, known := portNumber(port); known {
 		// In 10.0.x.5, the 5 is part of an address.
-		return strings.Count(address, ".") != 2 || len(port) > len("255") || !isDigit(port[0]) || len(address) > len("255.255.255")
+		threeOctets := strings.Count(address, ".") == 2 && len(address) <= len("255.255.255")
+		return !threeOctets || len(port) > len("255") || !isDigit(port[0])
 	}
 	_, numeric := parseIPv4(address)
 	return port != "" && (numeric || strings.Contains(address, ":"))

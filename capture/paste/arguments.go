@@ -82,7 +82,7 @@ func (c *command) readPipeline(words []string) {
 		case word == "|" || word == ">":
 			inGrep = false
 		case inGrep && word[0] != '-' && strings.Trim(word, "0123456789.|") != "" && !strings.EqualFold(word, "icmp"):
-			c.selects = true
+			c.filtered = true
 		}
 	}
 }
@@ -102,6 +102,8 @@ func opensFilter(word string) bool {
 	if end := strings.IndexAny(keyword, "[)"); end >= 0 {
 		keyword = keyword[:end]
 	}
-	return keyword == "" || slices.Contains(strings.Fields("host net port portrange src dst tcp udp icmp icmp6 ip ip6 arp ether vlan "+
-		"proto not esp sctp vrrp geneve vxlan mpls less greater len broadcast multicast inbound outbound"), keyword)
+	return keyword == "" || slices.Contains(filterKeywords, keyword)
 }
+
+var filterKeywords = strings.Fields("host net port portrange src dst tcp udp icmp icmp6 ip ip6 arp ether vlan " +
+	"proto not esp sctp vrrp geneve vxlan mpls less greater len broadcast multicast inbound outbound")

@@ -30,9 +30,11 @@ const (
 // firstStamp finds a line's timestamp. One that opens the line may have lost digits to an editor.
 func firstStamp(s string) (found stamp, start, end int) {
 	text := strings.TrimLeft(s, quoteMarks)
+	nanos, size := timeOfDay(text)
+	after := text[size:]
+	hasDecimals := size > len("08:30:15") && strings.HasPrefix(after, " ") && !strings.HasPrefix(after, " >")
 	// Without decimals it could also be the end of a MAC.
-	if nanos, size := timeOfDay(text); size > len("08:30:15") && strings.HasPrefix(text[size:], " ") && !strings.HasPrefix(text[size:], " >") ||
-		size > 0 && starts.WithAny(text[size:], " IP", " ARP") {
+	if hasDecimals || size > 0 && starts.WithAny(after, " IP", " ARP") {
 		start = len(s) - len(text)
 		return stamp{kind: dayStamp, nanos: nanos}, start, start + size
 	}

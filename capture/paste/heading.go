@@ -10,22 +10,26 @@ const longestHeading = 80
 
 var (
 	heading = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(?:(?:and|tcpdump|capture|output) )?(?:on|from) (?:the |host |node )?([\w.-]+)(?: node| host)?(?: \([^)]*\))?:$`)
+		return regexp.MustCompile(`(?i)^(?:(?:and|tcpdump|capture|output) )?(?:on|from) (?:the |host |node )?([\w.-]+)` +
+			`(?: node| host)?(?: \([^)]*\))?:$`)
 	})
 	looseHeading = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(?:.*[$#] cat |[-=>[ ]*(?:(?:tcpdump |capture )?(?:on|from|at) )?(?:the )?)([\w.-]+?)(?:\.txt|\.log)?` +
+		return regexp.MustCompile(`(?i)^(?:.*[$#] cat |[-=>[ ]*(?:(?:tcpdump |capture )?(?:on|from|at) )?(?:the )?)` +
+			`([\w.-]+?)(?:\.txt|\.log)?` +
 			`(?: (?:side|node|host|tcpdump|capture|output))?(?: \([^)]*\)| \| \w+ \| rc=\d+ >>)?(?:[]:]| [-=<]+)?$`)
 	})
 	labelledMargin = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`^(?:\[pod/|\[)?([\w.-]+?)(?:\.txt|\.log)?(?:/[\w-]+\]|\]|:| +\|) *$`)
 	})
 	hostLike = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(?:client|server|master|worker|node|host|pod|vm|gateway|router|firewall|source|destination|sender|receiver)(?:[^a-z]|$)`)
+		return regexp.MustCompile(`(?i)(?:client|server|master|worker|node|host|pod|vm|gateway|router|firewall|` +
+			`source|destination|sender|receiver)(?:[^a-z]|$)`)
 	})
 	// noHost is what else stands in such a heading: an interface, or an occasion.
 	noHost = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(?:(?:eth|en[opsx]?|br|virbr|vnet|cni|docker|tunl?|tap|bond|wg|wlan|flannel\.)\d.*|(?:veth|cali|lxc|vxlan).*|` +
-			`any|lo|in|out|before|after|request|reply|interface|bridge|success|failure|error|retry|timeout|boot|reboot|start|startup|tcpdump|\w+day)$`)
+		return regexp.MustCompile(`(?i)^(?:(?:eth|en[opsx]?|br|virbr|vnet|cni|docker|tunl?|tap|bond|wg|wlan|flannel\.)\d.*|` +
+			`(?:veth|cali|lxc|vxlan).*|any|lo|in|out|before|after|request|reply|interface|bridge|` +
+			`success|failure|error|retry|timeout|boot|reboot|start|startup|tcpdump|\w+day)$`)
 	})
 )
 
@@ -67,6 +71,6 @@ func nameIn(pattern *regexp.Regexp, text string) string {
 	return ""
 }
 
-func soundsLikeHost(name string) bool { return hostLike().MatchString(name) && !isNoHost(name) }
+func looksLikeHostName(name string) bool { return hostLike().MatchString(name) && !isNoHost(name) }
 
 func isNoHost(name string) bool { return name != "" && noHost().MatchString(name) }

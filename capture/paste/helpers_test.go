@@ -76,7 +76,8 @@ func checkSame(t *testing.T, what string, want []kept, text string) {
 	for i := range min(len(got), len(want)) {
 		line := got[i].Line
 		if got[i].Line = want[i].Line; !reflect.DeepEqual(want[i], got[i]) {
-			t.Fatalf("%s: packet %d (-want +got):\n%s\n%s", what, i+1, linesAround(text, line), cmp.Diff(want[i], got[i], byValue))
+			t.Fatalf("%s: packet %d (-want +got):\n%s\n%s", what, i+1, linesAround(text, line),
+				cmp.Diff(want[i], got[i], byValue))
 		}
 	}
 	if len(got) != len(want) {

@@ -6,30 +6,30 @@ import (
 	"synpath/capture/packet"
 )
 
-// wording is how tcpdump words an ICMP code.
-type wording struct {
+// icmpPhrase is how tcpdump words an ICMP code.
+type icmpPhrase struct {
 	phrase string
 	code   uint8
 }
 
 // The words after "unreachable", by the word before the address. A phrase comes before those that it starts with.
 var (
-	hostUnreachable = []wording{
+	hostUnreachable = []icmpPhrase{
 		{"- admin prohibited filter", 13}, {"- admin prohibited", 10}, {"- unknown", 7}, {"- tos prohibited", 12},
 		{"- host precedence violation", 14}, {"- precedence cutoff", 15}, {"", 1},
 	}
-	netUnreachable   = []wording{{"- admin prohibited", 9}, {"- unknown", 6}, {"- tos prohibited", 11}, {"", 0}}
-	otherUnreachable = []wording{
+	netUnreachable   = []icmpPhrase{{"- admin prohibited", 9}, {"- unknown", 6}, {"- tos prohibited", 11}, {"", 0}}
+	otherUnreachable = []icmpPhrase{
 		{"- need to frag", packet.ICMPNeedsFragmentation}, {"- source route failed", 5}, {"- source host isolated", 8},
 	}
-	unreachable6 = []wording{
+	unreachable6 = []icmpPhrase{
 		{"unreachable route", 0}, {"unreachable prohibited", 1}, {"beyond scope", 2}, {"unreachable address", 3},
 		{"unreachable port", 4},
 	}
 )
 
-func (p *parser) code(h *packet.Header, wordings []wording) bool {
-	for _, w := range wordings {
+func (p *parser) code(h *packet.Header, phrases []icmpPhrase) bool {
+	for _, w := range phrases {
 		if p.take(w.phrase) {
 			h.ICMPCode = w.code
 			return true
@@ -39,8 +39,8 @@ func (p *parser) code(h *packet.Header, wordings []wording) bool {
 }
 
 // icmp reads on from "ICMP".
-func (p *parser) icmp(h *packet.Header) progress {
-	p.marked, p.innermost = true, true
+func (p *parser) icmp(h *packet.Header) parseResult {
+	p.isToolOutput, p.innermost = true, true
 	message, _, _ := strings.Cut(p.rest, ",")
 	switch {
 	case p.take("echo request"):
@@ -86,12 +86,12 @@ func (p *parser) icmpError(icmpType uint8) {
 
 func (p *parser) unreachable(h *packet.Header) bool {
 	const protocolCode, portCode = 2, 3
-	wordings, word := otherUnreachable, p.operand()
+	phrases, word := otherUnreachable, p.operand()
 	switch word {
 	case "host":
-		wordings, word = hostUnreachable, p.operand()
+		phrases, word = hostUnreachable, p.operand()
 	case "net":
-		wordings, word = netUnreachable, p.operand()
+		phrases, word = netUnreachable, p.operand()
 	}
 	p.Quote.Dst = p.names.address(word)
 	if proto, ok := p.field("protocol"); ok {
@@ -105,7 +105,7 @@ func (p *parser) unreachable(h *packet.Header) bool {
 	}
 	if code, ok := p.field("- #"); ok {
 		h.ICMPCode = uint8(code)
-	} else if h.ICMPCode == 0 && !p.code(h, wordings) {
+	} else if h.ICMPCode == 0 && !p.code(h, phrases) {
 		return false
 	}
 	if mtu, ok := p.field("(mtu"); ok && p.take(")") {
@@ -131,7 +131,7 @@ func (p *parser) quotedPort() bool {
 }
 
 // quotedPacket reads the packet that -v prints below an error.
-func (p *parser) quotedPacket() progress {
+func (p *parser) quotedPacket() parseResult {
 	if p.take("(wrong icmp cksum") {
 		p.find("!)")
 	}
@@ -148,7 +148,7 @@ func (p *parser) quotedPacket() progress {
 	return result
 }
 
-func (p *parser) echo(h *packet.Header, icmpType uint8) progress {
+func (p *parser) echo(h *packet.Header, icmpType uint8) parseResult {
 	id, _ := p.field("id") // versions before 4.99 print none for IPv6
 	seq, ok := p.field("seq")
 	if !ok {
@@ -160,8 +160,8 @@ func (p *parser) echo(h *packet.Header, icmpType uint8) progress {
 }
 
 // icmp6 reads on from "ICMP6". With -v, these messages end in no length.
-func (p *parser) icmp6(h *packet.Header) progress {
-	p.marked, p.innermost = true, true
+func (p *parser) icmp6(h *packet.Header) parseResult {
+	p.isToolOutput, p.innermost = true, true
 	switch p.skip(", "); {
 	case p.take("echo request"):
 		return p.echo(h, packet.ICMP6EchoRequest)
@@ -196,7 +196,7 @@ func (p *parser) icmp6(h *packet.Header) progress {
 	return completeIf(p.find("length"))
 }
 
-func (p *parser) unreachable6(h *packet.Header) progress {
+func (p *parser) unreachable6(h *packet.Header) parseResult {
 	const portCode = 4
 	p.icmpError(packet.ICMP6Unreachable)
 	p.field("length")
@@ -212,7 +212,7 @@ func (p *parser) unreachable6(h *packet.Header) progress {
 	return completeIf(p.Quote.Dst.IsValid() && (h.ICMPCode != portCode || p.quotedPort()))
 }
 
-func (p *parser) ndp(icmpType uint8, label string) progress {
+func (p *parser) ndp(icmpType uint8, label string) parseResult {
 	p.field("length")
 	if p.skip(", "); !p.take(label) {
 		return tooShort

@@ -68,12 +68,12 @@ func ipv6Header(c cursor, h *packet.Header) bool {
 
 const ipv4HeaderLen, ipv6HeaderLen = 20, 40
 
-// ends is the text of a packet's source and destination. Only the protocol tells whether they end in ports.
-type ends struct{ src, dst string }
+// endpointTexts is the text of a packet's source and destination. Only the protocol tells whether they end in ports.
+type endpointTexts struct{ src, dst string }
 
 // ip reads on from the > between a packet's addresses. verbose holds what -v printed before them.
-func (p *parser) ip(verbose *packet.Header, src string) progress {
-	at := ends{src, p.operand()}
+func (p *parser) ip(verbose *packet.Header, src string) parseResult {
+	at := endpointTexts{src, p.operand()}
 	if !strings.HasSuffix(at.dst, ":") && !p.take(":") {
 		if p.rest == "" {
 			return tooShort
@@ -95,7 +95,7 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 		return complete
 	}
 	if p.take("Flags [") {
-		p.marked = true
+		p.isToolOutput = true
 		p.endpoints(h, at, packet.ProtoTCP)
 		return p.tcp(h)
 	}
@@ -130,8 +130,8 @@ func (p *parser) ip(verbose *packet.Header, src string) progress {
 	if p.form = tcpForm(p.rest); p.form != unknownForm {
 		return invalid
 	}
-	if h.Proto == packet.ProtoUDP || h.Proto == 0 && hasPort(at.src) && hasPort(at.dst) && !starts.WithAny(p.rest, "sctp", "DCCP") ||
-		starts.WithAny(p.rest, "UDP,", "VXLAN", "OTV", "Geneve") {
+	looksLikeUDP := h.Proto == 0 && hasPort(at.src) && hasPort(at.dst) && !starts.WithAny(p.rest, "sctp", "DCCP")
+	if h.Proto == packet.ProtoUDP || looksLikeUDP || starts.WithAny(p.rest, "UDP,", "VXLAN", "OTV", "Geneve") {
 		p.endpoints(h, at, packet.ProtoUDP)
 		return p.udp(h)
 	}
@@ -156,7 +156,7 @@ func (p *parser) carriesIP(h *packet.Header) bool {
 }
 
 // extensionHeaders passes over those of IPv6. After them, tcpdump prints the ports apart from the addresses.
-func (p *parser) extensionHeaders(at ends) ends {
+func (p *parser) extensionHeaders(at endpointTexts) endpointTexts {
 	found := false
 	for p.skipSpaces(); starts.WithAny(p.rest, "HBH", "DSTOPT", "frag (", "RT6", "srcrt"); p.skipSpaces() {
 		found = true
@@ -170,7 +170,7 @@ func (p *parser) extensionHeaders(at ends) ends {
 	}
 	if ahead := p.cursor; found {
 		if srcPort := ahead.word(); ahead.take(">") {
-			at = ends{at.src + "." + srcPort, at.dst + "." + strings.TrimSuffix(ahead.word(), ":")}
+			at = endpointTexts{at.src + "." + srcPort, at.dst + "." + strings.TrimSuffix(ahead.word(), ":")}
 			p.cursor, p.header().Proto = ahead, 0
 		}
 	}
@@ -186,26 +186,26 @@ func fragmentOffset(c cursor) uint32 {
 	return offset
 }
 
-func (p *parser) other(h *packet.Header, at ends) progress {
+func (p *parser) other(h *packet.Header, at endpointTexts) parseResult {
 	p.addresses(h, at, h.Proto)
 	p.setKind(packet.Other)
 	return p.unknownProtocol()
 }
 
 // unknownProtocol judges text whose end cannot be known. A few letters may be the start of a name that was wrapped.
-func (p *parser) unknownProtocol() progress {
+func (p *parser) unknownProtocol() parseResult {
 	p.skipSpaces()
 	p.innermost = len(p.rest) > len("VXLAN, flags") && strings.Contains(p.rest, " ")
 	return completeIf(p.innermost)
 }
 
-func (p *parser) addresses(h *packet.Header, at ends, proto uint8) *packet.Header {
+func (p *parser) addresses(h *packet.Header, at endpointTexts, proto uint8) *packet.Header {
 	h.Src, h.Dst, h.Proto = p.names.address(at.src), p.names.address(at.dst), proto
 	h.DontFragment = h.DontFragment || isIPv6(h.Src)
 	return h
 }
 
-func (p *parser) endpoints(h *packet.Header, at ends, proto uint8) {
+func (p *parser) endpoints(h *packet.Header, at endpointTexts, proto uint8) {
 	var srcPort, dstPort string
 	at.src, srcPort = splitPort(at.src)
 	at.dst, dstPort = splitPort(at.dst)

@@ -23,7 +23,7 @@ func logFieldsAt(text string) int {
 }
 
 // logged reads a LOG or TRACE line.
-func (p *parser) logged() progress {
+func (p *parser) logged() parseResult {
 	at := logFieldsAt(p.rest)
 	switch {
 	case at < 0 && p.used < maxLogHeaderLines:
@@ -31,7 +31,7 @@ func (p *parser) logged() progress {
 	case at < 0:
 		return invalid
 	}
-	p.logHeader, p.rest, p.marked = readLogHeader(p.rest[:at]), p.rest[at:], true
+	p.logHeader, p.rest, p.isToolOutput = readLogHeader(p.rest[:at]), p.rest[at:], true
 	p.log = capture.KernelLog{Prefix: p.logHeader.message, Verdict: verdict(p.logHeader.message)}
 	fields, quoted := p.rest, ""
 	if at := strings.Index(fields, "[SRC="); at >= 0 {
@@ -54,7 +54,7 @@ func (p *parser) logged() progress {
 	return completeIf(p.MTU != 0) // nothing else marks the end
 }
 
-func (p *parser) loggedFields(fields string, h *packet.Header) progress {
+func (p *parser) loggedFields(fields string, h *packet.Header) parseResult {
 	const udpHeaderLen = 8
 	c, ended, laterFragment, knownProto := cursor{fields}, false, false, false
 	for word := c.word(); word != ""; word = c.word() {
@@ -92,7 +92,7 @@ func (p *parser) loggedFields(fields string, h *packet.Header) progress {
 	return p.loggedKind(h, ended, strings.Contains(fields, "CODE="))
 }
 
-func (p *parser) loggedKind(h *packet.Header, ended, hasCode bool) progress {
+func (p *parser) loggedKind(h *packet.Header, ended, hasCode bool) parseResult {
 	switch h.Proto {
 	case packet.ProtoTCP:
 		if h.Flags&packet.ACK == 0 {

@@ -11,7 +11,7 @@ const maxLinkWords = 24
 
 // frame reads a frame from its link layer on. What comes before the addresses differs with the link type, the flags and
 // the version, so it takes the pieces that it knows in any order and passes over the rest.
-func (p *parser) frame() progress {
+func (p *parser) frame() parseResult {
 	link := &p.Link
 	if p.depth > 0 || p.quoting {
 		link = new(packet.Link) // a tunnelled frame's MACs mean nothing at the capture point
@@ -52,7 +52,7 @@ func (p *parser) macs(link *packet.Link) (ok bool) {
 	if !ok {
 		return false
 	}
-	link.SrcMAC, p.marked = source, true
+	link.SrcMAC, p.isToolOutput = source, true
 	if !p.take(">") {
 		return true
 	}
@@ -75,7 +75,7 @@ func (p *parser) isLinkDestination() bool {
 func (p *parser) linkWord(word, previous string, link *packet.Link) {
 	switch word {
 	case "IP", "IP6", "ethertype", "truncated-ip", "truncated-ip6":
-		p.marked = true
+		p.isToolOutput = true
 	case "length", "p":
 		p.number()
 		p.skip(":")
@@ -117,7 +117,7 @@ func (p *parser) setIface(name string) {
 }
 
 // parenthesis reads the IP header that -v prints, the metadata that macOS prints with -k, or a remark.
-func (p *parser) parenthesis(h *packet.Header, link *packet.Link) progress {
+func (p *parser) parenthesis(h *packet.Header, link *packet.Link) parseResult {
 	end := closingParenthesis(p.rest)
 	if end < 0 {
 		return tooShort
@@ -126,11 +126,11 @@ func (p *parser) parenthesis(h *packet.Header, link *packet.Link) progress {
 	p.rest = p.rest[end+1:]
 	switch {
 	case ipv4Header(inside, h):
-		p.marked = true
+		p.isToolOutput = true
 		p.skipRemark()
 		p.nextLine()
 	case ipv6Header(inside, h):
-		p.marked = true
+		p.isToolOutput = true
 	case p.depth == 0 && !p.quoting && strings.Contains(inside.rest, ", "):
 		for item := range strings.SplitSeq(inside.rest, ", ") {
 			switch item {
@@ -161,19 +161,19 @@ func closingParenthesis(s string) int {
 }
 
 // notIP reads on from a word that shows that no IP addresses follow.
-func (p *parser) notIP(word string) (result progress, ends bool) {
+func (p *parser) notIP(word string) (result parseResult, ends bool) {
 	switch strings.TrimRight(word, ",:") {
 	case "ARP":
-		p.marked = true
+		p.isToolOutput = true
 		return p.arp(), true
 	case "STP", "LLDP", "LACPv1", "CDPv1", "CDPv2", "DTPv1", "VTPv1", "UDLDv1", "EAPOL", "EAP", "RARP", "Reverse", "IS-IS",
 		"Loopback", "Realtek", "RRCP", "PTPv2", "CFMv0", "802.3", "Unknown", "LLC", "SNAP":
-		if p.marked || p.lines[0].stamp.kind != noStamp {
+		if p.isToolOutput || p.lines[0].stamp.kind != noStamp {
 			p.setKind(packet.Other)
 			return complete, true
 		}
 	case "Unnumbered", "Supervisory", "Information", "IPX", "NBF": // LLC's words, which a log may have too
-		if p.marked {
+		if p.isToolOutput {
 			p.setKind(packet.Other)
 			return complete, true
 		}
@@ -186,7 +186,7 @@ func (p *parser) notIP(word string) (result progress, ends bool) {
 	return invalid, false
 }
 
-func (p *parser) arp() progress {
+func (p *parser) arp() parseResult {
 	p.Header = packet.Header{}
 	if p.find("who-has") {
 		p.innermost = true

@@ -6,22 +6,22 @@ import (
 	"strings"
 )
 
-// naming gives runs their hosts.
-type naming struct {
+// hostNamer gives runs their hosts.
+type hostNamer struct {
 	Options
 	// first is the first host that the text names. It keeps that name only if there are several.
 	first   string
 	several bool
 	// readers are the hosts at which several capture files were read. Each file is then a host, as it would be if given.
 	readers map[string]bool
-	// These are the hosts of the parts that no prompt names: see separate.
+	// These are the hosts of the sections that no prompt names: see assignHosts.
 	hostFromLine map[int]string
 	hostOfMargin map[string]string
 	remarks      []string
 }
 
-// survey learns from the runs at a text's start how to name those of the whole.
-func (n *naming) survey(runs []*Run) {
+// firstPass learns from the runs at a text's start how to name those of the whole.
+func (n *hostNamer) firstPass(runs []*Run) {
 	files := map[string]string{}
 	n.readers = map[string]bool{}
 	var moved, stayed bool
@@ -37,7 +37,7 @@ func (n *naming) survey(runs []*Run) {
 	n.several = n.several || moved && stayed
 }
 
-func (n *naming) name(at origin) string {
+func (n *hostNamer) name(at origin) string {
 	switch {
 	case at.file != "" && n.readers[at.host]:
 		return strings.TrimSuffix(path.Base(at.file), path.Ext(at.file))

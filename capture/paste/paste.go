@@ -40,52 +40,54 @@ type Summary struct {
 
 const maxRuns = 10_000
 
-// surveyed is how much of a text is read twice, since its first run's host depends on whether there is a second.
-const surveyed = 256 << 10
+// firstPassLen is how much of a text is read twice, since its first run's host depends on whether there is a second.
+const firstPassLen = 256 << 10
 
 // Read calls each for every packet, in order, and stops at its first error.
 func Read(input io.Reader, options Options, each func(*Sighting) error) (Summary, error) {
-	start, err := io.ReadAll(io.LimitReader(input, surveyed))
+	start, err := io.ReadAll(io.LimitReader(input, firstPassLen))
 	if err != nil {
 		return Summary{}, err
 	}
-	names := &naming{Options: options}
-	finder := newPartFinder()
-	survey, _ := read(bytes.NewReader(start), names, finder, func(*Sighting) error { return nil })
-	names.survey(survey.Runs)
-	names.separate(finder.parts)
+	names := &hostNamer{Options: options}
+	finder := newSectionFinder()
+	firstPass, _ := read(bytes.NewReader(start), names, finder, func(*Sighting) error { return nil })
+	names.firstPass(firstPass.Runs)
+	names.assignHosts(finder.sections)
 	return read(io.MultiReader(bytes.NewReader(start), input), names, nil, each)
 }
 
 // reader tells packets from the lines around them, and follows the runs.
 type reader struct {
 	parser parser
-	names  *naming
+	names  *hostNamer
 	unread unread
 	days   calendar
 
-	runs      []*Run
-	run       *Run // tcpdump's latest
-	logs      map[logKey]*Run
-	shellHost string
-	headed    bool            // a heading has named the next run's host
-	finder    *partFinder     // nil after the survey
-	parted    map[string]*Run // by host: see enterPart
+	runs        []*Run
+	run         *Run // tcpdump's latest
+	logs        map[logKey]*Run
+	shellHost   string
+	headed      bool            // a heading has named the next run's host
+	finder      *sectionFinder  // nil after the first pass
+	sectionRuns map[string]*Run // by host: see enterSection
 	// knownLogs holds copies of the strings that callers may keep.
 	knownLogs map[capture.KernelLog]*capture.KernelLog
 	sighting  Sighting
 }
 
-func read(input io.Reader, names *naming, finder *partFinder, each func(*Sighting) error) (Summary, error) {
-	r := &reader{names: names, finder: finder, parted: map[string]*Run{}, logs: map[logKey]*Run{}, knownLogs: map[capture.KernelLog]*capture.KernelLog{}}
-	r.parser.names = addressBook{}
+func read(input io.Reader, names *hostNamer, finder *sectionFinder, each func(*Sighting) error) (Summary, error) {
+	r := &reader{names: names, finder: finder, sectionRuns: map[string]*Run{}, logs: map[logKey]*Run{}}
+	r.knownLogs, r.parser.names = map[capture.KernelLog]*capture.KernelLog{}, namedAddresses{}
 	queue := newLineQueue(input)
 	for lines := queue.window(); len(lines) > 0; lines = queue.window() {
 		if len(r.runs) > maxRuns {
-			return Summary{}, fmt.Errorf("line %d: the text holds more than %d runs of tcpdump, or hosts' logs: give a part of it", lines[0].number, maxRuns)
+			return Summary{}, fmt.Errorf("line %d: the text holds more than %d runs of tcpdump, or hosts' logs: give a "+
+				"part of it",
+				lines[0].number, maxRuns)
 		}
 		if !r.readLogged(lines) && !r.readPrinted(lines) {
-			queue.next += r.readOther(lines)
+			queue.next += r.readNonPacket(lines)
 			continue
 		}
 		queue.next += r.parser.used
@@ -104,13 +106,14 @@ func (r *reader) readLogged(lines []line) bool {
 	log := r.knownLogs[p.log]
 	if log == nil {
 		log = &capture.KernelLog{
-			Prefix: strings.Clone(p.log.Prefix), In: strings.Clone(p.log.In), Out: strings.Clone(p.log.Out), Verdict: p.log.Verdict,
+			Prefix: strings.Clone(p.log.Prefix), In: strings.Clone(p.log.In), Out: strings.Clone(p.log.Out),
+			Verdict: p.log.Verdict,
 		}
 		r.knownLogs[*log] = log
 	}
 	run := r.logFor(&p.logHeader, first.number)
 	before := run.clock.last
-	r.sight(run, p.logHeader.stamp, log)
+	r.setSighting(run, p.logHeader.stamp, log)
 	// Syslog's times are whole seconds, which would lose the order of the lines.
 	if behind := before - r.sighting.Time; run.packets > 1 && behind >= 0 && behind < 1e9 {
 		r.sighting.Time, run.clock.last = before+1, before+1
@@ -123,13 +126,13 @@ func mayStartLogLine(lines []line) bool {
 	if text := lines[0].whole; lines[0].stamp.kind != noStamp && lines[0].margin == "" || !containsAny(text, "kernel: ", "] ") {
 		return false
 	}
-	return slices.ContainsFunc(lines[1:min(maxLogHeaderLines, len(lines))], func(l line) bool { return strings.Contains(l.whole, "SRC=") }) &&
-		hasLogHeader(lines[0].whole)
+	hasFields := func(l line) bool { return strings.Contains(l.whole, "SRC=") }
+	return slices.ContainsFunc(lines[1:min(maxLogHeaderLines, len(lines))], hasFields) && hasLogHeader(lines[0].whole)
 }
 
 func (r *reader) readPrinted(lines []line) bool {
 	first, p := &lines[0], &r.parser
-	p.form, p.marked = unknownForm, false
+	p.form, p.isToolOutput = unknownForm, false
 	text := first.text
 	if first.stamp.kind == noStamp {
 		if !startsPacket(text) {
@@ -137,7 +140,7 @@ func (r *reader) readPrinted(lines []line) bool {
 		}
 		text = strings.TrimPrefix(text[len(marginOf(first)):], "^C")
 	}
-	if p.read(lines, text, (*parser).frame) < partial || !p.marked && first.stamp.kind == noStamp {
+	if p.read(lines, text, (*parser).frame) < partial || !p.isToolOutput && first.stamp.kind == noStamp {
 		return false
 	}
 	if strings.Contains(first.margin, " ") && len(first.margin) > len("tcpdump -i any") {
@@ -146,7 +149,7 @@ func (r *reader) readPrinted(lines []line) bool {
 	if p.form != unknownForm {
 		r.unread.add(p.form, first.number)
 	}
-	r.enterPart(first)
+	r.enterSection(first)
 	run := r.runFor(first.stamp, first.number)
 	if run.packets == 0 && run.Source.Iface == "" && len(p.IfName) > 0 {
 		run.setIface("any") // only then does tcpdump name each packet's interface
@@ -160,28 +163,29 @@ func (r *reader) readPrinted(lines []line) bool {
 		p.ifaceName = slices.Insert(slices.Insert(p.ifaceName, 0, '/'), 0, []byte(netns)...)
 		p.IfName = p.ifaceName
 	}
-	if r.sight(run, first.stamp, nil); r.finder != nil {
+	if r.setSighting(run, first.stamp, nil); r.finder != nil {
 		r.finder.add(&r.sighting, first.margin)
 	}
 	return true
 }
 
-func (r *reader) sight(run *Run, at stamp, log *capture.KernelLog) {
-	r.sighting = Sighting{Run: run, Line: r.parser.lines[0].number, Time: run.clock.time(at, &r.days), Packet: &r.parser.Packet, Log: log}
+func (r *reader) setSighting(run *Run, at stamp, log *capture.KernelLog) {
+	when := run.clock.time(at, &r.days)
+	r.sighting = Sighting{Run: run, Line: r.parser.lines[0].number, Time: when, Packet: &r.parser.Packet, Log: log}
 	if run.packets++; run.packets == 1 {
 		run.HostName, run.Source.Clock = r.names.name(run.origin()), run.clock.kind
 	}
 }
 
-// readOther reads a line that gave no packet, and returns how many lines that took.
-func (r *reader) readOther(lines []line) (used int) {
+// readNonPacket reads a line that gave no packet, and returns how many lines that took.
+func (r *reader) readNonPacket(lines []line) (used int) {
 	first, p := &lines[0], &r.parser
 	text := first.whole
 	f, isPacket := foreignForm(text)
 	switch timed := first.stamp.kind != noStamp; {
 	case p.form != unknownForm:
 		f, isPacket = p.form, true
-	case timed && (p.marked || strings.Contains(first.text, " > ")), p.marked && strings.Contains(text, " > "):
+	case timed && (p.isToolOutput || strings.Contains(first.text, " > ")), p.isToolOutput && strings.Contains(text, " > "):
 		isPacket = true
 	}
 	if isPacket {
@@ -195,7 +199,7 @@ func (r *reader) readOther(lines []line) (used int) {
 		text = text[:len(text)-1] + lines[used].whole
 	}
 	if r.readContext(text, first.number); r.finder != nil {
-		r.finder.passOver(text)
+		r.finder.skipLine(text)
 	}
 	return used
 }

@@ -75,7 +75,8 @@ func describe(all []kept, summary Summary) string {
 	for _, seen := range all {
 		kind := [...]string{"other", "tcp", "udp", "dns", "echo", "echo-reply", "icmp-error", "neighbour"}[seen.Packet.Kind]
 		seen.Packet.Kind = packet.Other
-		fmt.Fprintf(&b, "%d: %s %v %s %s", seen.Line, seen.Host, time.Duration(seen.Time), kind, setFields(reflect.ValueOf(seen.Packet)))
+		fmt.Fprintf(&b, "%d: %s %v %s %s", seen.Line, seen.Host, time.Duration(seen.Time), kind,
+			setFields(reflect.ValueOf(seen.Packet)))
 		if seen.Log != nil {
 			fmt.Fprintf(&b, " Log%q", *seen.Log)
 		}
@@ -85,7 +86,8 @@ func describe(all []kept, summary Summary) string {
 		source := run.Source
 		clock := [...]string{"unix", "day", "elapsed", "no"}[source.Clock]
 		source.Text, source.Clock = false, capture.UnixClock
-		fmt.Fprintln(&b, strings.TrimSpace(fmt.Sprintf("run on %s, %s clock %s", run.HostName, clock, setFields(reflect.ValueOf(source)))))
+		fmt.Fprintln(&b, strings.TrimSpace(fmt.Sprintf("run on %s, %s clock %s", run.HostName, clock,
+			setFields(reflect.ValueOf(source)))))
 	}
 	for _, remark := range summary.Remarks {
 		fmt.Fprintln(&b, remark)
@@ -131,7 +133,8 @@ func TestHowTextTravelsChangesNothing(t *testing.T) {
 		"no-break spaces":   strings.NewReplacer(" ", "\u00a0").Replace,
 		"Latin-1 spaces":    strings.NewReplacer(" ", "\xa0").Replace,
 		"zero-width spaces": strings.NewReplacer(".", ".\u200b").Replace,
-		"colours":           strings.NewReplacer("10.20", "\x1b[01;31m\x1b[K10.20\x1b[m\x1b[K", "root@", "\x1b]0;root@x: ~\a\x1b[32mroot@").Replace,
+		"colours": strings.NewReplacer("10.20", "\x1b[01;31m\x1b[K10.20\x1b[m\x1b[K", "root@",
+			"\x1b]0;root@x: ~\a\x1b[32mroot@").Replace,
 		"HTML": func(text string) string {
 			return "<pre>" + strings.ReplaceAll(html.EscapeString(text), "\n", "<br>") + "</pre>"
 		},
@@ -153,7 +156,8 @@ func TestHowTextTravelsChangesNothing(t *testing.T) {
 
 func TestRemarksAtTheEndsOfLines(t *testing.T) {
 	eachFixture(t, func(name, text string, _ *txtar.File) {
-		if !slices.Contains([]string{"plain", "verbose", "otv-vv", "vxlan-e", "geneve", "ipip-v", "icmp-error-v", "dns", "arp", "ping", "dmesg"}, name) {
+		if !slices.Contains([]string{"plain", "verbose", "otv-vv", "vxlan-e", "geneve", "ipip-v", "icmp-error-v", "dns", "arp",
+			"ping", "dmesg"}, name) {
 			return
 		}
 		want, _ := readAll(t, text)
@@ -180,11 +184,13 @@ func TestWrappedLogLines(t *testing.T) {
 
 const verboseTunnel = `08:30:15.123456 eth0  In  IP (tos 0x0, ttl 64, id 1, offset 0, flags [none], proto UDP (17), length 110)
     node-1.lan.51230 > node-2.lan.otv: [no cksum] OTV, flags [I] (0x08), overlay 0, instance 1
-IP6 (hlim 64, next-header TCP (6) payload length: 40) 2001:db8::5.40312 > 2001:db8::9.https: Flags [S], seq 1402339871, win 502, length 0
+IP6 (hlim 64, next-header TCP (6) payload length: 40) 2001:db8::5.40312 > 2001:db8::9.https: ` +
+	`Flags [S], seq 1402339871, win 502, length 0
 `
 
 func TestLongInput(t *testing.T) {
-	const packets, logLine = 10_000, "[  812.440913] DROP IN=eth0 OUT= SRC=10.20.1.5 DST=10.20.2.9 LEN=60 PROTO=UDP SPT=50021 DPT=53 LEN=40\n"
+	const packets, logLine = 10_000, "[  812.440913] DROP IN=eth0 OUT= SRC=10.20.1.5 DST=10.20.2.9 LEN=60 PROTO=UDP " +
+		"SPT=50021 DPT=53 LEN=40\n"
 	text := "root@a:~# tcpdump\n" + strings.Repeat(verboseTunnel+logLine, packets) + "root@b:~# tcpdump\n" + verboseTunnel
 	var hosts map[string]int
 	allocations := testing.AllocsPerRun(1, func() {
@@ -223,7 +229,8 @@ func TestErrorsComeBack(t *testing.T) {
 			t.Errorf("a read that fails after %d packets gives %v", packets, err)
 		}
 	}
-	if _, err := Read(strings.NewReader(verboseTunnel), Options{}, func(*Sighting) error { return failure }); !errors.Is(err, failure) {
+	if _, err := Read(strings.NewReader(verboseTunnel), Options{}, func(*Sighting) error { return failure }); !errors.Is(err,
+		failure) {
 		t.Errorf("a caller that fails gives %v", err)
 	}
 }
@@ -256,7 +263,8 @@ func FuzzRead(f *testing.F) {
 				t.Errorf("a packet without addresses: %+v", p)
 			}
 		}
-		if shown := describe(all, summary); strings.ContainsFunc(shown, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
+		if shown := describe(all, summary); strings.ContainsFunc(shown,
+			func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
 			t.Errorf("a control character got through: %q", shown)
 		}
 	})

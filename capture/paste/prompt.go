@@ -11,7 +11,7 @@ import (
 // unnamedHost is the host of a prompt that is some machine's own but does not name it, as in a container: "/ #".
 const unnamedHost = "?"
 
-// splitPrompt parts a line into the host that its prompt names, if any, and the command that was typed.
+// splitPrompt splits a line into the host that its prompt names, if any, and the command that was typed.
 func splitPrompt(line string) (host, command string, found bool) {
 	const longest = 160
 	line = strings.TrimPrefix(unquoted(line), "^C")
@@ -40,10 +40,12 @@ func promptHost(prompt string) string {
 	if end < 0 {
 		end = len(name)
 	}
-	switch name, after := name[:end], name[end:]; {
+	name, after := name[:end], name[end:]
+	endsLikePrompt := after == "" || oneOf(after[0], ":]") || starts.WithAny(after, " ~", " /")
+	switch {
 	case strings.HasPrefix(prompt, "/"), !hasUser && starts.WithAny(name, "bash-", "sh-", "-bash-", "-sh-"):
 		return unnamedHost
-	case !isHostName(name), !hasUser && (name == "root" || name == "PS" || after != "" && !oneOf(after[0], ":]") && !starts.WithAny(after, " ~", " /")):
+	case !isHostName(name), !hasUser && (name == "root" || name == "PS" || !endsLikePrompt):
 		return ""
 	default:
 		return name
@@ -70,8 +72,8 @@ type command struct {
 	// times counts the -t flags.
 	times int
 	saves bool
-	// selects is set if lines were left out by something other than their addresses and ports.
-	selects bool
+	// filtered is set if lines were left out by something other than their addresses and ports.
+	filtered bool
 }
 
 func readCommand(line string) (c command, found bool) {
@@ -111,9 +113,11 @@ func (c *command) readWrappers(words []string) {
 		case word == "exec" && i > 0 && words[i-1] == "netns" && len(after) > 0:
 			c.netns = after[0]
 		case (word == "exec" || word == "debug" || word == "rsh" || word == "node-shell") && i > 0:
-			name = path.Base(firstOperand(after, "-n --namespace -c --container --context --image --target --profile -u --user -e"))
+			const takeValues = "-n --namespace -c --container --context --image --target --profile -u --user -e"
+			name = path.Base(firstOperand(after, takeValues))
 		case word == "nsenter":
-			if at := slices.IndexFunc(after, func(flag string) bool { return flag == "-t" || flag == "--target" }); at >= 0 && at+1 < len(after) && after[at+1] != "1" {
+			at := slices.IndexFunc(after, func(flag string) bool { return flag == "-t" || flag == "--target" })
+			if at >= 0 && at+1 < len(after) && after[at+1] != "1" {
 				c.netns = "pid " + after[at+1]
 			}
 		}

@@ -7,13 +7,13 @@ import (
 	"synpath/capture/packet"
 )
 
-// progress is how far a packet's text could be read.
-type progress uint8
+// parseResult is how far a packet's text could be read.
+type parseResult uint8
 
 const (
-	invalid  progress = iota // it is no packet, however it goes on
-	tooShort                 // it ends before it says enough
-	partial                  // it says enough, but its end is missing
+	invalid  parseResult = iota // it is no packet, however it goes on
+	tooShort                    // it ends before it says enough
+	partial                     // it says enough, but its end is missing
 	complete
 )
 
@@ -32,24 +32,24 @@ type parser struct {
 	joined bool // the cursor is in several lines joined
 	// innermost is set once no further IP packet can follow in this one's text.
 	innermost bool
-	// marked is set once the text has shown something that only tcpdump prints.
-	marked bool
+	// isToolOutput is set once the text has shown something that only tcpdump prints.
+	isToolOutput bool
 	// form is why a packet could not be read, if that is known.
 	form    form
 	quoting bool
 	depth   int
 	sum     checksum
 
-	names                  addressBook
+	names                  namedAddresses
 	ifaceName, dnsQuestion []byte
 }
 
 // read reads the packet that starts on the first of lines, in one of the two grammars.
-func (p *parser) read(lines []line, text string, grammar func(*parser) progress) progress {
+func (p *parser) read(lines []line, text string, grammar func(*parser) parseResult) parseResult {
 	p.lines = lines
 	for joined := 1; ; joined++ {
 		p.Packet, p.rest, p.used, p.joined = packet.Packet{}, text, joined, joined > 1
-		p.innermost, p.marked, p.form, p.quoting, p.depth, p.sum = false, false, unknownForm, false, 0, checksum{}
+		p.innermost, p.isToolOutput, p.form, p.quoting, p.depth, p.sum = false, false, unknownForm, false, 0, checksum{}
 		result := grammar(p)
 		if result == invalid || result == complete && !p.endsMidValue() {
 			return result
@@ -105,7 +105,7 @@ func (p *parser) continuation(i int, innermost bool) (string, bool) {
 	switch {
 	case next.stamp.kind != noStamp && len(text) >= len(next.whole)-len(next.margin):
 	case strings.Contains(text, "tcpdump"), isBanner(text):
-	case isLogLine(text) && (p.marked || hasLogHeader(text)), innermost && startsPacket(text):
+	case isLogLine(text) && (p.isToolOutput || hasLogHeader(text)), innermost && startsPacket(text):
 	default:
 		return text, true
 	}
@@ -128,7 +128,7 @@ func (p *parser) setKind(kind packet.Kind) {
 }
 
 // completeIf returns the progress of a packet that says enough.
-func completeIf(ended bool) progress {
+func completeIf(ended bool) parseResult {
 	if ended {
 		return complete
 	}

@@ -11,7 +11,8 @@ import (
 // Run is one run of tcpdump, or one host's kernel log.
 type Run struct {
 	HostName string
-	// Source has its Text, Iface, Filter and Clock by the first packet, and Dropped and Excerpt at the end. The rest is the caller's.
+	// Source has its Text, Iface, Filter and Clock by the first packet, and Dropped and Excerpt at the end.
+	// The rest is the caller's.
 	Source capture.Source
 
 	command         command
@@ -39,7 +40,8 @@ func (r *Run) isEvidence() bool {
 
 // remark says so if the paste is an excerpt of the run.
 func (r *Run) remark() (string, bool) {
-	return fmt.Sprintf("the run at line %d shows %d of the %d packets that tcpdump captured, so one that is missing may not be lost",
+	return fmt.Sprintf("the run at line %d shows %d of the %d packets that tcpdump captured, "+
+		"so one that is missing may not be lost",
 		r.line, r.packets, r.captured), r.counted && r.captured > r.packets+r.unread && r.packets > 0
 }
 
@@ -48,7 +50,7 @@ func (r *reader) startRun(c command, line int) *Run {
 	c.host, r.headed = cmp.Or(c.host, r.shellHost), false
 	c.host, c.file, c.netns = strings.Clone(c.host), strings.Clone(c.file), strings.Clone(c.netns)
 	run := &Run{command: c, line: line, named: named}
-	run.Source = capture.Source{Text: true, Filter: strings.Clone(c.filter), Excerpt: c.selects, Clock: capture.NoClock}
+	run.Source = capture.Source{Text: true, Filter: strings.Clone(c.filter), Excerpt: c.filtered, Clock: capture.NoClock}
 	run.clock.durations, run.clock.deltas = c.times == 3 || c.times >= 5, c.times == 3
 	run.setIface(c.iface)
 	r.runs = append(r.runs, run)
@@ -79,7 +81,7 @@ func (r *reader) logFor(header *logHeader, line int) *Run {
 	key := logKey{cmp.Or(header.host, r.shellHost), header.stamp.kind}
 	run := r.logs[key]
 	if run == nil {
-		run = r.startRun(command{host: header.host, selects: true}, line)
+		run = r.startRun(command{host: header.host, filtered: true}, line)
 		key.host = run.command.host
 		r.logs[key] = run
 	}
@@ -93,8 +95,8 @@ type logKey struct {
 
 func isBanner(text string) bool {
 	const longestCounter = 64
-	return strings.Contains(text, "-type") && strings.Contains(text, ", link-type") ||
-		len(text) <= longestCounter && strings.Contains(text, "packet") && containsAny(text, " captured", " by filter", " dropped by ")
+	mayBeCounter := len(text) <= longestCounter && strings.Contains(text, "packet")
+	return strings.Contains(text, ", link-type") || mayBeCounter && containsAny(text, " captured", " by filter", " dropped by ")
 }
 
 // readContext reads a line that may be a command, or one of those that tcpdump prints around its packets.

@@ -92,6 +92,7 @@ func (s sequences) restore(h *packet.Header) {
 func (n *numbering) read(h *packet.Header, from int) {
 	const small = 1 << 16
 	to, hasSeq, hasAck := 1-from, h.Known.Has(packet.HasSeq), h.Known.Has(packet.HasAck)
+	looksRelative := h.Seq < small && h.Ack < small && (h.Ack == 1 || h.Ack != n.base[to]+1)
 	switch {
 	case h.Flags&packet.ACK == 0:
 		if n.state == noAckYet {
@@ -99,7 +100,7 @@ func (n *numbering) read(h *packet.Header, from int) {
 		} else {
 			n.again = h.Seq
 		}
-	case h.Flags&packet.SYN == 0 && n.state == noAckYet && h.Seq < small && h.Ack < small && (h.Ack == 1 || h.Ack != n.base[to]+1):
+	case h.Flags&packet.SYN == 0 && n.state == noAckYet && looksRelative:
 		n.state = relative // the line that they count from was left out
 	case h.Flags&packet.SYN != 0 || n.state == noAckYet:
 		if hasSeq {

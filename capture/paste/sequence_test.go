@@ -3,7 +3,8 @@ package paste
 import "testing"
 
 func TestAResetToALaterSYNOnTheSamePorts(t *testing.T) {
-	const syn, reset = "IP 10.0.0.1.4000 > 10.0.0.2.80: Flags [S], seq ", "IP 10.0.0.2.80 > 10.0.0.1.4000: Flags [R.], seq 0, ack "
+	const syn, reset = "IP 10.0.0.1.4000 > 10.0.0.2.80: Flags [S], seq ",
+		"IP 10.0.0.2.80 > 10.0.0.1.4000: Flags [R.], seq 0, ack "
 	const rest = ", win 0, length 0\n"
 	for _, test := range []struct {
 		seq, printed string

@@ -7,7 +7,7 @@ import (
 )
 
 // tcp reads on from "Flags [".
-func (p *parser) tcp(h *packet.Header) progress {
+func (p *parser) tcp(h *packet.Header) parseResult {
 	p.innermost = true
 	letters, rest, closed := strings.Cut(p.rest, "]")
 	if !closed {

@@ -70,7 +70,8 @@ func TestAgreesWithTheDecoderOnWhatTcpdumpPrints(t *testing.T) {
 		link := oneIn(g, packet.LinkEthernet, packet.LinkEthernet, packet.LinkCooked, packet.LinkCooked2, packet.LinkRaw)
 		verbosity, ether := int(seed%4), seed/4%2 == 1
 		flags := strings.Fields(strings.Join([]string{
-			[]string{"", "-v", "-vv", "-vvv"}[verbosity], map[bool]string{true: "-e"}[ether], oneIn(g, "", "", "-S"), oneIn(g, "", "", "-#"),
+			[]string{"", "-v", "-vv", "-vvv"}[verbosity], map[bool]string{true: "-e"}[ether], oneIn(g, "", "", "-S"),
+			oneIn(g, "", "", "-#"),
 			oneIn(g, "", "", "", "-X", "-xx", "-A"), oneIn(g, "", "", "-t", "-tt", "-ttt", "-tttt", "-ttttt", "--nano"),
 		}, " "))
 		t.Run(fmt.Sprint(seed, link, flags), func(t *testing.T) {
@@ -85,7 +86,8 @@ func TestAgreesWithTheDecoderOnWhatTcpdumpPrints(t *testing.T) {
 					p.Tunnel.BadChecksum = false // the decoder does not sum these
 				}
 				if want := shown(s.packets[i], link, verbosity, ether); !reflect.DeepEqual(want, seen.Packet) {
-					t.Fatalf("packet %d (-pcap +text):\n%s\n%s", i+1, cmp.Diff(want, seen.Packet, byValue), linesAround(text, seen.Line))
+					t.Fatalf("packet %d (-pcap +text):\n%s\n%s", i+1, cmp.Diff(want, seen.Packet, byValue),
+						linesAround(text, seen.Line))
 				}
 				elapsed, want := seen.Time-got[0].Time, s.times[i]-s.times[0]
 				if elapsed != want && summary.Runs[0].Source.Clock != capture.NoClock {
@@ -99,7 +101,8 @@ func TestAgreesWithTheDecoderOnWhatTcpdumpPrints(t *testing.T) {
 func TestWrappingChangesNothing(t *testing.T) {
 	for seed, flags := range []string{"", "-v", "-e", "-vv -e", "-t", "-tttt -vv", "-t -v -e"} {
 		g := &traffic{Rand: rand.New(rand.NewPCG(uint64(seed), 2))}
-		text := newSample(g, []packet.LinkType{packet.LinkEthernet, packet.LinkCooked2}[seed%2], 20).print(t, strings.Fields(flags)...)
+		text := newSample(g, []packet.LinkType{packet.LinkEthernet, packet.LinkCooked2}[seed%2], 20).print(t,
+			strings.Fields(flags)...)
 		t.Run(flags, func(t *testing.T) { checkWrapped(t, text, 40, 5) })
 	}
 }

@@ -106,7 +106,8 @@ func (g *traffic) icmpError(to netip.Addr, about []byte) []byte {
 	case 0:
 		return g.icmp(from, to, packet.ICMPTimeExceeded, packet.ICMP6TimeExceeded, 0, 0, about)
 	case 1:
-		return g.icmp(from, to, packet.ICMPUnreachable, packet.ICMP6TooBig, 4*uint8(to.BitLen()%128/32), 1280+g.Uint32N(200), about)
+		return g.icmp(from, to, packet.ICMPUnreachable, packet.ICMP6TooBig, 4*uint8(to.BitLen()%128/32), 1280+g.Uint32N(200),
+			about)
 	}
 	return g.icmp(from, to, packet.ICMPUnreachable, packet.ICMP6Unreachable, oneIn(g, codes...), 0, about)
 }
@@ -129,7 +130,8 @@ func (g *traffic) exchange() [][]byte {
 		id := be.AppendUint16(nil, uint16(g.Uint32()))
 		question := append([]byte("\x03db1\x07example\x03org\x00\x00"), oneIn[byte](g, 1, 28, 33, 65), 0, 1)
 		query := g.udp(client, server, slices.Concat(id, []byte{oneIn[byte](g, 0, 1), 0, 0, 1, 0, 0, 0, 0, 0, 0}, question))
-		answer := slices.Concat(id, []byte{oneIn[byte](g, 0x81, 0x85, 0x83), oneIn[byte](g, 0x80, 0x83, 2), 0, 1, 0, 1, 0, 0, 0, 0}, question,
+		answer := slices.Concat(id, []byte{oneIn[byte](g, 0x81, 0x85, 0x83), oneIn[byte](g, 0x80, 0x83, 2), 0, 1, 0, 1, 0, 0, 0,
+			0}, question,
 			[]byte{0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 30, 0, 4, 192, 0, 2, 8})
 		return [][]byte{query, oneIn(g, g.udp(server, client, answer), g.icmpError(client.Addr(), query))}
 	case 3:
@@ -143,8 +145,10 @@ func (g *traffic) exchange() [][]byte {
 	size := 1 + g.IntN(300)
 	data := g.tcp(client, server, packet.PSH|packet.ACK, isn+1, peer+1, size)
 	return [][]byte{
-		syn, g.tcp(server, client, packet.SYN|packet.ACK, peer, isn+1, 0), g.tcp(client, server, packet.ACK, isn+1, peer+1, 0), data, data,
-		g.tcp(server, client, packet.FIN|packet.ACK, peer+1, isn+1+uint32(size), 0), g.tcp(client, server, packet.RST, isn+1, 0, 0),
+		syn, g.tcp(server, client, packet.SYN|packet.ACK, peer, isn+1, 0), g.tcp(client, server, packet.ACK, isn+1, peer+1, 0),
+		data, data,
+		g.tcp(server, client, packet.FIN|packet.ACK, peer+1, isn+1+uint32(size), 0),
+		g.tcp(client, server, packet.RST, isn+1, 0, 0),
 	}
 }
 
@@ -170,10 +174,12 @@ func (g *traffic) encapsulate(kind int, ip []byte) []byte {
 	vni := be.AppendUint32(nil, g.Uint32N(1<<24)<<8)
 	switch kind {
 	case 0:
-		return g.udp(src, netip.AddrPortFrom(dst, oneIn[uint16](g, 4789, 8472)), slices.Concat([]byte{8, 0, 0, 0}, vni, g.ethernet(ip)))
+		return g.udp(src, netip.AddrPortFrom(dst, oneIn[uint16](g, 4789, 8472)),
+			slices.Concat([]byte{8, 0, 0, 0}, vni, g.ethernet(ip)))
 	case 1:
 		option := oneIn(g, nil, []byte{1, 2, 0x80, 1, 0, 1, 0, 2})
-		return g.udp(src, netip.AddrPortFrom(dst, 6081), slices.Concat([]byte{byte(len(option) / 4), 0, 0x65, 0x58}, vni, option, g.ethernet(ip)))
+		return g.udp(src, netip.AddrPortFrom(dst, 6081),
+			slices.Concat([]byte{byte(len(option) / 4), 0, 0x65, 0x58}, vni, option, g.ethernet(ip)))
 	case 2:
 		return g.ip(src.Addr(), dst, map[byte]uint8{4: packet.ProtoIPIP, 6: packet.ProtoIPv6}[ip[0]>>4], ip)
 	case 3:
@@ -186,7 +192,8 @@ func (g *traffic) encapsulate(kind int, ip []byte) []byte {
 func (g *traffic) neighbours() [][]byte {
 	a, b, mac := g.address(true), g.address(true), g.mac()
 	arp := func(operation byte) []byte {
-		return slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, operation}, mac, g.address(false).AsSlice(), make([]byte, 6), g.address(false).AsSlice())
+		return slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, operation}, mac, g.address(false).AsSlice(), make([]byte, 6),
+			g.address(false).AsSlice())
 	}
 	return [][]byte{
 		arp(1), arp(2),
@@ -220,7 +227,8 @@ type sample struct {
 
 func newSample(g *traffic, link packet.LinkType, exchanges int) *sample {
 	le := binary.LittleEndian
-	s := &sample{pcap: le.AppendUint32([]byte{0xd4, 0xc3, 0xb2, 0xa1, 2, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 0}, uint32(link))}
+	s := &sample{pcap: le.AppendUint32([]byte{0xd4, 0xc3, 0xb2, 0xa1, 2, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 0},
+		uint32(link))}
 	var all [][]byte
 	for range exchanges {
 		kind := g.IntN(8)
@@ -239,7 +247,8 @@ func newSample(g *traffic, link packet.LinkType, exchanges int) *sample {
 			s.pcap = le.AppendUint32(s.pcap, uint32(field))
 		}
 		s.pcap = append(s.pcap, frame...)
-		s.packets, s.times = append(s.packets, *new(packet.Decoder).Decode(link, frame, len(frame))), append(s.times, at.UnixNano())
+		s.packets, s.times = append(s.packets, *new(packet.Decoder).Decode(link, frame, len(frame))),
+			append(s.times, at.UnixNano())
 	}
 	return s
 }

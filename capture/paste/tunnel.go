@@ -10,8 +10,8 @@ import (
 const maxTunnelDepth = 8
 
 // vxlan reads on from "VXLAN", or from "OTV", which is what tcpdump calls VXLAN on flannel's port.
-func (p *parser) vxlan(h *packet.Header) progress {
-	p.marked = true
+func (p *parser) vxlan(h *packet.Header) parseResult {
+	p.isToolOutput = true
 	if !p.find("vni") && !p.find("instance") {
 		return p.emptyTunnel()
 	}
@@ -22,8 +22,8 @@ func (p *parser) vxlan(h *packet.Header) progress {
 	return p.tunnelled(h, packet.VXLAN, vni)
 }
 
-func (p *parser) geneve(h *packet.Header) progress {
-	p.marked = true
+func (p *parser) geneve(h *packet.Header) parseResult {
+	p.isToolOutput = true
 	if !p.find("vni") {
 		return p.emptyTunnel()
 	}
@@ -31,14 +31,14 @@ func (p *parser) geneve(h *packet.Header) progress {
 	if p.skip(", "); p.take("proto") && !p.find(")") {
 		return p.emptyTunnel()
 	}
-	if p.skip(", "); p.take("options") && !p.find("]") || !p.carriesOn(h) {
+	if p.skip(", "); p.take("options") && !p.find("]") || !p.enterInnerPacket(h) {
 		return p.emptyTunnel()
 	}
 	return p.tunnelled(h, packet.Geneve, vni)
 }
 
-func (p *parser) gre(h *packet.Header) progress {
-	p.marked = true
+func (p *parser) gre(h *packet.Header) parseResult {
+	p.isToolOutput = true
 	fields, rest, ended := strings.Cut(p.rest, "length")
 	if p.rest = rest; !ended {
 		return tooShort
@@ -47,15 +47,15 @@ func (p *parser) gre(h *packet.Header) progress {
 	if c := (cursor{fields}); c.find("key=") {
 		key, _ = c.hex()
 	}
-	if p.number(); !p.carriesOn(h) || strings.HasPrefix(p.rest, "gre-proto") {
+	if p.number(); !p.enterInnerPacket(h) || strings.HasPrefix(p.rest, "gre-proto") {
 		p.Kind = packet.Other
 		return partial
 	}
 	return p.tunnelled(h, packet.GRE, key)
 }
 
-// carriesOn moves to a tunnel's inner packet, which follows a colon or, with -v, a line break.
-func (p *parser) carriesOn(outer *packet.Header) bool {
+// enterInnerPacket moves to a tunnel's inner packet, which follows a colon or, with -v, a line break.
+func (p *parser) enterInnerPacket(outer *packet.Header) bool {
 	if p.take(":") {
 		p.skipSpaces()
 		return p.rest != ""
@@ -68,14 +68,14 @@ func (p *parser) carriesOn(outer *packet.Header) bool {
 }
 
 // emptyTunnel keeps the outer datagram of a packet whose inner line is missing, as after grep.
-func (p *parser) emptyTunnel() progress {
+func (p *parser) emptyTunnel() parseResult {
 	if !p.quoting {
 		p.Kind, p.form = packet.UDP, missingInnerLine
 	}
 	return partial
 }
 
-func (p *parser) tunnelled(outer *packet.Header, kind packet.TunnelKind, vni uint32) progress {
+func (p *parser) tunnelled(outer *packet.Header, kind packet.TunnelKind, vni uint32) parseResult {
 	outermost := p.depth == 0 && !p.quoting
 	if outermost {
 		p.Tunnel = packet.Tunnel{
@@ -87,10 +87,10 @@ func (p *parser) tunnelled(outer *packet.Header, kind packet.TunnelKind, vni uin
 		return invalid
 	}
 	outerSum, outerWrong := p.sum.stored, p.sum.wrong
-	p.QuoteInTunnel, p.sum, p.marked = p.quoting, checksum{}, true
+	p.QuoteInTunnel, p.sum, p.isToolOutput = p.quoting, checksum{}, true
 	result := p.frame()
 	if outermost && outerWrong {
-		p.Tunnel.BadChecksum = p.corrupt(uint16(outerSum))
+		p.Tunnel.BadChecksum = p.isBadChecksum(uint16(outerSum))
 	}
 	return result
 }
@@ -116,9 +116,9 @@ func (p *parser) checksumRemark() bool {
 	return ended
 }
 
-// corrupt reports whether an outer checksum that tcpdump calls bad is so for another reason than offload. That leaves
+// isBadChecksum reports whether an outer checksum that tcpdump calls bad is so for another reason than offload. That leaves
 // just the pseudo-header's sum in the outer checksum or in the inner one.
-func (p *parser) corrupt(outerSum uint16) bool {
+func (p *parser) isBadChecksum(outerSum uint16) bool {
 	outer, outerKnown := offloadSum(p.Tunnel.Src, p.Tunnel.Dst, packet.ProtoUDP, p.Tunnel.Length)
 	inner, innerKnown := offloadSum(p.Src, p.Dst, p.Proto, p.Length)
 	switch {

@@ -7,7 +7,7 @@ import (
 	"synpath/capture/packet"
 )
 
-func (p *parser) udp(h *packet.Header) progress {
+func (p *parser) udp(h *packet.Header) parseResult {
 	switch {
 	case p.take("VXLAN") || p.take("OTV"):
 		return p.vxlan(h)
@@ -20,7 +20,7 @@ func (p *parser) udp(h *packet.Header) progress {
 	if !p.take("UDP,") {
 		return p.unknownProtocol()
 	}
-	p.marked = true
+	p.isToolOutput = true
 	if slices.Contains(packet.VXLANPorts, h.DstPort) && !p.quoting {
 		p.form = undecodedTunnel
 	}
@@ -31,9 +31,9 @@ func (p *parser) udp(h *packet.Header) progress {
 }
 
 // dns reads "6120+ [1au] A? example.org. (32)" or "6120* 1/0/0 A 192.0.2.8 (48)". Only -vv repeats a reply's question.
-func (p *parser) dns(h *packet.Header) progress {
+func (p *parser) dns(h *packet.Header) parseResult {
 	id, _ := p.number()
-	h.DNSID, h.Known, p.marked = uint16(id), h.Known|packet.HasDNSID, true
+	h.DNSID, h.Known, p.isToolOutput = uint16(id), h.Known|packet.HasDNSID, true
 	p.setKind(packet.DNS)
 	p.skip("+%*-|$")
 	result := tooShort

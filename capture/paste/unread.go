@@ -26,17 +26,20 @@ const (
 
 const goodCommand = "tcpdump -nn -v -i any"
 
-var complaints = [formCount]string{
+var unreadAdvice = [formCount]string{
 	unknownForm: "text that looks like a packet but could not be read. Paste the output of `" + goodCommand + "` unedited",
-	quietForm:   "the output of `tcpdump -q`, which has no flags or sequence numbers to match on. Run `" + goodCommand + "`, without -q",
+	quietForm: "the output of `tcpdump -q`, which has no flags or sequence numbers to match on. " +
+		"Run `" + goodCommand + "`, without -q",
 	oldTcpdumpForm: "the output of tcpdump 3, which is not read. Save the packets with `tcpdump -s 0 -w FILE.pcap`, " +
 		"and give that file",
-	wiresharkForm: "the packet list of Wireshark or tshark, whose sequence numbers are relative, so that nothing can be matched. " +
-		"Give the capture file itself (`tshark -w FILE.pcapng`), or the output of `tcpdump -nn -v -r FILE`",
+	wiresharkForm: "the packet list of Wireshark or tshark, whose sequence numbers are relative, " +
+		"so that nothing can be matched. Give the capture file itself (`tshark -w FILE.pcapng`), " +
+		"or the output of `tcpdump -nn -v -r FILE`",
 	nftTraceForm: "the output of `nft monitor trace` or `xtables-monitor`, which is not read. " +
 		"Log the packets with a rule that says `log flags all`, and give the output of `journalctl -k`",
 	conntrackForm: "conntrack entries, which describe connections and not packets. Capture with `" + goodCommand + "`",
-	ciliumForm:    "the output of `cilium monitor` or `hubble observe`, which has no sequence numbers. Capture with `" + goodCommand + "`",
+	ciliumForm: "the output of `cilium monitor` or `hubble observe`, which has no sequence numbers. " +
+		"Capture with `" + goodCommand + "`",
 	undecodedTunnel: "UDP to a VXLAN port, with the inner packet not shown. Run `" + goodCommand + " -T vxlan udp port PORT`, " +
 		"or save the packets with -w",
 	missingInnerLine: "a tunnel's outer packet without the next line, which holds the inner one. " +
@@ -97,11 +100,11 @@ func (u *unread) remarks() (remarks []string) {
 		}
 		switch list := strings.Join(numbers, ", "); {
 		case seen.count > len(numbers):
-			remarks = append(remarks, fmt.Sprintf("lines %s and %d more hold %s", list, seen.count-len(numbers), complaints[f]))
+			remarks = append(remarks, fmt.Sprintf("lines %s and %d more hold %s", list, seen.count-len(numbers), unreadAdvice[f]))
 		case seen.count > 1:
-			remarks = append(remarks, fmt.Sprintf("lines %s hold %s", list, complaints[f]))
+			remarks = append(remarks, fmt.Sprintf("lines %s hold %s", list, unreadAdvice[f]))
 		case seen.count == 1:
-			remarks = append(remarks, fmt.Sprintf("line %s holds %s", list, complaints[f]))
+			remarks = append(remarks, fmt.Sprintf("line %s holds %s", list, unreadAdvice[f]))
 		}
 	}
 	return remarks

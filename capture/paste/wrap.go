@@ -24,7 +24,8 @@ func unquoted(text string) string {
 	first, _, _ := strings.Cut(rest, " ")
 	_, timeLen := timeOfDay(text)
 	// A colon may also follow the first digits of a time, a MAC or an IPv6 address.
-	if first == "" || first == "." || rest[0] == '|' || rest[0] == ':' && timeLen == 0 && strings.Count(first, ":") <= 2 && !strings.Contains(first, "::") {
+	colonEndsNumber := rest[0] == ':' && timeLen == 0 && strings.Count(first, ":") <= 2 && !strings.Contains(first, "::")
+	if first == "" || first == "." || rest[0] == '|' || colonEndsNumber {
 		return strings.TrimLeft(rest[1:], quoteMarks)
 	}
 	return text

@@ -42,7 +42,7 @@ func (r *Reader) nextRecords() (int, error) {
 	if err := r.fill(r.recordHeader + int(captured)); err != nil {
 		return 0, err
 	}
-	count, size := r.walkRecords(r.unread[:r.whole(r.recordHeader+int(captured))])
+	count, size := r.walkRecords(r.unread[:r.batchBytes(r.recordHeader+int(captured))])
 	r.batch.Buffer, r.unread = r.unread, r.unread[size:]
 	return count, nil
 }

@@ -97,7 +97,7 @@ func (r *Reader) packetBlocks(kind uint32, block []byte) (int, error) {
 		return 0, r.damaged("a packet on interface %d, which the file does not describe", index)
 	}
 	r.batch.Interface = r.section[index]
-	count, size := r.walkBlocks(r.unread[:r.whole(len(block))])
+	count, size := r.walkBlocks(r.unread[:r.batchBytes(len(block))])
 	if count == 0 {
 		return 0, r.damaged("a packet longer than its block")
 	}
@@ -111,11 +111,13 @@ func (r *Reader) walkBlocks(b []byte) (count, at int) {
 	for ; count < BatchLen && at+packetHeaderLen <= len(b); count++ {
 		header := (*[packetHeaderLen]byte)(b[at : at+packetHeaderLen])
 		size, captured := uint64(r.uint32(header[4:])), uint64(r.uint32(header[20:]))
-		if le.Uint32(header[:]) != kind || le.Uint32(header[8:]) != index || size > uint64(len(b)-at) || packetHeaderLen+captured+4 > size {
+		sameKind := le.Uint32(header[:]) == kind && le.Uint32(header[8:]) == index
+		if !sameKind || size > uint64(len(b)-at) || packetHeaderLen+captured+4 > size {
 			break
 		}
 		frame, start := &r.frames[count&(BatchLen-1)], at+packetHeaderLen
-		frame.Start, frame.End, frame.WireLen, frame.Dir = uint32(start), uint32(start)+uint32(captured), r.uint32(header[24:]), packet.NoDirection
+		frame.Start, frame.End = uint32(start), uint32(start)+uint32(captured)
+		frame.WireLen, frame.Dir = r.uint32(header[24:]), packet.NoDirection
 		frame.Time = r.batch.Interface.time(r.uint32(header[12:]), r.uint32(header[16:]))
 		if at += int(size); start+padded(int(captured)) < at-4 {
 			frame.Dir = r.direction(b[start+padded(int(captured)) : at-4])
@@ -159,7 +161,8 @@ func (r *Reader) simpleBlock(block []byte) (int, error) {
 }
 
 func (r *Reader) interfaceBlock(body []byte) {
-	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), SnapLen: r.uint32(body[4:]), ticksPerSecond: 1e6}
+	iface := &Interface{Link: packet.LinkType(r.uint16(body)), Index: len(r.section), SnapLen: r.uint32(body[4:])}
+	iface.ticksPerSecond = 1e6
 	r.lateInterface = r.batch.Interface != nil
 	for code, value := range r.options(body[8:]) {
 		switch {
@@ -218,13 +221,13 @@ func (r *Reader) statisticsBlock(body []byte) {
 func (iface *Interface) time(high, low uint32) int64 {
 	ticks := uint64(high)<<32 | uint64(low)
 	if iface.nanosPerTick == 0 {
-		return iface.oddTime(ticks)
+		return iface.fractionalTime(ticks)
 	}
 	return int64(ticks*iface.nanosPerTick) + iface.offset
 }
 
-// oddTime is for ticks that are no whole number of nanoseconds.
-func (iface *Interface) oddTime(ticks uint64) int64 {
+// fractionalTime is for ticks that are no whole number of nanoseconds.
+func (iface *Interface) fractionalTime(ticks uint64) int64 {
 	high, low := bits.Mul64(ticks%iface.ticksPerSecond, 1e9)
 	nanos, _ := bits.Div64(high, low, iface.ticksPerSecond)
 	return int64(ticks/iface.ticksPerSecond*1e9+nanos) + iface.offset

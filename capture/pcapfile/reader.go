@@ -24,8 +24,8 @@ const (
 
 var be, le = binary.BigEndian, binary.LittleEndian
 
-// ErrCut means that the file ends in the middle of a record.
-var ErrCut = errors.New("cut off in the middle of a packet")
+// ErrTruncated means that the file ends in the middle of a record.
+var ErrTruncated = errors.New("cut off in the middle of a packet")
 
 // DamageError means that the file makes no sense from Offset on.
 type DamageError struct {
@@ -59,7 +59,8 @@ type Batch struct {
 // Frame fills in the batch's frame of that index.
 func (b *Batch) Frame(index int, into *Frame) {
 	f := &b.Frames[index]
-	into.Time, into.Data, into.WireLen, into.Interface, into.Dir = f.Time, b.Buffer[f.Start:f.End], int(f.WireLen), b.Interface, f.Dir
+	into.Time, into.Interface, into.Dir = f.Time, b.Interface, f.Dir
+	into.Data, into.WireLen = b.Buffer[f.Start:f.End], int(f.WireLen)
 }
 
 // Interface is where frames were captured. A pcap file has one, without a name.
@@ -83,7 +84,7 @@ type Reader struct {
 	// Interfaces are all those described so far.
 	Interfaces []*Interface
 
-	window
+	streamBuffer
 	batch   Batch
 	frames  [BatchLen]packet.Frame
 	frame   Frame // the last from Next
@@ -127,7 +128,7 @@ func isPcapMagic(magic uint32) bool {
 
 // NewReader reads the file's header. It reads through buffer, which it replaces if a record does not fit.
 func NewReader(in io.Reader, buffer []byte) (*Reader, error) {
-	r := &Reader{window: window{in: in, buffer: buffer}, stop: math.MaxInt64}
+	r := &Reader{streamBuffer: streamBuffer{in: in, buffer: buffer}, stop: math.MaxInt64}
 	if err := r.fill(4); err != nil {
 		return nil, err
 	}
@@ -163,8 +164,8 @@ func (r *Reader) Next() (*Frame, error) {
 	return &r.frame, nil
 }
 
-// whole returns how much of the buffer a batch may take: what lies before the end of the part, and least in any case.
-func (r *Reader) whole(least int) int {
+// batchBytes returns how much of the buffer a batch may take: what lies before the end of the part, and least in any case.
+func (r *Reader) batchBytes(least int) int {
 	return max(int(min(int64(len(r.unread)), r.stop-r.Offset(), maxRecord)), least)
 }
 

@@ -71,11 +71,14 @@ func must[T any](value T, err error) T {
 func byGopacket(t testing.TB, records []record) [][]byte {
 	var micro, nano, ng bytes.Buffer
 	microWriter, nanoWriter := pcapgo.NewWriter(&micro), pcapgo.NewWriterNanos(&nano)
-	ngWriter := must(pcapgo.NewNgWriterInterface(&ng, pcapgo.NgInterface{LinkType: layers.LinkTypeEthernet}, pcapgo.NgWriterOptions{}))
-	err := errors.Join(microWriter.WriteFileHeader(0, layers.LinkTypeEthernet), nanoWriter.WriteFileHeader(0, layers.LinkTypeEthernet))
+	ngWriter := must(pcapgo.NewNgWriterInterface(&ng, pcapgo.NgInterface{LinkType: layers.LinkTypeEthernet},
+		pcapgo.NgWriterOptions{}))
+	err := errors.Join(microWriter.WriteFileHeader(0, layers.LinkTypeEthernet),
+		nanoWriter.WriteFileHeader(0, layers.LinkTypeEthernet))
 	for _, r := range records {
 		info := gopacket.CaptureInfo{Timestamp: time.Unix(0, r.Time), CaptureLength: len(r.Data), Length: r.WireLen}
-		err = errors.Join(err, microWriter.WritePacket(info, r.Data), nanoWriter.WritePacket(info, r.Data), ngWriter.WritePacket(info, r.Data))
+		err = errors.Join(err, microWriter.WritePacket(info, r.Data), nanoWriter.WritePacket(info, r.Data),
+			ngWriter.WritePacket(info, r.Data))
 	}
 	if err := errors.Join(err, ngWriter.Flush()); err != nil {
 		t.Fatal(err)
@@ -97,7 +100,8 @@ func TestCutFileGivesAllBeforeTheCut(t *testing.T) {
 	want := randomRecords(5)
 	for i, file := range byGopacket(t, want) {
 		for cut := 1; cut < len(want[4].Data); cut++ {
-			if got, err := readAll(bytes.NewReader(file[:len(file)-cut])); !errors.Is(err, ErrCut) || !reflect.DeepEqual(want[:4], got) {
+			if got, err := readAll(bytes.NewReader(file[:len(file)-cut])); !errors.Is(err, ErrTruncated) ||
+				!reflect.DeepEqual(want[:4], got) {
 				t.Fatalf("format %d less %d bytes: %d packets, %v", i, cut, len(got), err)
 			}
 		}
@@ -121,7 +125,8 @@ func TestByteOrdersAndResolutions(t *testing.T) {
 	for _, order := range []binary.AppendByteOrder{binary.BigEndian, binary.LittleEndian} {
 		pair := func(a, b uint16) []byte { return order.AppendUint16(order.AppendUint16(nil, a), b) }
 		pcap := slices.Concat(words(order, magicNano, 0, 0, 0, 0, 1, 7, 5, 4, 9), []byte("abcd"))
-		if got, err := readAll(bytes.NewReader(pcap)); err != nil || !cmp.Equal(got, []record{{Time: 7e9 + 5, Data: []byte("abcd"), WireLen: 9}}) {
+		if got, err := readAll(bytes.NewReader(pcap)); err != nil ||
+			!cmp.Equal(got, []record{{Time: 7e9 + 5, Data: []byte("abcd"), WireLen: 9}}) {
 			t.Errorf("%v pcap: %+v, %v", order, got, err)
 		}
 		sections = slices.Concat(sections,
@@ -129,7 +134,8 @@ func TestByteOrdersAndResolutions(t *testing.T) {
 			block(order, blockInterface, pair(1, 0), words(order, 0), pair(optionName, 4), []byte("eth0"),
 				pair(optionResolution, 1), []byte{0x80 | 10, 0, 0, 0}, pair(optionOffset, 8), order.AppendUint64(nil, 100)),
 			block(order, 0xbad, words(order, 1, 2)),
-			block(order, blockPacket, words(order, 0, 0, 1536, 4, 4), []byte("abcd"), pair(optionFlags, 4), words(order, flagOutbound)),
+			block(order, blockPacket, words(order, 0, 0, 1536, 4, 4), []byte("abcd"), pair(optionFlags, 4),
+				words(order, flagOutbound)),
 			block(order, blockSimple, words(order, 3), []byte("xyz\x00")))
 	}
 	section := []record{{101.5e9, []byte("abcd"), 4, "eth0", packet.Out}, {101.5e9, []byte("xyz"), 3, "eth0", packet.NoDirection}}
@@ -142,7 +148,8 @@ func TestByteOrdersAndResolutions(t *testing.T) {
 func TestGopacketAndWeReadWhatWeWrite(t *testing.T) {
 	var file bytes.Buffer
 	w, want := must(NewWriter(&file)), randomRecords(20)
-	interfaces := []*Interface{{Link: packet.LinkEthernet, Name: "a/eth0", Start: 5e9, Stop: 6e9, Dropped: 3}, {Link: packet.LinkEthernet, Name: "b/x"}}
+	interfaces := []*Interface{{Link: packet.LinkEthernet, Name: "a/eth0", Start: 5e9, Stop: 6e9, Dropped: 3},
+		{Link: packet.LinkEthernet, Name: "b/x"}}
 	err := w.WriteName(netip.MustParseAddr("10.0.0.1"), "web")
 	for i := range want {
 		r, iface := &want[i], interfaces[i%2]
@@ -161,7 +168,8 @@ func TestGopacketAndWeReadWhatWeWrite(t *testing.T) {
 	}
 	theirs := must(pcapgo.NewNgReader(&file, pcapgo.NgReaderOptions{}))
 	for i, r := range want {
-		if data, info, err := theirs.ReadPacketData(); err != nil || !bytes.Equal(data, r.Data) || info.Timestamp.UnixNano() != r.Time {
+		if data, info, err := theirs.ReadPacketData(); err != nil || !bytes.Equal(data, r.Data) ||
+			info.Timestamp.UnixNano() != r.Time {
 			t.Fatalf("gopacket reads packet %d as %+v, %v", i, info, err)
 		}
 	}
@@ -175,7 +183,7 @@ func readInParts(file []byte, partSize int64) (records []record, parts int, err 
 			return nil, 0, openErr
 		}
 		some, readErr := drain(r)
-		records, err = append(records, some...), errors.Join(err, readErr, r.CheckSeam())
+		records, err = append(records, some...), errors.Join(err, readErr, r.CheckBoundary())
 	}
 	return records, len(all), err
 }
@@ -191,8 +199,9 @@ func TestPartsAddUpToTheFile(t *testing.T) {
 
 func TestCaptureOfACaptureBeingCopiedBreaksTheSeam(t *testing.T) {
 	for i, inner := range byGopacket(t, randomRecords(100)) {
-		outer := []record{{Time: 1_800_000_000e9, Data: []byte("x"), WireLen: 1}, {Time: 1_800_000_000e9, Data: inner, WireLen: len(inner)}}
-		if _, _, err := readInParts(byGopacket(t, outer)[i], 5000); !errors.Is(err, ErrSeam) {
+		outer := []record{{Time: 1_800_000_000e9, Data: []byte("x"), WireLen: 1},
+			{Time: 1_800_000_000e9, Data: inner, WireLen: len(inner)}}
+		if _, _, err := readInParts(byGopacket(t, outer)[i], 5000); !errors.Is(err, ErrPartBoundary) {
 			t.Errorf("format %d: %v, want ErrSeam", i, err)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// ErrSeam means that a file's parts do not join up, so that it must be read in one piece.
-var ErrSeam = errors.New("the file cannot be read in parts")
+// ErrPartBoundary means that a file's parts do not join up, so that it must be read in one piece.
+var ErrPartBoundary = errors.New("the file cannot be read in parts")
 
 // Part is a run of whole records, which can be read at the same time as the others of its file.
 type Part struct {
@@ -18,7 +18,7 @@ type Part struct {
 }
 
 // Split divides a file into parts of about partSize bytes. Records carry no marker, so each boundary is a guess, which
-// the part before it confirms: see Reader.CheckSeam.
+// the part before it confirms: see Reader.CheckBoundary.
 func Split(file io.ReaderAt, size, partSize int64) ([]Part, error) {
 	head, err := NewReader(io.NewSectionReader(file, 0, size), nil)
 	if err != nil {
@@ -32,8 +32,9 @@ func Split(file io.ReaderAt, size, partSize int64) ([]Part, error) {
 	for near := partSize; near < size-partSize/2; near += partSize {
 		// A short sample nearly always has a boundary. Offloaded packets need the long one.
 		for _, length := range []int{8 << 10, len(sample)} {
-			n, _ := file.ReadAt(sample[:length], near) // what cannot be read has no boundary, and the read proper reports the error
-			if skip := head.firstBoundary(sample[:n], first.Time); skip >= 0 && near+int64(skip) > max(head.Offset(), parts[len(parts)-1].start) {
+			n, _ := file.ReadAt(sample[:length], near) // reading the part later reports the error
+			skip := head.firstBoundary(sample[:n], first.Time)
+			if skip >= 0 && near+int64(skip) > max(head.Offset(), parts[len(parts)-1].start) {
 				parts[len(parts)-1].stop = near + int64(skip)
 				parts = append(parts, Part{head: head, file: file, start: near + int64(skip), stop: math.MaxInt64})
 				break
@@ -90,7 +91,7 @@ func (p Part) Open(buffer []byte) (*Reader, error) {
 		return r, err
 	}
 	r := *p.head
-	r.window, r.stop, r.taken = window{in: in, buffer: buffer, end: p.start}, p.stop, len(r.batch.Frames)
+	r.streamBuffer, r.stop, r.taken = streamBuffer{in: in, buffer: buffer, end: p.start}, p.stop, len(r.batch.Frames)
 	r.section = slices.Clone(r.section)
 	for i, shared := range r.section {
 		own := *shared
@@ -102,11 +103,11 @@ func (p Part) Open(buffer []byte) (*Reader, error) {
 	return &r, nil
 }
 
-// CheckSeam returns ErrSeam unless the reader ended just where the next part starts, and met no new interface that the
-// next part would not know. Call it when Next has failed, with io.EOF or not.
-func (r *Reader) CheckSeam() error {
+// CheckBoundary returns ErrPartBoundary unless the reader ended just where the next part starts, and met no new
+// interface that the next part would not know. Call it after Next has failed, even with io.EOF.
+func (r *Reader) CheckBoundary() error {
 	if r.stop != math.MaxInt64 && (r.Offset() != r.stop || r.lateInterface) {
-		return ErrSeam
+		return ErrPartBoundary
 	}
 	return nil
 }

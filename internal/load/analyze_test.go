@@ -44,7 +44,8 @@ func TestAnalysisFindsTheTotals(t *testing.T) {
 				t.Fatal(err)
 			}
 			r := a.Result
-			got := load.Totals{Packets: int(a.Evidence.Packets), Flows: r.Flows, Rewritten: r.Rewritten, Failed: r.Flows - r.Outcomes[correlate.OK]}
+			got := load.Totals{Packets: int(a.Evidence.Packets), Flows: r.Flows, Rewritten: r.Rewritten,
+				Failed: r.Flows - r.Outcomes[correlate.OK]}
 			if got != want {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
@@ -55,7 +56,8 @@ func TestAnalysisFindsTheTotals(t *testing.T) {
 func TestTooManyPathsAreRefused(t *testing.T) {
 	dir, _ := write(t, shapes["scan"])
 	options := trace.AnalysisOptions{Read: folder.Options{Limit: 100_000}}
-	if _, err := trace.Analyze(t.Context(), []string{dir}, options); err == nil || !strings.Contains(err.Error(), "10000 distinct paths") {
+	if _, err := trace.Analyze(t.Context(), []string{dir}, options); err == nil ||
+		!strings.Contains(err.Error(), "10000 distinct paths") {
 		t.Errorf("got the error %v", err)
 	}
 	options.Select.Ports = []uint16{80}

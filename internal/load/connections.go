@@ -46,7 +46,8 @@ func (n *network) connect() (c connection) {
 	to := (from + 1 + r.IntN(max(len(n.hosts)-1, 1))) % len(n.hosts)
 	c.hosts = [2]*host{n.hosts[from], n.hosts[to]}
 
-	source, target, port := c.hosts[client].pod(2+r.IntN(25)), c.hosts[server].pod(100+r.IntN(25)), [...]int{80, 443, 6379}[r.IntN(3)]
+	source, target, port := c.hosts[client].pod(2+r.IntN(25)), c.hosts[server].pod(100+r.IntN(25)),
+		[...]int{80, 443, 6379}[r.IntN(3)]
 	if n.Pattern == DistinctPaths {
 		source, target, port = offset("11.0.0.0", number), offset("100.0.0.0", number), 1+number%30_000
 	}

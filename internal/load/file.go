@@ -53,7 +53,8 @@ func (c *captureFile) start(file *os.File, spec Spec) error {
 		c.writePacket = w.WritePacket
 		return w.WriteFileHeader(uint32(c.snap), link)
 	}
-	w, err := pcapgo.NewNgWriterInterface(buffer, pcapgo.NgInterface{Name: "eth0", LinkType: link, SnapLength: uint32(c.snap)}, pcapgo.NgWriterOptions{})
+	w, err := pcapgo.NewNgWriterInterface(buffer, pcapgo.NgInterface{Name: "eth0", LinkType: link, SnapLength: uint32(c.snap)},
+		pcapgo.NgWriterOptions{})
 	if err != nil {
 		return err
 	}

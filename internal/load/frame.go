@@ -66,7 +66,8 @@ func (s *segment) appendCooked(b []byte, source netip.Addr, outgoing bool) []byt
 		packetType = 4
 	}
 	from := s.from.mac()
-	b = append(be.AppendUint16(b, etherType(source)), 0, 0, 0, 0, 0, interfaceIndex, 0, hardwareEthernet, packetType, byte(len(from)))
+	b = append(be.AppendUint16(b, etherType(source)), 0, 0, 0, 0, 0, interfaceIndex, 0, hardwareEthernet, packetType,
+		byte(len(from)))
 	return append(append(b, from[:]...), 0, 0)
 }
 

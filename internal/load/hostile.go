@@ -22,7 +22,8 @@ func (n *network) scan(scanner, target *host) {
 	for i := range n.Flows {
 		probe.dst = n.endpoint(target.pod(100+i/ports), 1+i%ports)
 		n.cross(&probe)
-		n.cross(&segment{from: target, to: scanner, src: probe.dst, dst: probe.src, ack: probe.seq + 1, flags: flagRST | flagACK, ttl: 64})
+		n.cross(&segment{from: target, to: scanner, src: probe.dst, dst: probe.src, ack: probe.seq + 1, flags: flagRST | flagACK,
+			ttl: 64})
 	}
 	n.totals.Flows, n.totals.Failed = n.Flows, n.Flows
 }

@@ -27,7 +27,8 @@ type host struct {
 
 func (n *network) newHost(dir string, index int) (h *host, err error) {
 	const worstClock = 5 * time.Minute
-	h = &host{index: index, clockError: (time.Duration(n.random.Int64N(int64(2*worstClock))) - worstClock).Truncate(time.Microsecond)}
+	clockError := time.Duration(n.random.Int64N(int64(2*worstClock))) - worstClock
+	h = &host{index: index, clockError: clockError.Truncate(time.Microsecond)}
 	path := filepath.Join(dir, fmt.Sprint("node-", index))
 	if n.Services > 0 {
 		if err := writeState(path, h, n.Spec); err != nil {

@@ -28,7 +28,8 @@ func writeState(dir string, h *host, spec Spec) error {
 }
 
 func addresses(h *host) string {
-	const link = `{"ifindex":%d,"ifname":%q,"flags":["BROADCAST","UP","LOWER_UP"],"mtu":1500,"operstate":"UP","link_type":"ether",` +
+	const link = `{"ifindex":%d,"ifname":%q,"flags":["BROADCAST","UP","LOWER_UP"],"mtu":1500,` +
+		`"operstate":"UP","link_type":"ether",` +
 		`"address":%q,"addr_info":[{"family":"inet","local":%q,"prefixlen":%d,"scope":"global"}]}`
 	mac := h.mac()
 	return fmt.Sprintf("["+link+","+link+"]",

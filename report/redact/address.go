@@ -30,14 +30,14 @@ func (r *Redactor) Addr(addr netip.Addr) netip.Addr {
 		return mapped
 	}
 	octets := addr.AsSlice()
-	var before, coin [16]byte
+	var before, random [16]byte
 	for bit, fixed := 0, fixedBits(addr); bit < addr.BitLen(); bit++ {
 		mask := byte(0x80) >> (bit % 8)
 		original := octets[bit/8] & mask
-		before[bit/8] |= mask // marks the length, so that 10.0 and 10.0.0 toss different coins
-		r.cipher.Encrypt(coin[:], before[:])
+		before[bit/8] |= mask // marks the length, so that 10.0 and 10.0.0 get different random bits
+		r.cipher.Encrypt(random[:], before[:])
 		// The ends of the first two octets always flip, so that no network is left looking as it did by chance.
-		if bit >= fixed && (coin[addr.BitLen()/128]&1 == 1 || bit == 7 || bit == 15) {
+		if bit >= fixed && (random[addr.BitLen()/128]&1 == 1 || bit == 7 || bit == 15) {
 			octets[bit/8] ^= mask
 		}
 		before[bit/8] = before[bit/8]&^mask | original
@@ -48,7 +48,7 @@ func (r *Redactor) Addr(addr netip.Addr) netip.Addr {
 
 // fixedBits counts the leading bits that must stay for the address to stay inside, or outside, each reserved range.
 func fixedBits(addr netip.Addr) (fixed int) {
-	if isAnonymous(addr) {
+	if isUniversal(addr) {
 		return addr.BitLen()
 	}
 	for _, prefix := range reserved() {
@@ -59,8 +59,8 @@ func fixedBits(addr netip.Addr) (fixed int) {
 	return fixed
 }
 
-// isAnonymous reports whether the address is the same in every network: a loopback, a netmask or the like.
-func isAnonymous(addr netip.Addr) bool {
+// isUniversal reports whether the address is the same in every network: a loopback, a netmask or the like.
+func isUniversal(addr netip.Addr) bool {
 	if addr.Is4() {
 		first := addr.As4()[0]
 		return first == 0 || first == 127 || first == 255 || addr.IsLinkLocalMulticast()

@@ -189,7 +189,8 @@ func (r *Redactor) icmp(p *packet.Packet, h *packet.Header) layer {
 
 func (r *Redactor) tunnel(t *packet.Tunnel, innerType uint16, inner layer) layer {
 	const vniValid, greKey, greSequence = 0x0800, 0x2000, 0x1000
-	outer := &packet.Header{Src: t.Src, Dst: t.Dst, SrcPort: t.SrcPort, DstPort: t.DstPort, TTL: defaultTTL, Proto: packet.ProtoGRE}
+	outer := &packet.Header{Src: t.Src, Dst: t.Dst, SrcPort: t.SrcPort, DstPort: t.DstPort}
+	outer.TTL, outer.Proto = defaultTTL, packet.ProtoGRE
 	ethernet := inner.after(words(make([]byte, 12), innerType)) // the inner MACs are not decoded
 	switch t.Kind {
 	case packet.VXLAN:

@@ -40,9 +40,9 @@ func (r *Redactor) Declare(kind Kind, name string) {
 	}
 	r.kinds[key] = kind
 	if wordAt(name) != name || !isAlphanumeric(firstRune(name)) {
-		phrases := r.phrases[name[0]]
-		at, _ := slices.BinarySearchFunc(phrases, name, func(a, b string) int { return len(b) - len(a) })
-		r.phrases[name[0]] = slices.Insert(phrases, at, name)
+		longNames := r.longNames[name[0]]
+		at, _ := slices.BinarySearchFunc(longNames, name, func(a, b string) int { return len(b) - len(a) })
+		r.longNames[name[0]] = slices.Insert(longNames, at, name)
 	}
 }
 
@@ -72,14 +72,17 @@ func letters(n int) string {
 	return letters((n-1)/26) + string(rune('a'+(n-1)%26))
 }
 
-// Domain replaces each label of a DNS name, but for those that only give it its shape.
+// commonLabels end DNS names in every network, so they reveal nothing.
+var commonLabels = []string{"default", "kube-system", "svc", "cluster", "local", "in-addr", "ip6", "arpa"}
+
+// Domain replaces each label of a DNS name, except the common ones.
 func (r *Redactor) Domain(name string) string {
 	if r.kinds[strings.ToLower(name)] != "" {
 		return r.pseudonym(Other, name)
 	}
 	labels := strings.Split(name, ".")
 	for i, label := range labels {
-		shape := i > 0 && slices.Contains([]string{"default", "kube-system", "svc", "cluster", "local", "in-addr", "ip6", "arpa"}, label)
+		shape := i > 0 && slices.Contains(commonLabels, label)
 		if label != "" && (!shape || r.kinds[label] != "") {
 			labels[i] = r.pseudonym(Other, label)
 		}

@@ -18,7 +18,7 @@ type Redactor struct {
 	vocabulary map[string]bool
 
 	kinds      map[string]Kind   // of the names that were declared, in lower case
-	phrases    map[byte][]string // those of them that are more than a word, by their first byte, the longest first
+	longNames  map[byte][]string // those of them that are more than a word, by their first byte, the longest first
 	pseudonyms map[string]string
 	issued     map[Kind]int
 	texts      map[string]string
@@ -31,7 +31,7 @@ func New() *Redactor {
 	block, _ := aes.NewCipher(key) // fails only for a key of another size
 	return &Redactor{
 		cipher: block, addrs: map[netip.Addr]netip.Addr{}, vocabulary: loadVocabulary(),
-		kinds: map[string]Kind{}, phrases: map[byte][]string{}, pseudonyms: map[string]string{}, issued: map[Kind]int{},
+		kinds: map[string]Kind{}, longNames: map[byte][]string{}, pseudonyms: map[string]string{}, issued: map[Kind]int{},
 		texts: map[string]string{},
 	}
 }

@@ -23,7 +23,8 @@ const rememberedTexts = 1 << 16
 const quoted = `"(?:[^"\\]|\\.)*"`
 
 var (
-	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|\\".*?\\"|'[^']*'|\S+)|\bcomment ` + quoted + `|/\*.*?\*/)`)
+	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|\\".*?\\"|'[^']*'|\S+)` +
+		`|\bcomment ` + quoted + `|/\*.*?\*/)`)
 	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string) )(?:` + quoted + `|\S+)|(prefix |rule )?` + quoted)
 
 	macAddress = pattern(`^(?i)[0-9a-f]{2}(?::[0-9a-f]{2}){5}\b`)
@@ -75,9 +76,9 @@ func dropFreeText(text string) string {
 
 // next returns the token that text starts with, and what to show for it.
 func (r *Redactor) next(text, previous string) (token, replacement string) {
-	for _, phrase := range r.phrases[text[0]] {
-		if rest, ok := strings.CutPrefix(text, phrase); ok && !isAlphanumeric(firstRune(rest)) {
-			return phrase, r.pseudonym(Other, phrase)
+	for _, longName := range r.longNames[text[0]] {
+		if rest, ok := strings.CutPrefix(text, longName); ok && !isAlphanumeric(firstRune(rest)) {
+			return longName, r.pseudonym(Other, longName)
 		}
 	}
 	first, size := utf8.DecodeRuneInString(text)
@@ -120,7 +121,7 @@ func (r *Redactor) address(text string) (token, replacement string) {
 			continue
 		}
 		// What stays as it is must not be the start of a longer row of numbers, which may end in a real address.
-		if addr.Is4() && isAnonymous(addr) && wordAt(text) != token && strings.HasPrefix(text[len(token):], ".") {
+		if addr.Is4() && isUniversal(addr) && wordAt(text) != token && strings.HasPrefix(text[len(token):], ".") {
 			break
 		}
 		if length := prefixBits().FindStringSubmatch(text[len(token):]); length != nil {
@@ -157,7 +158,7 @@ func (r *Redactor) word(word string) string {
 	switch {
 	case r.kinds[strings.ToLower(word)] != "":
 		return r.pseudonym(Other, word)
-	case r.vouches(word):
+	case r.isHarmless(word):
 		return word
 	case strings.HasPrefix(word, "net."): // a sysctl, which may hold an interface's name
 		parts := strings.Split(word, ".")
@@ -180,8 +181,8 @@ func (r *Redactor) word(word string) string {
 	return r.pseudonym(Other, word)
 }
 
-// vouches reports whether a word is certain to say nothing of the user's network.
-func (r *Redactor) vouches(word string) bool {
+// isHarmless reports whether a word is certain to say nothing of the user's network.
+func (r *Redactor) isHarmless(word string) bool {
 	lower := strings.ToLower(word)
 	if r.vocabulary[lower] || r.vocabulary[strings.TrimSuffix(lower, "s")] || quantity().MatchString(word) {
 		return true
@@ -204,7 +205,8 @@ func (r *Redactor) chain(name string) string {
 
 // wordAt returns the word that text starts with. Dots, hyphens and underscores join its parts.
 func wordAt(text string) string {
-	if end := strings.IndexFunc(text, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-", r) }); end >= 0 {
+	endsWord := func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-", r) }
+	if end := strings.IndexFunc(text, endsWord); end >= 0 {
 		text = text[:end]
 	}
 	return strings.TrimRight(text, "._-")

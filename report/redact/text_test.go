@@ -26,13 +26,15 @@ func TestText(t *testing.T) {
 	for _, test := range []struct{ text, want string }{
 		// {…} stands for the stand-in of an address or prefix.
 		{"master's eth0 has 192.168.122.9.", "host-a's eth0 has {192.168.122.9}."},
-		{"-s 192.168.122.0/24 ! -d 192.168.122.9/24 -j MASQUERADE", "-s {192.168.122.0/24} ! -d {192.168.122.9}/24 -j MASQUERADE"},
+		{"-s 192.168.122.0/24 ! -d 192.168.122.9/24 -j MASQUERADE",
+			"-s {192.168.122.0/24} ! -d {192.168.122.9}/24 -j MASQUERADE"},
 		{"10.0.0.9:80 10.0.0.9.443 10.0.0.1-10.0.0.9", "{10.0.0.9}:80 {10.0.0.9}.443 {10.0.0.1}-{10.0.0.9}"},
 		{"[fd00::1]:80 to:fd00::2, fd00::/64: 2001:db8::1.80", "[{fd00::1}]:80 to:{fd00::2}, {fd00::/64}: {2001:db8::1}.80"},
 		{"0.0.0.0/0 127.0.0.1 255.255.255.0 ::/0 ::1", "0.0.0.0/0 127.0.0.1 255.255.255.0 ::/0 ::1"},
 		{"--to-ports 1024-65535 --mark 0x4000/0x4000 1,500 1.5s", "--to-ports 1024-65535 --mark 0x4000/0x4000 1,500 1.5s"},
 		{"0xc0a87a09 ip-10-0-0-9 52-54-00-ab-cd-ef 10.0.9", "name-a name-b name-c name-d.name-e.name-f"},
-		{"flannel.1 eth0.100 enp3s0f1 enx525400abcdef cali1234abcd567 br-0a0b0c", "flannel.1 eth0.100 enp3s0f1 enx-a cali-a br-a"},
+		{"flannel.1 eth0.100 enp3s0f1 enx525400abcdef cali1234abcd567 br-0a0b0c",
+			"flannel.1 eth0.100 enp3s0f1 enx-a cali-a br-a"},
 		{"net.ipv4.conf.enx525400abcdef.rp_filter=2", "net.ipv4.conf.enx-a.rp_filter=2"},
 		{"LIBVIRT_PRT KUBE-SVC-NPX46M4PTMTKRN6Y IN_acme_allow IN_ledger", "LIBVIRT_PRT KUBE-SVC-name-a IN_name-b IN_service-a"},
 		{"goto endpoint-DP6ULZLW-default/web/tcp/https__10.0.3.1/6443.", "goto endpoint-name-a."},

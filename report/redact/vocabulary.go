@@ -5,8 +5,6 @@ import (
 	"strings"
 )
 
-//go:generate go test -run TestVocabularyIsCurrent -update
-
 var (
 	// ownWords are those in the string literals of the packages that write findings and notices.
 	//go:embed words_generated.txt

@@ -39,7 +39,8 @@ func workloads() []workload {
 
 		{name: "pcapng", spec: with(headers, func(s *load.Spec) { s.Format = load.Pcapng }), tcpdump: filterSYNs},
 		{name: "cooked", spec: with(headers, func(s *load.Spec) { s.Cooked = true }), tcpdump: filterSYNs},
-		{name: "vxlan", spec: with(headers, func(s *load.Spec) { s.VXLAN, s.Snap, s.Flows = true, 146, 50_000 }), tcpdump: filterBoth},
+		{name: "vxlan", spec: with(headers, func(s *load.Spec) { s.VXLAN, s.Snap, s.Flows = true, 146, 50_000 }),
+			tcpdump: filterBoth},
 		{name: "ipv6", spec: with(headers, func(s *load.Spec) { s.IPv6, s.Snap = true, 116 }), tcpdump: filterIPv6},
 		{name: "gzip", spec: with(headers, func(s *load.Spec) { s.Format = load.Gzip }), tcpdump: "gzip" + filterPipe},
 		{name: "zstd", spec: with(headers, func(s *load.Spec) { s.Format = load.Zstd }), tcpdump: "zstd" + filterPipe},

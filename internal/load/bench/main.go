@@ -102,7 +102,8 @@ func printRow(w workload) error {
 			growth = fmt.Sprintf("%v: %.1f times the time", large.synpath, large.synpath.wall.Seconds()/r.synpath.wall.Seconds())
 		}
 	}
-	fmt.Printf("| %s | %d | %d | %v | %v | %v | %s | %s | %s |\n", w.name, r.Packets, r.Flows, r.synpath, r.tcpdump, r.tshark, speedup, goal, growth)
+	fmt.Printf("| %s | %d | %d | %v | %v | %v | %s | %s | %s |\n", w.name, r.Packets, r.Flows, r.synpath, r.tcpdump, r.tshark,
+		speedup, goal, growth)
 	return err
 }
 

@@ -8,13 +8,13 @@ import (
 	"synpath/correlate"
 )
 
-// translation is the rewriting of one of the addresses, at a place.
-type translation struct {
+// natPlace is the rewriting of one of the addresses, at a place.
+type natPlace struct {
 	field         keyword
 	after, before string
 }
 
-func (t translation) String() string {
+func (t natPlace) String() string {
 	kind := "DNAT"
 	if t.field == eventSrc {
 		kind = "SNAT"
@@ -25,12 +25,12 @@ func (t translation) String() string {
 	return kind + " between " + t.after + " and " + t.before
 }
 
-// translations passes over rewrites of a port alone.
-func translations(p *correlate.Path) iter.Seq[translation] {
-	return func(yield func(translation) bool) {
+// natPlaces passes over rewrites of a port alone.
+func natPlaces(p *correlate.Path) iter.Seq[natPlace] {
+	return func(yield func(natPlace) bool) {
 		for i := range p.Rewrites {
 			r := &p.Rewrites[i]
-			if r.From.Addr != r.To.Addr && !yield(translation{keyword(r.Field.String()), r.After.Name, r.Before.Name}) {
+			if r.From.Addr != r.To.Addr && !yield(natPlace{keyword(r.Field.String()), r.After.Name, r.Before.Name}) {
 				return
 			}
 		}
@@ -39,9 +39,9 @@ func translations(p *correlate.Path) iter.Seq[translation] {
 
 // busiestRewrites returns the places that rewrite the most flows, up to a limit, and counts the rest.
 func busiestRewrites(paths []*correlate.Path, limit int) (busiest []rewritePlace, more int) {
-	flows := map[translation]int{}
+	flows := map[natPlace]int{}
 	for _, p := range paths {
-		for t := range translations(p) {
+		for t := range natPlaces(p) {
 			flows[t] += p.Count
 		}
 	}

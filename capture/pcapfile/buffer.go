@@ -5,8 +5,8 @@ import (
 	"io"
 )
 
-// window shows the next bytes of a stream in place, so that a record is not copied again.
-type window struct {
+// streamBuffer shows the next bytes of a stream in place, so that a record is not copied again.
+type streamBuffer struct {
 	in     io.Reader
 	buffer []byte
 	unread []byte
@@ -14,17 +14,17 @@ type window struct {
 }
 
 // Offset is the position in the file of the next record.
-func (w *window) Offset() int64 { return w.end - int64(len(w.unread)) }
+func (w *streamBuffer) Offset() int64 { return w.end - int64(len(w.unread)) }
 
 // fill makes unread at least size bytes long. It returns io.EOF only if nothing at all is left.
-func (w *window) fill(size int) error {
+func (w *streamBuffer) fill(size int) error {
 	if len(w.unread) >= size {
 		return nil
 	}
 	return w.refill(size)
 }
 
-func (w *window) refill(size int) error {
+func (w *streamBuffer) refill(size int) error {
 	if size > len(w.buffer) {
 		w.buffer = make([]byte, max(2*size, 4096))
 	}
@@ -38,7 +38,7 @@ func (w *window) refill(size int) error {
 		case errors.Is(err, io.EOF) && kept == 0:
 			return io.EOF
 		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-			return ErrCut
+			return ErrTruncated
 		default:
 			return err
 		}

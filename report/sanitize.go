@@ -13,21 +13,21 @@ import (
 	"synpath/report/redact"
 )
 
-// scrubber makes text from the evidence safe to show.
-type scrubber struct {
+// sanitizer makes text from the evidence safe to show.
+type sanitizer struct {
 	redactor *redact.Redactor // nil unless redacting
 }
 
-func newScrubber(analysis *Analysis, options Options) *scrubber {
+func newSanitizer(analysis *Analysis, options Options) *sanitizer {
 	if !options.Redact {
-		return &scrubber{}
+		return &sanitizer{}
 	}
 	r := redact.New()
 	declareNames(r, analysis)
 	if options.Baseline != nil {
 		declareNames(r, options.Baseline)
 	}
-	return &scrubber{r}
+	return &sanitizer{r}
 }
 
 // declareNames gives names their kinds, and catches those that are also ordinary words. The redactor replaces any other
@@ -78,15 +78,15 @@ func declareAddressNames(r *redact.Redactor, hops []correlate.Hop) {
 	}
 }
 
-func (s *scrubber) text(text string) string {
+func (s *sanitizer) text(text string) string {
 	if s.redactor != nil {
 		text = s.redactor.Text(text)
 	}
 	return Printable(text)
 }
 
-// question scrubs the type and name of a DNS question: "A example.org".
-func (s *scrubber) question(question string) string {
+// question sanitizes the type and name of a DNS question: "A example.org".
+func (s *sanitizer) question(question string) string {
 	if kind, name, ok := strings.Cut(question, " "); ok && s.redactor != nil {
 		return Printable(s.redactor.Text(kind) + " " + s.redactor.Domain(name))
 	}
@@ -94,22 +94,22 @@ func (s *scrubber) question(question string) string {
 }
 
 // appendAddrPort appends an endpoint whose address is not a name.
-func (s *scrubber) appendAddrPort(b []byte, endpoint capture.Endpoint) []byte {
+func (s *sanitizer) appendAddrPort(b []byte, endpoint capture.Endpoint) []byte {
 	if s.redactor != nil {
 		endpoint.Addr = capture.AddrOf(s.addr(endpoint.Addr.IP()))
 	}
 	return endpoint.AppendTo(b)
 }
 
-func (s *scrubber) addr(addr netip.Addr) netip.Addr {
+func (s *sanitizer) addr(addr netip.Addr) netip.Addr {
 	if s.redactor != nil {
 		return s.redactor.Addr(addr)
 	}
 	return addr
 }
 
-// view scrubs every string in the view, so that a field added later cannot be forgotten.
-func (s *scrubber) view(v *view) {
+// view sanitizes every string in the view, so that a field added later cannot be forgotten.
+func (s *sanitizer) view(v *view) {
 	if v.Redacted = s.redactor != nil; v.Redacted {
 		withholdArguments(v)
 	}
@@ -133,7 +133,7 @@ func withholdArguments(v *view) {
 
 const ellipsis = "…"
 
-func (s *scrubber) walk(value reflect.Value, done map[any]bool) {
+func (s *sanitizer) walk(value reflect.Value, done map[any]bool) {
 	switch value.Kind() {
 	case reflect.String:
 		if value.Len() > 0 && value.Type() != reflect.TypeFor[keyword]() {
@@ -149,7 +149,7 @@ func (s *scrubber) walk(value reflect.Value, done map[any]bool) {
 			s.walk(value.Field(i), done)
 		}
 	case reflect.Slice:
-		// Bytes are flows, which their encoder has scrubbed.
+		// Bytes are flows, which their encoder has sanitized.
 		for i := 0; i < value.Len() && value.Type().Elem().Kind() != reflect.Uint8; i++ {
 			s.walk(value.Index(i), done)
 		}

@@ -10,7 +10,8 @@ import (
 // attempts prints two attempts of one SYN, from a time of day such as "10:00:0%d.000100".
 func attempts(margin, clock string) (text string) {
 	for i := range 2 {
-		text += margin + fmt.Sprintf(clock+" IP 10.0.0.1.4000 > 10.0.0.2.80: Flags [S], seq 5000, win 64240, options [TS val 900%d ecr 0], length 0\n", i, i)
+		text += margin + fmt.Sprintf(clock+" IP 10.0.0.1.4000 > 10.0.0.2.80: Flags [S], seq 5000, win 64240, options [TS "+
+			"val 900%d ecr 0], length 0\n", i, i)
 	}
 	return text
 }
@@ -46,10 +47,11 @@ func TestPartsThatShowOnePacketTwiceAreTwoHosts(t *testing.T) {
 		{"Broken:\n" + here + "Fixed:\n" + strings.ReplaceAll(far, "5000", "6000"), true, "paste"},
 	} {
 		var got []string
-		summary, err := Read(strings.NewReader(test.text), Options{Host: "paste", PreferPrompt: test.nameless}, func(s *Sighting) error {
-			got = append(got, s.Run.HostName)
-			return nil
-		})
+		summary, err := Read(strings.NewReader(test.text), Options{Host: "paste", PreferPrompt: test.nameless},
+			func(s *Sighting) error {
+				got = append(got, s.Run.HostName)
+				return nil
+			})
 		if hosts := strings.Join(slices.Compact(got), " "); err != nil || hosts != test.want {
 			t.Errorf("got hosts %q, %v; want %q, from\n%s", hosts, err, test.want, test.text)
 		}
