@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// configData has the entries of the ConfigMaps that are read. Each holds a YAML or JSON document, but for Cilium's.
+// configData has the entries of the ConfigMaps that are read. Each holds a YAML or JSON document, except Cilium's.
 type configData struct {
 	Kubeadm string `json:"ClusterConfiguration,omitempty"`
 	Proxy   string `json:"config.conf,omitempty"`
@@ -21,7 +21,7 @@ type configData struct {
 	CiliumPool6 string `json:"cluster-pool-ipv6-cidr,omitempty"`
 }
 
-// config has the settings that are used of those documents.
+// config has the settings that synpath uses from those documents.
 type config struct {
 	kubeadm struct {
 		Networking struct {
@@ -47,7 +47,7 @@ type config struct {
 	}
 }
 
-// config reads a ConfigMap. A document that its own program could not read says nothing of the cluster either.
+// config reads a ConfigMap. It ignores a malformed document, since the cluster's own program cannot use it either.
 func (o *object) config() *config {
 	c := new(config)
 	switch name, namespace := o.Metadata.Name, o.Metadata.Namespace; {
@@ -73,11 +73,14 @@ func (c *config) data() configData {
 		text, _ := json.Marshal(settings) // holds only strings and numbers
 		return string(text)
 	}
-	return configData{document(c.kubeadm), document(c.proxy), document(c.flannel), document(c.metalLB), c.cilium.ipam, c.cilium.pool4, c.cilium.pool6}
+	return configData{
+		document(c.kubeadm), document(c.proxy), document(c.flannel), document(c.metalLB),
+		c.cilium.ipam, c.cilium.pool4, c.cilium.pool6,
+	}
 }
 
-// ciliumDefaultPool takes in the Services and the hosts of most clusters, which work all the same. Only the nodes' shares
-// of it hold pods.
+// ciliumDefaultPool overlaps the Services and hosts of most clusters, and does no harm there. Only the parts that
+// nodes were given hold pods.
 const ciliumDefaultPool = "10.0.0.0/8"
 
 func (s *State) addConfig(c *config) {

@@ -16,21 +16,21 @@ import (
 	"golang.org/x/text/transform"
 )
 
-var objectShape = sync.OnceValue(func() shape { return shapeOf(reflect.TypeFor[object]()) })
+var usedFields = sync.OnceValue(func() fieldTree { return fieldsOf(reflect.TypeFor[object]()) })
 
 // decodeObjects returns the objects of use in a run of JSON objects and lists.
 func decodeObjects(data []byte) (objects []*object, err error) {
-	if len(data) > 0 && data[0] >= 0x80 { // Spares plain text a copy.
+	if len(data) > 0 && data[0] >= 0x80 { // Only text with a byte order mark needs a copy.
 		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
 			return nil, err
 		}
 	}
-	p := &pruner{data: data}
-	if p.peek() == 0 {
+	f := &fieldFilter{data: data}
+	if f.peek() == 0 {
 		return nil, errors.New("it is empty")
 	}
-	for p.peek() != 0 {
-		more, err := p.document()
+	for f.peek() != 0 {
+		more, err := f.document()
 		if err != nil {
 			return nil, err
 		}
@@ -40,35 +40,35 @@ func decodeObjects(data []byte) (objects []*object, err error) {
 }
 
 // document reads one object, or one list.
-func (p *pruner) document() ([]*object, error) {
+func (f *fieldFilter) document() ([]*object, error) {
 	var items [][]byte
-	p.out = nil
-	p.copyObject(objectShape(), func(key []byte) {
-		if string(key) != "items" || p.peek() != '[' {
-			p.skip()
+	f.out = nil
+	f.copyObject(usedFields(), func(key []byte) {
+		if string(key) != "items" || f.peek() != '[' {
+			f.skip()
 			return
 		}
-		outer := p.out
-		p.out = nil
-		p.sequence('[', ']', func() {
-			p.out = p.out[:0]
-			p.copy(objectShape())
-			items = append(items, slices.Clone(p.out))
+		outer := f.out
+		f.out = nil
+		f.sequence('[', ']', func() {
+			f.out = f.out[:0]
+			f.copy(usedFields())
+			items = append(items, slices.Clone(f.out))
 		})
-		p.out = outer
+		f.out = outer
 	})
-	if p.err != nil {
-		return nil, p.err
+	if f.err != nil {
+		return nil, f.err
 	}
 	var head struct{ APIVersion, Kind string }
-	if err := json.Unmarshal(p.out, &head); err != nil {
+	if err := json.Unmarshal(f.out, &head); err != nil {
 		return nil, err
 	}
 	switch {
 	case items == nil && head.Kind == "":
 		return nil, errors.New("it holds no Kubernetes object")
 	case items == nil:
-		items = [][]byte{p.out}
+		items = [][]byte{f.out}
 	case head.Kind == "List":
 		head.APIVersion = ""
 	}
@@ -77,7 +77,7 @@ func (p *pruner) document() ([]*object, error) {
 }
 
 func decodeItems(items [][]byte, apiVersion, kind string) ([]*object, error) {
-	const batch = 512
+	const batch = 512 // objects for one goroutine: enough to hide the cost of starting it
 	objects := make([]*object, len(items))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
@@ -86,10 +86,10 @@ func decodeItems(items [][]byte, apiVersion, kind string) ([]*object, error) {
 			for i := start; i < min(start+batch, len(items)); i++ {
 				o := &object{APIVersion: apiVersion, Kind: kind}
 				// Other kinds have fields of the same name and another type.
-				var misfit *json.UnmarshalTypeError
-				if err := json.Unmarshal(items[i], o); o.trim() && err == nil {
+				var wrongType *json.UnmarshalTypeError
+				if err := json.Unmarshal(items[i], o); o.dropUnused() && err == nil {
 					objects[i] = o
-				} else if err != nil && (!errors.As(err, &misfit) || o.isCore()) {
+				} else if err != nil && (!errors.As(err, &wrongType) || o.isCore()) {
 					return fmt.Errorf("%s %q: %w", cmp.Or(o.Kind, "item"), o.Metadata.Name, err)
 				}
 			}
@@ -101,6 +101,6 @@ func decodeItems(items [][]byte, apiVersion, kind string) ([]*object, error) {
 }
 
 func (o *object) isCore() bool {
-	return o.APIVersion == "v1" && (o.Kind == "Node" || o.Kind == "Pod" || o.Kind == "Service" || o.Kind == "Endpoints") ||
-		o.Kind == "EndpointSlice"
+	return o.Kind == "EndpointSlice" ||
+		o.APIVersion == "v1" && slices.Contains([]string{"Node", "Pod", "Service", "Endpoints"}, o.Kind)
 }

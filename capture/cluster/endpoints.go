@@ -5,23 +5,23 @@ import "net/netip"
 // addEndpoints takes a Service's EndpointSlices or, if it has none, its older Endpoints.
 func (s *State) addEndpoints(objects []*object) {
 	type serviceKey struct{ namespace, name string }
-	sliced, older := map[serviceKey][]Endpoint{}, map[serviceKey][]Endpoint{}
+	fromSlices, fromEndpoints := map[serviceKey][]Endpoint{}, map[serviceKey][]Endpoint{}
 	saved := map[string]bool{} // by namespace
 	for _, o := range objects {
 		switch namespace := o.Metadata.Namespace; o.Kind {
 		case "EndpointSlice":
 			key := serviceKey{namespace, o.Metadata.Labels.Service}
-			saved[namespace], sliced[key] = true, o.appendSliceEndpoints(sliced[key])
+			saved[namespace], fromSlices[key] = true, o.appendSliceEndpoints(fromSlices[key])
 		case "Endpoints":
-			saved[namespace], older[serviceKey{namespace, o.Metadata.Name}] = true, o.subsetEndpoints()
+			saved[namespace], fromEndpoints[serviceKey{namespace, o.Metadata.Name}] = true, o.subsetEndpoints()
 		}
 	}
 	for i := range s.Services {
 		service := &s.Services[i]
 		key := serviceKey{service.Namespace, service.Name}
-		endpoints, hasSlices := sliced[key]
+		endpoints, hasSlices := fromSlices[key]
 		if !hasSlices {
-			endpoints = older[key]
+			endpoints = fromEndpoints[key]
 		}
 		service.Endpoints, service.EndpointsKnown = endpoints, saved[service.Namespace]
 	}
@@ -32,7 +32,7 @@ func (o *object) appendSliceEndpoints(all []Endpoint) []Endpoint {
 		if len(e.Addresses) == 0 {
 			continue
 		}
-		is := e.Conditions // One that is not stated holds.
+		is := e.Conditions // A missing condition counts as true.
 		endpoint := Endpoint{
 			Node: e.NodeName, Pod: e.TargetRef.podName(),
 			Ready: is.Ready == nil || *is.Ready, Draining: is.Terminating && (is.Serving == nil || *is.Serving),

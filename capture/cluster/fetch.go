@@ -28,7 +28,7 @@ const (
 	startTimeout = 10 * time.Second
 )
 
-// maxRequests at once stay below the logins that sshd takes at once, where kubectl is on a host.
+// maxRequests bounds the kubectl processes that run at once, each of which takes about 50 MB.
 const maxRequests = 6
 
 // api asks by path. That spares kubectl its discovery, which waits for every broken add-on, and its slow printing.
@@ -85,7 +85,7 @@ func (a api) get(ctx context.Context, path string, timeout time.Duration) ([]byt
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
 		text = string(exit.Stderr)
 	}
-	text = strings.TrimSpace(text) // Log lines come before the verdict.
+	text = strings.TrimSpace(text) // Log lines come before the error itself.
 	return nil, fmt.Errorf("%.300s", text[strings.LastIndexByte(text, '\n')+1:])
 }
 

@@ -30,8 +30,8 @@ func recordedKubectl(t *testing.T, version string, refuse func(path string) stri
 		}
 		prefix := map[string]string{"v1.32.4-dispatcher": "/k8s/clusters/c-1"}[version]
 		path, ok := strings.CutPrefix(strings.Join(args, " "), "get --raw "+prefix)
-		if complaint := refuse(path); complaint != "" {
-			return nil, errors.New(complaint)
+		if stderr := refuse(path); stderr != "" {
+			return nil, errors.New(stderr)
 		}
 		if path == configMapsNamed+"canal-config" {
 			return []byte(`{"kind":"ConfigMapList","apiVersion":"v1","items":[]}`), nil
@@ -73,14 +73,17 @@ pod 10.244.1.0/24 podCIDR of worker-a
 pod 10.244.2.0/24 podCIDR of worker-b`)
 	expect(t, s.Prefixes(PodRange), "[10.244.0.0/16 fd00:10:244::/56]")
 	expect(t, s.ServiceAt(6, at("172.31.3.102:30933")).Backends("", false), "[{10.244.2.7:8080 main worker-b web true false}]")
-	expect(t, s.PodDNS(waiting), "{[10.96.0.10] [default.svc.cluster.local svc.cluster.local cluster.local corp.example] [ndots:2 edns0]}")
+	expect(t, s.PodDNS(waiting),
+		"{[10.96.0.10] [default.svc.cluster.local svc.cluster.local cluster.local corp.example] [ndots:2 edns0]}")
 }
 
 func TestFetchPlugInRanges(t *testing.T) {
-	const ciliumNode = `{"apiVersion":"cilium.io/v2","kind":"CiliumNode","metadata":{"name":"a"},"spec":{"ipam":{"podCIDRs":["10.0.1.0/24"]}}}`
+	const ciliumNode = `{"apiVersion":"cilium.io/v2","kind":"CiliumNode",
+		"metadata":{"name":"a"},"spec":{"ipam":{"podCIDRs":["10.0.1.0/24"]}}}`
 	for _, c := range []struct{ group, name, data, want string }{
 		{"crd.projectcalico.org", "canal-config", `"net-conf.json":"{\"Network\":\"10.42.0.0/16\"}"`, "[10.42.0.0/16]"},
-		{"cilium.io", "cilium-config", `"ipam":"cluster-pool","cluster-pool-ipv4-cidr":"10.0.0.0/16 10.8.0.0/16","cluster-pool-ipv6-cidr":"fd00::/104"`,
+		{"cilium.io", "cilium-config", `"ipam":"cluster-pool","cluster-pool-ipv4-cidr":"10.0.0.0/16 10.8.0.0/16",
+			"cluster-pool-ipv6-cidr":"fd00::/104"`,
 			"[10.0.0.0/16 10.8.0.0/16 fd00::/104]"},
 		{"cilium.io", "cilium-config", `"ipam":"cluster-pool","cluster-pool-ipv4-cidr":"10.0.0.0/8"`, "[10.0.1.0/24]"},
 		{"cilium.io", "cilium-config", `"ipam":"kubernetes","cluster-pool-ipv4-cidr":"10.8.0.0/16"`, "[10.0.1.0/24]"},
@@ -88,8 +91,8 @@ func TestFetchPlugInRanges(t *testing.T) {
 		answers := map[string]string{
 			"/apis": fmt.Sprintf(`{"groups":[{"name":%q,"preferredVersion":{"groupVersion":"%[1]s/v2"}}]}`, c.group),
 			"/apis/cilium.io/v2/ciliumnodes" + fromCache: ciliumNode,
-			configMapsNamed + c.name:                     fmt.Sprintf(`{"kind":"ConfigMap","metadata":{"name":%q},"data":{%s}}`, c.name, c.data),
 		}
+		answers[configMapsNamed+c.name] = fmt.Sprintf(`{"kind":"ConfigMap","metadata":{"name":%q},"data":{%s}}`, c.name, c.data)
 		saved, _ := Fetch(t.Context(), func(_ context.Context, args ...string) ([]byte, error) {
 			return []byte(answers[args[len(args)-1]]), nil
 		})
@@ -103,7 +106,7 @@ func TestFetchWithPartialPermission(t *testing.T) {
 		case strings.Contains(path, "configmaps"):
 			return `Error from server (NotFound): configmaps "kube-proxy" not found`
 		case strings.Contains(path, "/pods") || strings.Contains(path, "endpointslices"):
-			return `Error from server (Forbidden): pods is forbidden: User "viewer" cannot list resource "pods" in API group "" at the cluster scope`
+			return `Error from server (Forbidden): pods is forbidden: User "viewer" cannot list resource "pods"`
 		}
 		return ""
 	}))
@@ -117,7 +120,7 @@ func TestFetchFromNoCluster(t *testing.T) {
 	for want, run := range map[string]Kubectl{
 		"kubectl is not installed": func(context.Context, ...string) ([]byte, error) { return nil, exec.ErrNotFound },
 		"The connection to the server was refused": func(context.Context, ...string) ([]byte, error) {
-			return nil, &exec.ExitError{Stderr: []byte("E0101 memcache.go:265] noise\nThe connection to the server was refused\n")}
+			return nil, &exec.ExitError{Stderr: []byte("E0101 noise\nThe connection to the server was refused\n")}
 		},
 		"no answer from the API server in 3s": func(ctx context.Context, args ...string) ([]byte, error) {
 			if args[0] == "get" {

@@ -35,7 +35,7 @@ func (x *index) addNodes(nodes []Node) {
 	for i := range nodes {
 		x.nodeNames[nodes[i].Name] = &nodes[i]
 		for _, addr := range nodes[i].Addrs {
-			claim(x.nodes, addr, &nodes[i])
+			setOwner(x.nodes, addr, &nodes[i])
 		}
 	}
 }
@@ -45,14 +45,14 @@ func (x *index) addPods(pods []Pod) {
 	for i := range pods {
 		if pod := &pods[i]; !pod.HostNetwork && !pod.Finished() {
 			for _, addr := range pod.Addrs {
-				claim(x.pods, addr, pod)
+				setOwner(x.pods, addr, pod)
 			}
 		}
 	}
 }
 
-// claim gives an address to its owner. One that has two owners, such as the 10.0.2.15 of every Vagrant node, names neither.
-func claim[T any](owners map[netip.Addr]*T, addr netip.Addr, owner *T) {
+// setOwner records who has an address. An address with two owners, such as 10.0.2.15 on Vagrant nodes, gets none.
+func setOwner[T any](owners map[netip.Addr]*T, addr netip.Addr, owner *T) {
 	if earlier, taken := owners[addr]; taken && earlier != owner {
 		owner = nil
 	}
@@ -155,8 +155,8 @@ func (f *Frontend) Backends(node string, ipv6 bool) []Endpoint {
 	return ready
 }
 
-// NodeOf returns the node that a host is, or nil. Its addresses decide where they were saved, so that a "master" of
-// another cluster is not taken for this one's. The state may be nil.
+// NodeOf returns the node that a host is, or nil. If the host's addresses were saved they decide, so that the
+// "master" of another cluster is not mistaken for this one's. The state may be nil.
 func (s *State) NodeOf(name string, state *host.State) *Node {
 	if s == nil {
 		return nil
@@ -164,7 +164,9 @@ func (s *State) NodeOf(name string, state *host.State) *Node {
 	addrsSaved := state != nil && len(state.Links) > 0
 	var candidates []*Node
 	for i := range s.Nodes {
-		if node := &s.Nodes[i]; !addrsSaved || slices.ContainsFunc(node.Addrs, state.Owns) || len(node.Addrs) == 0 && node.Name == name {
+		node := &s.Nodes[i]
+		knownOnlyByName := len(node.Addrs) == 0 && node.Name == name
+		if !addrsSaved || slices.ContainsFunc(node.Addrs, state.Owns) || knownOnlyByName {
 			candidates = append(candidates, node)
 		}
 	}
@@ -174,15 +176,15 @@ func (s *State) NodeOf(name string, state *host.State) *Node {
 	if exact := s.Node(name); slices.Contains(candidates, exact) {
 		return exact
 	}
-	candidates = slices.DeleteFunc(candidates, func(node *Node) bool { return !node.goesBy(name) })
+	candidates = slices.DeleteFunc(candidates, func(node *Node) bool { return !node.isNamed(name) })
 	if len(candidates) != 1 {
 		return nil
 	}
 	return candidates[0]
 }
 
-// goesBy reports whether name is an address of the node, or its name with or without a domain.
-func (n *Node) goesBy(name string) bool {
+// isNamed reports whether name is an address of the node, or its name with or without a domain.
+func (n *Node) isNamed(name string) bool {
 	if addr, err := netip.ParseAddr(name); err == nil {
 		return slices.Contains(n.Addrs, addr)
 	}

@@ -148,8 +148,8 @@ type subsetAddress struct {
 	TargetRef reference `json:"targetRef,omitzero"`
 }
 
-// trim empties what is of no use in this object, and reports whether any of it is of use.
-func (o *object) trim() bool {
+// dropUnused empties what is of no use in this object, and reports whether any of it is of use.
+func (o *object) dropUnused() bool {
 	o.Status.Conditions = slices.DeleteFunc(o.Status.Conditions, func(c condition) bool {
 		return c.Type != "PodScheduled" || c.Status == "True"
 	})
@@ -157,7 +157,8 @@ func (o *object) trim() bool {
 		return c.State.Waiting.Reason == ""
 	})
 	switch o.Kind {
-	case "Node", "Pod", "Service", "EndpointSlice", "Endpoints", "ServiceCIDR", "IPPool", "IPAddressPool", "AddressPool", "CiliumNode":
+	case "Node", "Pod", "Service", "EndpointSlice", "Endpoints", "ServiceCIDR",
+		"IPPool", "IPAddressPool", "AddressPool", "CiliumNode":
 		return true
 	case "Event":
 		return o.Reason == "CIDRNotAvailable"

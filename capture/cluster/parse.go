@@ -28,11 +28,11 @@ func build(objects []*object) *State {
 	}
 	objects = slices.DeleteFunc(objects, func(o *object) bool { return latest[o.key()] != o })
 
-	s, starved := new(State), map[string]bool{}
+	s, withoutRange := new(State), map[string]bool{}
 	for _, o := range objects {
 		switch {
 		case o.Kind == "Event":
-			starved[cmp.Or(o.InvolvedObject.Name, o.Regarding.Name)] = true
+			withoutRange[cmp.Or(o.InvolvedObject.Name, o.Regarding.Name)] = true
 		case o.Kind == "ConfigMap":
 			s.addConfig(o.config())
 		case o.Kind == "ServiceCIDR":
@@ -42,7 +42,7 @@ func build(objects []*object) *State {
 		case strings.Contains(o.APIVersion, "projectcalico.org/"):
 			s.addCalicoPool(o)
 		case o.Kind == "CiliumNode":
-			s.addShares(o.Metadata.Name, "CiliumNode "+o.Metadata.Name, o.Spec.IPAM.PodCIDRs...)
+			s.addNodeRanges(o.Metadata.Name, "CiliumNode "+o.Metadata.Name, o.Spec.IPAM.PodCIDRs...)
 		case strings.Contains(o.APIVersion, "/"): // Other groups have a Node or a Service of their own.
 		case o.Kind == "Node":
 			s.Nodes = append(s.Nodes, o.node())
@@ -54,9 +54,9 @@ func build(objects []*object) *State {
 	}
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
-		node.CIDRNotAvailable = starved[node.Name] && len(node.PodCIDRs) == 0
+		node.CIDRNotAvailable = withoutRange[node.Name] && len(node.PodCIDRs) == 0
 		for _, prefix := range node.PodCIDRs {
-			s.addShares(node.Name, "podCIDR of "+node.Name, prefix.String())
+			s.addNodeRanges(node.Name, "podCIDR of "+node.Name, prefix.String())
 		}
 	}
 	s.addEndpoints(objects)
@@ -80,8 +80,8 @@ func (s *State) addRanges(kind RangeKind, source string, texts ...string) {
 	}
 }
 
-// addShares adds a node's own parts of the pod range.
-func (s *State) addShares(node, source string, texts ...string) {
+// addNodeRanges adds a node's own parts of the pod range.
+func (s *State) addNodeRanges(node, source string, texts ...string) {
 	first := len(s.Ranges)
 	s.addRanges(PodRange, source, texts...)
 	for i := first; i < len(s.Ranges); i++ {
@@ -99,7 +99,7 @@ func (s *State) addCalicoPool(pool *object) {
 	}
 }
 
-// appendAddrs passes over repeats, and what is no address, such as a headless Service's "None".
+// appendAddrs skips repeats, and text that is not an address, such as a headless Service's "None".
 func appendAddrs(addrs []netip.Addr, texts ...string) []netip.Addr {
 	for _, text := range texts {
 		if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" && !slices.Contains(addrs, addr) {
@@ -146,7 +146,7 @@ func (o *object) pod() Pod {
 	for _, option := range o.Spec.DNSConfig.Options {
 		pod.DNSConfig.Options = append(pod.DNSConfig.Options, strings.TrimSuffix(option.Name+":"+option.Value, ":"))
 	}
-	// Only the conditions and containers that hold it up are left.
+	// dropUnused has left only the conditions and containers that keep the pod from starting.
 	if len(o.Status.Conditions) > 0 {
 		pod.Waiting = o.Status.Conditions[0].Reason
 	} else if len(o.Status.ContainerStatuses) > 0 {
@@ -166,7 +166,8 @@ func (o *object) service() Service {
 		service.LBIPs = appendAddrs(service.LBIPs, ingress.IP)
 	}
 	for _, p := range o.Spec.Ports {
-		service.Ports = append(service.Ports, ServicePort{p.Name, host.ProtoNumber(cmp.Or(p.Protocol, "TCP")), p.Port, p.NodePort})
+		proto := host.ProtoNumber(cmp.Or(p.Protocol, "TCP"))
+		service.Ports = append(service.Ports, ServicePort{p.Name, proto, p.Port, p.NodePort})
 	}
 	return service
 }

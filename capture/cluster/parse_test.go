@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -18,34 +19,8 @@ import (
 
 var at, addr = netip.MustParseAddrPort, netip.MustParseAddr
 
-const twoLists = `{"apiVersion":"v1","items":[
-{"apiVersion":"v1","kind":"Node","metadata":{"name":"a.example.com"},"spec":{"podCIDR":"10.244.0.0/24","podCIDRs":["10.244.0.0/24","fd00:1::/64"]},
- "status":{"addresses":[{"type":"ExternalIP","address":"192.0.2.1"},{"type":"InternalIP","address":"10.0.2.15"}]}},
-{"apiVersion":"v1","kind":"Node","metadata":{"name":"b"},
- "status":{"addresses":[{"type":"InternalIP","address":"10.0.2.15"}],"conditions":[{"type":"DiskPressure","status":"False"},{"type":"Ready","status":"Unknown"}]}},
-{"apiVersion":"longhorn.io/v1beta2","kind":"Node","metadata":{"name":"b"},"status":{"conditions":{"Ready":{}}}},
-{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"web"},"spec":{"selector":{"matchLabels":{"app":"web"}}}},
-{"apiVersion":"v1","kind":"Event","metadata":{"name":"a.1"},"reason":"CIDRNotAvailable","involvedObject":{"name":"a.example.com"}},
-{"apiVersion":"v1","kind":"Event","metadata":{"name":"b.1"},"reason":"CIDRNotAvailable","involvedObject":{"name":"b"}},
-{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web-1","namespace":"default"},"status":{"phase":"Pending"}}
-],"kind":"List"}
-{"kind":"List","items":[
-{"kind":"Pod","metadata":{"name":"job","namespace":"default"},"spec":{"nodeName":"b"},"status":{"phase":"Succeeded","podIP":"10.244.0.5"}},
-{"kind":"Pod","metadata":{"name":"web-1","namespace":"default"},"spec":{"nodeName":"b"},
- "status":{"phase":"Running","podIP":"10.244.0.5","podIPs":[{"ip":"10.244.0.5"},{"ip":"fd00:1::5"}]}},
-{"kind":"Pod","metadata":{"name":"proxy","namespace":"kube-system"},"spec":{"nodeName":"b","hostNetwork":true},"status":{"podIP":"192.0.2.1"}},
-{"kind":"Pod","metadata":{"name":"stuck","namespace":"default"},"spec":{"nodeName":"b"},
- "status":{"phase":"Pending","containerStatuses":[{"state":{"waiting":{"reason":"ContainerCreating"}}}]}},
-{"kind":"Service","metadata":{"name":"web","namespace":"default"},"status":{"loadBalancer":{"ingress":[{"hostname":"x"},{"ip":"192.0.2.9"}]}},
- "spec":{"clusterIP":"10.96.0.7","externalIPs":["192.0.2.1"],"externalTrafficPolicy":"Local","ports":[{"name":"http","port":80,"nodePort":30080}]}},
-{"kind":"Service","metadata":{"name":"old","namespace":"default"},"spec":{"clusterIP":"None"}},
-{"kind":"Endpoints","metadata":{"name":"old","namespace":"default"},
- "subsets":[{"addresses":[{"ip":"10.244.0.8"}],"notReadyAddresses":[{"ip":"10.244.0.9"}],"ports":[{"port":5432}]}]},
-{"kind":"Endpoints","metadata":{"name":"web","namespace":"default"},"subsets":[{"addresses":[{"ip":"10.244.0.99"}],"ports":[{"name":"http","port":1}]}]},
-{"kind":"EndpointSlice","metadata":{"name":"web-x","namespace":"default","labels":{"kubernetes.io/service-name":"web"}},"ports":[{"name":"http","port":8080}],
- "endpoints":[{"addresses":["10.244.0.5"],"nodeName":"b"},{"addresses":["10.244.0.7"],"nodeName":"c","conditions":{"ready":false}},
-  {"addresses":["10.244.0.6"],"nodeName":"a.example.com","conditions":{"ready":false,"serving":true,"terminating":true}}]}
-]}`
+//go:embed testdata/two-lists.json
+var twoLists string
 
 func mustParse(t *testing.T, text string) *State {
 	t.Helper()
@@ -65,18 +40,24 @@ func expect(t *testing.T, got any, want string) {
 
 func TestParse(t *testing.T) {
 	s := mustParse(t, twoLists)
-	expect(t, s.Nodes, "[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false 0} {b  [10.0.2.15] [] true false 0}]")
+	expect(t, s.Nodes,
+		"[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false 0} {b  [10.0.2.15] [] true false 0}]")
 	expect(t, len(s.Pods), "4")
-	expect(t, []*Pod{s.PodAt(addr("10.244.0.5")), s.PodAt(addr("fd00:1::5")), s.PodAt(addr("192.0.2.1"))}, "[default/web-1 default/web-1 <nil>]")
+	expect(t, []*Pod{s.PodAt(addr("10.244.0.5")), s.PodAt(addr("fd00:1::5")), s.PodAt(addr("192.0.2.1"))},
+		"[default/web-1 default/web-1 <nil>]")
 	expect(t, s.NodeAt(addr("10.0.2.15")), "<nil>")
 	expect(t, s.Services[1].Endpoints, "[{10.244.0.8:5432    true false} {10.244.0.9:5432    false false}]")
 	for dst, want := range map[string]Via{
-		"10.96.0.7:80": ViaClusterIP, "192.0.2.9:80": ViaLoadBalancer, "192.0.2.1:80": ViaExternalIP, "192.0.2.1:30080": ViaNodePort, "10.0.2.15:30080": ViaNodePort,
+		"10.96.0.7:80": ViaClusterIP, "192.0.2.9:80": ViaLoadBalancer, "192.0.2.1:80": ViaExternalIP,
+		"192.0.2.1:30080": ViaNodePort, "10.0.2.15:30080": ViaNodePort,
 	} {
 		expect(t, s.ServiceAt(6, at(dst)), "&{default/web {http 6 80 30080} "+string(want)+"}")
 	}
 	expect(t, []*Frontend{s.ServiceAt(17, at("10.96.0.7:80")), s.ServiceAt(6, at("8.8.8.8:30080"))}, "[<nil> <nil>]")
-	for node, want := range map[string]string{"": "[{10.244.0.5:8080 http b  true false}]", "a.example.com": "[{10.244.0.6:8080 http a.example.com  false true}]", "c": "[]"} {
+	for node, want := range map[string]string{
+		"":              "[{10.244.0.5:8080 http b  true false}]",
+		"a.example.com": "[{10.244.0.6:8080 http a.example.com  false true}]", "c": "[]",
+	} {
 		expect(t, s.NodePort(6, 30080).Backends(node, false), want)
 	}
 }
@@ -84,8 +65,9 @@ func TestParse(t *testing.T) {
 func TestFindPod(t *testing.T) {
 	s := mustParse(t, twoLists)
 	for ref, want := range map[string]string{
-		"web-1": "default/web-1 <nil>", "kube-system/proxy": "kube-system/proxy <nil>", "default/web": "no pod default/web; there is default/web-1",
-		"job": "has ended (Succeeded)", "stuck": "b has not set up its network (ContainerCreating)",
+		"web-1": "default/web-1 <nil>", "kube-system/proxy": "kube-system/proxy <nil>",
+		"default/web": "no pod default/web; there is default/web-1",
+		"job":         "has ended (Succeeded)", "stuck": "b has not set up its network (ContainerCreating)",
 	} {
 		if got := fmt.Sprint(s.FindPod(ref)); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s", ref, got)
@@ -132,9 +114,11 @@ func TestWindowsText(t *testing.T) {
 
 func TestBrokenFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n": "it is empty", twoLists[:700]: "it is cut short", "apiVersion: v1\nitems: []": "line 1 is not JSON", `{"a":1}`: "no Kubernetes object",
-		twoLists + "\nerror": "line 29 is not JSON", `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"},"status":{"podIP":7}}`: `Pod "p"`,
-		`{"kind":"List","items":[` + strings.Repeat("[", 1<<20): "it is cut short",
+		" \n": "it is empty", twoLists[:700]: "it is cut short",
+		"apiVersion: v1\nitems: []": "line 1 is not JSON", `{"a":1}`: "no Kubernetes object",
+		twoLists + "\nerror": "line 29 is not JSON",
+		`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"},"status":{"podIP":7}}`: `Pod "p"`,
+		`{"kind":"List","items":[` + strings.Repeat("[", 1<<20):                         "it is cut short",
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)
@@ -172,34 +156,36 @@ func fullPod(t testing.TB) string {
 	return indented.String()
 }
 
-// FuzzPrune holds the pruner to encoding/json.
-func FuzzPrune(f *testing.F) {
+// FuzzFieldFilter holds the fieldFilter to encoding/json.
+func FuzzFieldFilter(f *testing.F) {
 	f.Add([]byte(fullPod(f)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var whole, pruned any
-		p := &pruner{data: data}
-		p.copy(objectShape())
-		if json.Unmarshal(data, &whole) != nil || bytes.Contains(data, []byte(`\u`)) || bytes.Contains(data, []byte(`\/`)) { // No key is escaped.
+		var whole, filtered any
+		p := &fieldFilter{data: data}
+		p.copy(usedFields())
+		hasEscapes := bytes.Contains(data, []byte(`\u`)) || bytes.Contains(data, []byte(`\/`)) // No real key has them.
+		if json.Unmarshal(data, &whole) != nil || hasEscapes {
 			return
 		}
-		if err := json.Unmarshal(p.out, &pruned); err != nil || p.err != nil || !reflect.DeepEqual(pruned, slowPrune(whole, objectShape())) {
+		err := json.Unmarshal(p.out, &filtered)
+		if err != nil || p.err != nil || !reflect.DeepEqual(filtered, filterDecoded(whole, usedFields())) {
 			t.Errorf("%v, %v: %s", err, p.err, p.out)
 		}
 	})
 }
 
-func slowPrune(value any, keys shape) any {
+func filterDecoded(value any, keys fieldTree) any {
 	if list, ok := value.([]any); ok {
 		for i := range list {
 			if _, nested := list[i].([]any); !nested {
-				list[i] = slowPrune(list[i], keys)
+				list[i] = filterDecoded(list[i], keys)
 			}
 		}
 	}
 	if members, ok := value.(map[string]any); ok && keys != nil {
 		for key := range members {
 			if inner, wanted := keys[key]; wanted {
-				members[key] = slowPrune(members[key], inner)
+				members[key] = filterDecoded(members[key], inner)
 			} else {
 				delete(members, key)
 			}
@@ -210,7 +196,8 @@ func slowPrune(value any, keys shape) any {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(twoLists))
-	f.Add([]byte(`{"kind":"ConfigMap","metadata":{"name":"metallb"},"data":{"config":"address-pools: [{addresses: [10.0.0.1-10.0.0.9, '::/1']}]"}}`))
+	f.Add([]byte(`{"kind":"ConfigMap","metadata":{"name":"metallb"},
+		"data":{"config":"address-pools: [{addresses: [10.0.0.1-10.0.0.9, '::/1']}]"}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		objects, err := decodeObjects(data)
 		if err != nil || len(objects) == 0 {
@@ -226,14 +213,18 @@ func FuzzParse(f *testing.F) {
 func BenchmarkLargeCluster(b *testing.B) {
 	const nodes, pods = 1000, 30_000
 	data, pod := []byte(`{"apiVersion": "v1", "kind": "List", "items": [`), fullPod(b)
-	images := strings.Repeat(`{"names": ["registry.example.com/shop/server@sha256:`+strings.Repeat("5f", 32)+`"], "sizeBytes": 41234567},`+"\n", 50)
+	images := strings.Repeat(`{"names": ["registry.example.com/shop/server@sha256:`+strings.Repeat("5f", 32)+
+		`"], "sizeBytes": 41234567},`+"\n", 50)
 	for i := range nodes {
-		data = fmt.Appendf(data, `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-%d"}, "spec": {"podCIDR": "10.%d.%d.0/24"},
-			"status": {"addresses": [{"type": "InternalIP", "address": "172.16.%[2]d.%[3]d"}], "images": [%s{}]}},`, i, i>>8, i&255, images)
+		data = fmt.Appendf(data, `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-%d"},
+			"spec": {"podCIDR": "10.%d.%d.0/24"},
+			"status": {"addresses": [{"type": "InternalIP", "address": "172.16.%[2]d.%[3]d"}],
+			"images": [%s{}]}},`, i, i>>8, i&255, images)
 	}
 	for i := range pods {
 		node := i % nodes
-		fill := strings.NewReplacer(`"NAME`, fmt.Sprint(`"shop-`, i), "NODE", fmt.Sprint("node-", node), "ADDRESS", fmt.Sprintf("10.%d.%d.%d", node>>8, node&255, 2+i/nodes))
+		fill := strings.NewReplacer(`"NAME`, fmt.Sprint(`"shop-`, i), "NODE", fmt.Sprint("node-", node),
+			"ADDRESS", fmt.Sprintf("10.%d.%d.%d", node>>8, node&255, 2+i/nodes))
 		data = append(append(data, fill.Replace(pod)...), ',')
 	}
 	data = append(data[:len(data)-1], "]}"...)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"synpath/internal/netfacts"
 )
 
 // FindPod returns the pod named NS/NAME, or NAME in the default namespace. If the pod has no network to run a command
@@ -78,7 +80,7 @@ func (s *State) DNSService() *Service {
 	var found *Service
 	for i := range s.Services {
 		service := &s.Services[i]
-		servesDNS := slices.ContainsFunc(service.Ports, func(port ServicePort) bool { return port.Port == 53 })
+		servesDNS := slices.ContainsFunc(service.Ports, func(port ServicePort) bool { return port.Port == netfacts.DNSPort })
 		switch {
 		case !servesDNS || len(service.ClusterIPs) == 0:
 		case service.Name == "kube-dns":
