@@ -14,7 +14,7 @@ type Addr uint32
 // An IPv4 address is its own Addr, except in 240.0.0.0/4: those values index the table of all other addresses.
 const firstInterned Addr = 240 << 24
 
-var addresses table[netip.Addr]
+var addresses internTable[netip.Addr]
 
 // AddrOf returns the Addr of an IP address or of a packet.Named stand-in.
 func AddrOf(ip netip.Addr) Addr {

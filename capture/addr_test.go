@@ -22,8 +22,10 @@ func TestEndpointsPrintAsTheyWereGiven(t *testing.T) {
 
 func TestFiltersThatHideReplies(t *testing.T) {
 	for filter, want := range map[string]bool{
-		"": false, "host 10.0.0.1 and port 80": false, "tcp[tcpflags] & tcp-syn != 0": false, "src 10.0.0.1 or dst 10.0.0.1": false,
-		"dst port 80": true, "src 10.0.0.1 and dst 10.0.0.2": true, "tcp[tcpflags] == tcp-syn": true, "icmp[icmptype]=icmp-echo": true,
+		"": false, "host 10.0.0.1 and port 80": false, "tcp[tcpflags] & tcp-syn != 0": false,
+		"src 10.0.0.1 or dst 10.0.0.1": false,
+		"dst port 80":                  true, "src 10.0.0.1 and dst 10.0.0.2": true,
+		"tcp[tcpflags] == tcp-syn": true, "icmp[icmptype]=icmp-echo": true,
 	} {
 		if got := (&Source{Filter: filter}).HidesReplies(); got != want {
 			t.Errorf("%q: got %v", filter, got)

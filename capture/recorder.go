@@ -12,7 +12,7 @@ type Recorder struct {
 	collector *Collector
 
 	source *Source
-	seen   Source // this recorder's share of source's counts
+	share  Source // this recorder's share of source's counts
 	taps   map[linkKey]*Tap
 	// recentTaps spare most packets the map, even where interfaces take turns.
 	recentTaps [64]struct {
@@ -22,17 +22,17 @@ type Recorder struct {
 	tap *Tap
 	log uint32
 
-	shards     shardWriter
-	streams    streamTable
-	keyless    []Sighting
-	errors     []ErrorSighting
-	cutoffs    []Cutoff
-	neighbours map[neighbourKey]*Neighbour
-	datagrams  map[datagramKey]uint8
-	fastOpen   map[uint32]uint32 // from the last byte of a SYN's data to its sequence number
-	questions  map[string]uint32
-	question   []byte
-	kept, told int64 // records kept, and those of them that the collector knows of
+	shards         shardWriter
+	streams        streamTable
+	keyless        []Sighting
+	errors         []ErrorSighting
+	cutoffs        []Cutoff
+	neighbours     map[neighbourKey]*Neighbour
+	datagrams      map[datagramKey]uint8
+	fastOpen       map[uint32]uint32 // from the last byte of a SYN's data to its sequence number
+	questions      map[string]uint32
+	question       []byte
+	kept, reported int64 // records kept, and those of them that the collector knows of
 
 	points [1 << pointCacheBits]struct {
 		tap *Tap
@@ -61,7 +61,7 @@ func (c *Collector) NewRecorder() *Recorder {
 func (r *Recorder) Use(source *Source) {
 	if source != r.source {
 		r.leaveSource()
-		r.source, r.seen = source, Source{First: math.MaxInt64, Last: math.MinInt64}
+		r.source, r.share = source, Source{First: math.MaxInt64, Last: math.MinInt64}
 	}
 }
 
@@ -73,14 +73,14 @@ func (r *Recorder) Break() {
 }
 
 func (r *Recorder) leaveSource() {
-	if source := r.source; source != nil && r.seen.Packets > 0 {
+	if source := r.source; source != nil && r.share.Packets > 0 {
 		r.collector.mu.Lock()
 		if source.Packets == 0 {
-			source.First, source.Last = r.seen.First, r.seen.Last
+			source.First, source.Last = r.share.First, r.share.Last
 		}
-		source.First, source.Last = min(source.First, r.seen.First), max(source.Last, r.seen.Last)
-		source.Packets += r.seen.Packets
-		source.TwoWay, source.Segments = source.TwoWay || r.seen.TwoWay, source.Segments || r.seen.Segments
+		source.First, source.Last = min(source.First, r.share.First), max(source.Last, r.share.Last)
+		source.Packets += r.share.Packets
+		source.TwoWay, source.Segments = source.TwoWay || r.share.TwoWay, source.Segments || r.share.Segments
 		r.collector.mu.Unlock()
 	}
 	r.source, r.tap = nil, nil
@@ -90,10 +90,10 @@ func (r *Recorder) leaveSource() {
 
 // Add records a packet, and counts it in its source.
 func (r *Recorder) Add(time int64, p *packet.Packet) {
-	r.seen.Packets++
-	r.seen.First, r.seen.Last = min(r.seen.First, time), max(r.seen.Last, time)
+	r.share.Packets++
+	r.share.First, r.share.Last = min(r.share.First, time), max(r.share.Last, time)
 	if p.Kind == packet.Other {
-		r.seen.TwoWay = true
+		r.share.TwoWay = true
 		return
 	}
 	r.tap = r.tapOf(p.IfIndex, p.IfName)
@@ -109,7 +109,7 @@ func (r *Recorder) Add(time int64, p *packet.Packet) {
 	case packet.ICMPError:
 		r.addError(time, p)
 	case packet.Neighbour:
-		r.seen.TwoWay = true
+		r.share.TwoWay = true
 		r.addNeighbour(time, p)
 	}
 }
@@ -124,8 +124,8 @@ func (r *Recorder) AddLogged(time int64, p *packet.Packet, log *KernelLog) {
 // Err returns a LimitError once all recorders together hold too much. Call it now and then.
 func (r *Recorder) Err() error {
 	kept := r.kept + int64(len(r.neighbours)) + 3*r.streams.count // a stream takes the room of three sightings
-	held := r.collector.held.Add(kept - r.told)
-	if r.told = kept; held > r.collector.Limit {
+	held := r.collector.held.Add(kept - r.reported)
+	if r.reported = kept; held > r.collector.Limit {
 		return &LimitError{r.collector.Limit}
 	}
 	return nil
@@ -161,7 +161,8 @@ func (r *Recorder) tapOf(index uint32, name []byte) *Tap {
 
 func (r *Recorder) findTap(link linkKey) *Tap {
 	if r.taps[link] == nil {
-		r.taps[link] = r.collector.tap(r.source.Host, r.source.IfaceOf(&packet.Link{IfIndex: link.index, IfName: []byte(link.name)}))
+		iface := r.source.IfaceOf(&packet.Link{IfIndex: link.index, IfName: []byte(link.name)})
+		r.taps[link] = r.collector.tap(r.source.Host, iface)
 		r.taps[link].addSource(r.source)
 	}
 	return r.taps[link]
@@ -203,8 +204,8 @@ func (r *Recorder) point(p *packet.Packet) uint32 {
 		}
 	}
 	src, dst := macWord(&link.SrcMAC)|uint64(link.Dir)<<48, macWord(&link.DstMAC)|uint64(link.VLAN)<<48
-	hash := ((src*0x9e3779b97f4a7c15+dst)*0xff51afd7ed558ccd + ends + uint64(r.tap.ID)) * 0x9e3779b97f4a7c15 >> (64 - pointCacheBits)
-	cached := &r.points[hash]
+	hash := ((src*0x9e3779b97f4a7c15+dst)*0xff51afd7ed558ccd + ends + uint64(r.tap.ID)) * 0x9e3779b97f4a7c15
+	cached := &r.points[hash>>(64-pointCacheBits)]
 	if k := &cached.key; cached.tap != r.tap || k.srcMACAndDir != src || k.dstMACAndVLAN != dst ||
 		k.tunnelEnds != ends || k.tunnelDetails != details || k.log != r.log {
 		cached.tap, cached.key = r.tap, pointKey{src, dst, ends, details, r.log}

@@ -6,15 +6,15 @@ import (
 	"synpath/capture/packet"
 )
 
-// This is where a busy capture's time goes. Connections interleave at random, and a branch that the processor guesses
-// wrong costs more than all the rest, so none depends on which side sent a segment or on whether it holds data.
+// Most of the time for a busy capture is spent here. Connections interleave at random, so the processor cannot predict
+// which side sent a segment, or whether it holds data. The common case therefore has no branch on either.
 
 // AddSegments is Add for frames that packet.Decoder.Skim has read. ifName is empty if their file gives none.
 func (r *Recorder) AddSegments(ifName, buffer []byte, segments []packet.Segment) {
-	r.seen.Packets += int64(len(segments))
-	r.seen.First, r.seen.Last = min(r.seen.First, segments[0].Time), max(r.seen.Last, segments[len(segments)-1].Time)
+	r.share.Packets += int64(len(segments))
+	r.share.First, r.share.Last = min(r.share.First, segments[0].Time), max(r.share.Last, segments[len(segments)-1].Time)
 	for len(segments) > 0 {
-		segments = segments[r.fold(r.tapOf(segments[0].IfIndex, ifName).ID, buffer, segments):]
+		segments = segments[r.addToStreams(r.tapOf(segments[0].IfIndex, ifName).ID, buffer, segments):]
 	}
 }
 
@@ -23,16 +23,16 @@ func (r *Recorder) streamKey(p *packet.Packet) (key StreamKey, side int) {
 }
 
 func (r *Recorder) addSegment(time int64, p *packet.Packet) {
-	r.fold(r.tap.ID, nil, []packet.Segment{{
+	r.addToStreams(r.tap.ID, nil, []packet.Segment{{
 		Time: time, Src: Endpoint{r.addrs.of(p.Src), p.SrcPort}.word(), Dst: Endpoint{r.addrs.of(p.Dst), p.DstPort}.word(),
 		Seq: p.Seq, Ack: p.Ack, Payload: p.Payload, Overhead: uint8(max(p.Length, p.Payload) - p.Payload),
 		Flags: p.Flags, Relative: !p.Known.Has(packet.HasAck),
 	}})
 }
 
-// fold adds segments to their streams, and returns how many it took: those of the first one's interface. Without a
+// addToStreams adds segments to their streams, and returns how many it took: those of the first one's interface. Without a
 // buffer, their addresses are Addrs already.
-func (r *Recorder) fold(tap uint32, buffer []byte, segments []packet.Segment) int {
+func (r *Recorder) addToStreams(tap uint32, buffer []byte, segments []packet.Segment) int {
 	index := segments[0].IfIndex
 	for i := range segments {
 		s := &segments[i]
@@ -47,26 +47,26 @@ func (r *Recorder) fold(tap uint32, buffer []byte, segments []packet.Segment) in
 		if stream == nil || stream.StreamKey != key {
 			stream = r.streams.find(key, s.Time)
 		}
-		half := &stream.Halves[side&1]
-		if !half.Seen || s.Payload > uint32(half.Largest) || SeqBefore(s.Seq, half.End) || s.Flags&packet.FIN != 0 {
-			r.noteEvent(stream, half, &stream.Halves[side&1^1], s)
+		own := &stream.Sides[side&1]
+		if !own.Seen || s.Payload > uint32(own.Largest) || SeqBefore(s.Seq, own.End) || s.Flags&packet.FIN != 0 {
+			r.addRareSegment(stream, own, &stream.Sides[side&1^1], s)
 		}
-		ack, end, hasData := s.Ack, half.End, s.Payload > 0
-		half.Ack = choose(SeqBefore(half.Ack, ack), ack, half.Ack)
+		ack, end, hasData := s.Ack, own.End, s.Payload > 0
+		own.Ack = choose(SeqBefore(own.Ack, ack), ack, own.Ack)
 		reach := choose(hasData, s.Seq+s.Payload, end)
-		half.End, half.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, ticks(s.Time), half.lastData)
+		own.End, own.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, ticks(s.Time), own.lastData)
 	}
 	return len(segments)
 }
 
-// noteEvent is for the rarer segments: a side's first, its largest, its last, and those that it has sent before.
-func (r *Recorder) noteEvent(stream *Stream, half, other *Half, s *packet.Segment) {
-	if !half.Seen {
-		half.Start, half.End, half.FirstAck, half.Ack, half.Seen, half.Absolute = s.Seq, s.Seq, s.Ack, s.Ack, true, !s.Relative
-		r.seen.Segments, r.seen.TwoWay = true, r.seen.TwoWay || other.Seen
+// addRareSegment is for the rarer segments: a side's first, its largest, its last, and those that it has sent before.
+func (r *Recorder) addRareSegment(stream *Stream, own, other *StreamSide, s *packet.Segment) {
+	if !own.Seen {
+		own.Start, own.End, own.FirstAck, own.Ack, own.Seen, own.Absolute = s.Seq, s.Seq, s.Ack, s.Ack, true, !s.Relative
+		r.share.Segments, r.share.TwoWay = true, r.share.TwoWay || other.Seen
 	}
 	if s.Flags&packet.FIN != 0 {
-		if half.finished = true; other.finished && stream.Closed == 0 {
+		if own.sentFIN = true; other.sentFIN && stream.Closed == 0 {
 			stream.Closed = s.Time
 		}
 	}
@@ -74,15 +74,15 @@ func (r *Recorder) noteEvent(stream *Stream, half, other *Half, s *packet.Segmen
 		return
 	}
 	size := uint16(min(s.Payload, math.MaxUint16))
-	if half.Largest == 0 { // text gives no sequence number for the bare ACKs before this
-		half.Start, half.End, half.Overhead = s.Seq, s.Seq, s.Overhead
+	if own.Largest == 0 { // text gives no sequence number for the bare ACKs before this
+		own.Start, own.End, own.Overhead = s.Seq, s.Seq, s.Overhead
 	}
-	if SeqBefore(s.Seq, half.End) && (ticks(s.Time)-half.lastData >= resendGap || r.source.Clock == NoClock) {
-		half.resend(s.Seq, size, 1)
+	if SeqBefore(s.Seq, own.End) && (ticks(s.Time)-own.lastData >= resendGap || r.source.Clock == NoClock) {
+		own.resend(s.Seq, size, 1)
 	}
-	if size > half.Largest {
-		half.passed = half.LargestAcked(other)
-		half.grow(s.Seq, size)
+	if size > own.Largest {
+		own.passed = own.LargestAcked(other)
+		own.grow(s.Seq, size)
 	}
 }
 

@@ -48,13 +48,13 @@ type shardWriter struct {
 // next returns an empty sighting, to be filled before the next call.
 func (w *shardWriter) next() *Sighting {
 	if w.count == len(w.staged) {
-		w.scatter()
+		w.distribute()
 	}
 	w.count++
 	return &w.staged[w.count-1]
 }
 
-func (w *shardWriter) scatter() {
+func (w *shardWriter) distribute() {
 	for i := range w.staged[:w.count] {
 		shard := ShardOf(w.staged[i].Key)
 		chunk := &w.open[shard]
@@ -79,7 +79,7 @@ func (w *shardWriter) replace(shard int) {
 }
 
 func (w *shardWriter) flush(into *[ShardCount]Shard) {
-	w.scatter()
+	w.distribute()
 	for i := range into {
 		into[i].Chunks = append(into[i].Chunks, w.filled[i].Chunks...)
 		if len(w.open[i]) > 0 {

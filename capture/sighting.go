@@ -96,7 +96,7 @@ type Sightings struct {
 	Taps    []*Tap
 
 	points    []*PlacedPoint
-	questions table[string]
+	questions internTable[string]
 }
 
 // Point returns the point that a Sighting refers to.

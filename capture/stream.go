@@ -16,8 +16,8 @@ type Stream struct {
 	StreamKey
 	// First and Closed, when both sides had sent a FIN, are on the host's clock. Closed is 0 until then.
 	First, Closed int64
-	// Halves are what was sent by the key's first endpoint, and by its second.
-	Halves [2]Half
+	// Sides are what was sent by the key's first endpoint, and by its second.
+	Sides [2]StreamSide
 	// Fresh means that a SYN came just before it, so it does not continue an earlier stream of the same key.
 	Fresh bool
 }
@@ -27,14 +27,14 @@ type StreamKey struct {
 	low, high uint64
 }
 
-// StreamKeyOf returns the key for packets from src to dst, and the index of their Half.
-func StreamKeyOf(tap uint32, src, dst Endpoint) (key StreamKey, half int) {
+// StreamKeyOf returns the key for packets from src to dst, and the index of their StreamSide.
+func StreamKeyOf(tap uint32, src, dst Endpoint) (key StreamKey, side int) {
 	return streamKeyOf(tap, src.word(), dst.word())
 }
 
 func (e Endpoint) word() uint64 { return uint64(e.Addr)<<16 | uint64(e.Port) }
 
-func streamKeyOf(tap uint32, a, b uint64) (key StreamKey, half int) {
+func streamKeyOf(tap uint32, a, b uint64) (key StreamKey, side int) {
 	swapped := uint64(int64(b-a) >> 63) // all ones if a > b, without a branch
 	change := (a ^ b) & swapped
 	return StreamKey{a ^ change | uint64(tap)<<48, b ^ change | uint64(tap>>16)<<48}, int(swapped & 1)
@@ -45,8 +45,8 @@ func (k StreamKey) hash() uint64 {
 	return (mixed ^ mixed>>32) * 0xff51afd7ed558ccd
 }
 
-// Half is what one side of a Stream sent.
-type Half struct {
+// StreamSide is what one side of a Stream sent.
+type StreamSide struct {
 	lastData int32 // in ticks
 	// Start and FirstAck are from its first segment. End is just past the highest byte sent, and Ack the highest
 	// acknowledgement of the other side's bytes.
@@ -63,29 +63,29 @@ type Half struct {
 	// Seen is whether it sent anything. Absolute is false where text gives only relative numbers.
 	Seen, Absolute bool
 	// CutOff means that a Cutoff was sent in its name.
-	CutOff   bool
-	finished bool
+	CutOff  bool
+	sentFIN bool
 }
 
 // SeqBefore reports whether sequence number a comes before b.
 func SeqBefore(a, b uint32) bool { return int32(a-b) < 0 }
 
 // LargestAcked returns the largest payload that the other side is known to have received.
-func (h *Half) LargestAcked(back *Half) uint16 {
+func (h *StreamSide) LargestAcked(back *StreamSide) uint16 {
 	if back.Seen && SeqBefore(h.largestAt, back.Ack) {
 		return h.Largest
 	}
 	return h.passed
 }
 
-func (h *Half) grow(seq uint32, size uint16) {
+func (h *StreamSide) grow(seq uint32, size uint16) {
 	if h.Largest > 0 && SeqBefore(seq, h.End) { // its first bytes may get through in an earlier, smaller segment
 		seq += uint32(size) - 1
 	}
 	h.Largest, h.largestAt = size, seq
 }
 
-func (h *Half) resend(seq uint32, size uint16, times uint8) {
+func (h *StreamSide) resend(seq uint32, size uint16, times uint8) {
 	if h.ResentSeq != seq {
 		h.Resends = 0
 	}
@@ -96,24 +96,24 @@ func (h *Half) resend(seq uint32, size uint16, times uint8) {
 // does nothing, if that is another connection on the same ports.
 func (s *Stream) Extend(next *Stream) bool {
 	const window = 1 << 24
-	if next.Fresh || s.Halves[0].finished && s.Halves[1].finished {
+	if next.Fresh || s.Sides[0].sentFIN && s.Sides[1].sentFIN {
 		return false
 	}
-	for side := range s.Halves {
-		if old, more := &s.Halves[side], &next.Halves[side]; old.Seen && more.Seen && more.FirstAck-old.Ack > window {
+	for side := range s.Sides {
+		if old, more := &s.Sides[side], &next.Sides[side]; old.Seen && more.Seen && more.FirstAck-old.Ack > window {
 			return false
 		}
 	}
 	s.Closed = next.Closed
-	for side := range s.Halves {
-		s.Halves[side].passed = s.Halves[side].LargestAcked(&s.Halves[1-side])
+	for side := range s.Sides {
+		s.Sides[side].passed = s.Sides[side].LargestAcked(&s.Sides[1-side])
 	}
-	s.Halves[0].extend(&next.Halves[0])
-	s.Halves[1].extend(&next.Halves[1])
+	s.Sides[0].extend(&next.Sides[0])
+	s.Sides[1].extend(&next.Sides[1])
 	return true
 }
 
-func (h *Half) extend(more *Half) {
+func (h *StreamSide) extend(more *StreamSide) {
 	h.CutOff = h.CutOff || more.CutOff
 	switch {
 	case !h.Seen:
@@ -137,5 +137,5 @@ func (h *Half) extend(more *Half) {
 	if more.Largest > 0 {
 		h.lastData = more.lastData
 	}
-	h.Ack, h.finished, h.passed = more.Ack, h.finished || more.finished, max(h.passed, more.passed)
+	h.Ack, h.sentFIN, h.passed = more.Ack, h.sentFIN || more.sentFIN, max(h.passed, more.passed)
 }

@@ -43,7 +43,7 @@ func TestStreamTableAgreesWithAMap(t *testing.T) {
 	}
 	for _, chunk := range collector.Evidence().Sightings.Streams {
 		for _, stream := range chunk {
-			if stream.Halves[0].End != want[stream.StreamKey] {
+			if stream.Sides[0].End != want[stream.StreamKey] {
 				t.Fatalf("%+v should end at %d", stream, want[stream.StreamKey])
 			}
 			delete(want, stream.StreamKey)
@@ -71,7 +71,7 @@ func TestResendsAreCountedWhereverTheFileIsRotated(t *testing.T) {
 		if len(streams) == 2 && !streams[0].Extend(&streams[1]) {
 			t.Fatalf("rotated at %d: the second file's stream does not continue the first's", rotateAt)
 		}
-		if got := streams[0].Halves[1]; got.Resends != 4 || got.ResentSeq != 501 || got.ResentSize != 1448 {
+		if got := streams[0].Sides[1]; got.Resends != 4 || got.ResentSeq != 501 || got.ResentSize != 1448 {
 			t.Errorf("rotated at %d: %+v", rotateAt, got)
 		}
 	}
@@ -106,7 +106,8 @@ func TestLargestAckedNeedsNoPauseInTheData(t *testing.T) {
 			if len(streams) == 2 {
 				streams[0].Extend(&streams[1])
 			}
-			if got := streams[0].Halves[0].LargestAcked(&streams[0].Halves[1]); got > test.want || rotateAt == 0 && got != test.want {
+			if got := streams[0].Sides[0].LargestAcked(&streams[0].Sides[1]); got > test.want ||
+				rotateAt == 0 && got != test.want {
 				t.Errorf("%s, rotated at %d: %d bytes got through, want %d", name, rotateAt, got, test.want)
 			}
 		}

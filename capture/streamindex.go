@@ -63,7 +63,7 @@ func (x *StreamIndex) join(streams []*Stream) []*Stream {
 }
 
 func (x *StreamIndex) noteResends(s *Stream) {
-	if s.Halves[0].Resends >= StuckResends || s.Halves[1].Resends >= StuckResends {
+	if s.Sides[0].Resends >= StuckResends || s.Sides[1].Resends >= StuckResends {
 		x.resent[s.StreamKey] = true
 	}
 }

@@ -84,7 +84,7 @@ func (t *streamTable) find(key StreamKey, time int64) *Stream {
 // reopen starts a new stream if a SYN reuses the ports of an earlier connection.
 func (t *streamTable) reopen(key StreamKey, side int, seq uint32, time int64) {
 	slot, stream := t.locate(key)
-	if stream != nil && (stream.Halves[0].Seen || stream.Halves[1].Seen) && stream.Halves[side].Start != seq+1 {
+	if stream != nil && (stream.Sides[0].Seen || stream.Sides[1].Seen) && stream.Sides[side].Start != seq+1 {
 		stream = t.add(slot, key, time)
 		stream.Fresh, *t.recent(key) = true, stream
 	}

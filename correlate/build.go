@@ -8,7 +8,7 @@ import (
 	"synpath/internal/slab"
 )
 
-// builder turns runs into flows, reusing its memory. Each goroutine has its own.
+// builder makes a Flow from its sightings, and reuses its memory for the next. Each goroutine has its own.
 type builder struct {
 	*Result
 	clocks []Clock // nil until they are known
@@ -18,35 +18,35 @@ type builder struct {
 	stall  Stall
 	cutoff Cutoff
 
-	run                                 []seen
-	requests, answers, resets, failures []seen // the run by role; failures are ICMP errors
-	converted                           []capture.Sighting
-	request, reply, aside               []step
-	unordered                           []step
-	remaining                           [][]step
-	keptHops                            slab.Pool[Hop]
-	keptRewrites                        slab.Pool[Rewrite]
-	warmed                              uint32 // keeps the compiler from dropping warm's loads
-	namesDiffer                         bool
+	all                                   []placedSighting
+	requests, answers, resets, icmpErrors []placedSighting // all, divided by role
+	converted                             []capture.Sighting
+	request, reply, errorHops             []pendingHop
+	unordered                             []pendingHop
+	remaining                             [][]pendingHop
+	hopPool                               slab.Pool[Hop]
+	rewritePool                           slab.Pool[Rewrite]
+	warmed                                uint32 // keeps the compiler from dropping warm's loads
+	namesDiffer                           bool
 }
 
 var protos = [...]Proto{capture.TCP: TCP, capture.DNS: UDP, capture.Ping: ICMPEcho, capture.UDP: UDP}
 
-// build returns the flow of a run, which is valid until the next call; nil if the run was joined to another.
-func (b *builder) build(ref runRef) *Flow {
-	if b.run = b.appendRun(b.run[:0], ref); len(b.run) == 0 {
+// build returns a flow, which is valid until the next call. It returns nil for a flow that was joined to another.
+func (b *builder) build(ref flowRef) *Flow {
+	if b.all = b.appendSightings(b.all[:0], ref); len(b.all) == 0 {
 		return nil
 	}
 	b.sortByRole()
 	f := &b.flow
-	*f = Flow{Proto: protos[b.run[0].Kind.Class()], Hops: f.Hops[:0], ReplyHops: f.ReplyHops[:0], Rewrites: f.Rewrites[:0]}
-	b.request = withoutBystanders(b.gather(b.request[:0], b.requests))
+	*f = Flow{Proto: protos[b.all[0].Kind.Class()], Hops: f.Hops[:0], ReplyHops: f.ReplyHops[:0], Rewrites: f.Rewrites[:0]}
+	b.request = withoutFloodedCopies(b.groupIntoHops(b.request[:0], b.requests))
 	b.order(b.request, false)
 	b.identify()
 	b.followReply()
-	b.judge()
+	b.decideOutcome()
 	f.EndGuessed = f.Guessed && f.Outcome == NoReply && b.mayEndElsewhere()
-	f.Hops, f.ReplyHops = b.hops(f.Hops, b.request), b.hops(f.ReplyHops, b.reply)
+	f.Hops, f.ReplyHops = b.finishHops(f.Hops, b.request), b.finishHops(f.ReplyHops, b.reply)
 	b.findRewrites()
 	if b.lookalikes != nil && f.Outcome.Failed() {
 		b.addLookalike(ref)
@@ -54,7 +54,7 @@ func (b *builder) build(ref runRef) *Flow {
 	return f
 }
 
-func (b *builder) addLookalike(ref runRef) {
+func (b *builder) addLookalike(ref flowRef) {
 	if other, ok := b.lookalikes[ref]; ok {
 		hop := &Hop{Point: other.point, host: other.host}
 		hop.Src, hop.Dst = b.endpoints(tupleOf(other.Sighting))
@@ -65,11 +65,11 @@ func (b *builder) addLookalike(ref runRef) {
 // warmLen is how many runs are worth warming at once.
 const warmLen = 64
 
-// warm fetches what building some runs will read. Each step goes over all of them, so that the waits for memory overlap.
-func (b *builder) warm(refs []runRef) {
+// warm fetches what building some runs will read. Each hop goes over all of them, so that the waits for memory overlap.
+func (b *builder) warm(refs []flowRef) {
 	var positions [warmLen][]uint32
 	for i, ref := range refs {
-		positions[i] = b.shards[ref.shard].positions(ref.run)
+		positions[i] = b.shards[ref.shard].positions(ref.index)
 	}
 	for _, run := range positions[:len(refs)] {
 		b.warmed += run[0]
@@ -85,12 +85,12 @@ func (b *builder) warm(refs []runRef) {
 		b.warmed += uint32(s.Time) + uint32(s.TTL)
 	}
 	for _, s := range sightings {
-		b.warmed += b.spots[s.Point].host
+		b.warmed += b.points[s.Point].host
 	}
 }
 
 // buildEach visits the flow of each run, or nil, wherever in memory the runs lie.
-func (b *builder) buildEach(refs []runRef, visit func(i int, f *Flow)) {
+func (b *builder) buildEach(refs []flowRef, visit func(i int, f *Flow)) {
 	for i, ref := range refs {
 		if i%warmLen == 0 {
 			b.warm(refs[i:min(i+warmLen, len(refs))])
@@ -100,8 +100,8 @@ func (b *builder) buildEach(refs []runRef, visit func(i int, f *Flow)) {
 }
 
 func (b *builder) sortByRole() {
-	b.requests, b.answers, b.resets, b.failures = b.requests[:0], b.answers[:0], b.resets[:0], b.failures[:0]
-	for _, s := range b.run {
+	b.requests, b.answers, b.resets, b.icmpErrors = b.requests[:0], b.answers[:0], b.resets[:0], b.icmpErrors[:0]
+	for _, s := range b.all {
 		switch s.Kind.Role() {
 		case capture.Request:
 			b.requests = append(slab.Grow(b.requests), s)
@@ -112,10 +112,10 @@ func (b *builder) sortByRole() {
 				b.resets = append(b.resets, s)
 			}
 		case capture.Error:
-			b.failures = append(b.failures, s)
+			b.icmpErrors = append(b.icmpErrors, s)
 		}
 	}
-	if b.run[0].Kind.Class() == capture.UDP {
+	if b.all[0].Kind.Class() == capture.UDP {
 		b.separateDatagrams()
 	}
 }
@@ -132,10 +132,10 @@ func (b *builder) identify() {
 		f.ID, f.HasID = uint32(first.srcPort), first.Known.Has(packet.HasEcho)
 	}
 	for i := range b.request {
-		if st := &b.request[i]; st.seen > 1 && f.Proto == TCP {
-			st.seen -= b.proxiedSYNs(st)
+		if st := &b.request[i]; st.attempts > 1 && f.Proto == TCP {
+			st.attempts -= b.proxiedSYNs(st)
 		}
-		f.Attempts = max(f.Attempts, b.request[i].seen)
+		f.Attempts = max(f.Attempts, b.request[i].attempts)
 		f.Loops = f.Loops || b.request[i].loops()
 	}
 	f.Unsent = first.unsent
@@ -144,24 +144,24 @@ func (b *builder) identify() {
 	}
 }
 
-// replies are the sightings of what came back: an answer outweighs a reset, and that an ICMP error.
-func (b *builder) replies() []seen {
+// replies returns the sightings of what came back: the answers if there are any, else the resets, else the ICMP errors.
+func (b *builder) replies() []placedSighting {
 	switch {
 	case len(b.answers) > 0:
 		return b.answers
 	case len(b.resets) > 0:
 		return b.resets
 	}
-	return b.failures
+	return b.icmpErrors
 }
 
 func (b *builder) followReply() {
 	f := &b.flow
 	b.reply = b.reply[:0]
-	if len(b.failures) > 0 && b.errorsSeemUnrelated() {
-		b.failures = b.failures[:0]
+	if len(b.icmpErrors) > 0 && b.errorsSeemUnrelated() {
+		b.icmpErrors = b.icmpErrors[:0]
 	}
-	if len(b.failures) > 0 {
+	if len(b.icmpErrors) > 0 {
 		b.followError()
 	}
 	switch {
@@ -170,26 +170,26 @@ func (b *builder) followReply() {
 	case len(b.resets) > 0:
 		f.Reply = Reset
 	case f.ICMP != nil && !f.ICMP.AboutReply:
-		f.Reply, b.reply = ICMPError, append(b.reply, b.aside...)
+		f.Reply, b.reply = ICMPError, append(b.reply, b.errorHops...)
 		return
 	default:
 		return
 	}
-	b.reply = withoutBystanders(b.gather(b.reply, b.replies()))
+	b.reply = withoutFloodedCopies(b.groupIntoHops(b.reply, b.replies()))
 	b.order(b.reply, true)
-	f.Loops = f.Loops || slices.ContainsFunc(b.reply, func(st step) bool { return st.loops() })
+	f.Loops = f.Loops || slices.ContainsFunc(b.reply, func(st pendingHop) bool { return st.loops() })
 }
 
 // followError finds the way that an ICMP error took, and so where it first appears.
 func (b *builder) followError() {
-	isAboutReply := func(s seen) bool {
-		return !slices.ContainsFunc(b.request, func(st step) bool { return st.source() == s.Source() }) &&
-			slices.ContainsFunc(b.request, func(st step) bool { return st.source() == s.Destination() })
+	isAboutReply := func(s placedSighting) bool {
+		return !slices.ContainsFunc(b.request, func(st pendingHop) bool { return st.source() == s.Source() }) &&
+			slices.ContainsFunc(b.request, func(st pendingHop) bool { return st.source() == s.Destination() })
 	}
-	aboutReply := !slices.ContainsFunc(b.failures, func(s seen) bool { return !isAboutReply(s) })
-	b.converted = slices.Grow(b.converted[:0], len(b.failures))
-	var own []seen
-	for _, s := range b.failures {
+	aboutReply := !slices.ContainsFunc(b.icmpErrors, func(s placedSighting) bool { return !isAboutReply(s) })
+	b.converted = slices.Grow(b.converted[:0], len(b.icmpErrors))
+	var own []placedSighting
+	for _, s := range b.icmpErrors {
 		if isAboutReply(s) != aboutReply {
 			continue
 		}
@@ -198,43 +198,44 @@ func (b *builder) followError() {
 			Time: s.Time, Src: e.From, Dst: e.To, Serial: s.Serial, Point: s.Point, ID: e.OwnID, OuterSrcPort: s.OuterSrcPort,
 			Known: e.OwnKnown & (packet.HasID | packet.HasTTL), Kind: s.Kind, TTL: e.OwnTTL,
 		})
-		own = append(own, seen{Sighting: &b.converted[len(b.converted)-1], spot: s.spot})
+		own = append(own, placedSighting{Sighting: &b.converted[len(b.converted)-1], pointInfo: s.pointInfo})
 	}
-	b.aside = b.gather(b.aside[:0], own)
-	b.order(b.aside, !aboutReply)
-	e := &b.errors[b.aside[0].Serial]
+	b.errorHops = b.groupIntoHops(b.errorHops[:0], own)
+	b.order(b.errorHops, !aboutReply)
+	e := &b.errors[b.errorHops[0].Serial]
 	b.icmp = ICMP{
-		At: b.aside[0].point, From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
+		At: b.errorHops[0].point, From: e.From, V6: e.V6, Type: e.Type, Code: e.Code, MTU: e.MTU,
 		TTL: e.OwnTTL, QuotedTTL: e.TTL, AboutReply: aboutReply, AboutOuter: e.AboutOuter,
 	}
 	b.flow.ICMP = &b.icmp
 }
 
-func (b *builder) hops(hops []Hop, steps []step) []Hop {
-	hops = slices.Grow(hops, len(steps))[:len(steps)]
-	for i := range steps {
-		hop, st := &hops[i], &steps[i]
+func (b *builder) finishHops(hops []Hop, pending []pendingHop) []Hop {
+	hops = slices.Grow(hops, len(pending))[:len(pending)]
+	for i := range pending {
+		hop, st := &hops[i], &pending[i]
 		hop.Point, hop.place, hop.host = st.point, st.place, st.host
 		hop.Src, hop.Dst = b.endpoints(st.tuple)
 		hop.HasTTL, hop.TTL, hop.MSS, hop.Length = st.Known.Has(packet.HasTTL), st.TTL, st.MSS, st.Length
-		hop.OuterSrcPort, hop.Seen, hop.BadChecksums = st.OuterSrcPort, st.seen, st.badChecksums
-		hop.Time, hop.Loops, hop.packet = st.Time, st.loops(), packetOf(st.Sighting)
+		hop.OuterSrcPort, hop.Seen, hop.BadChecksums = st.OuterSrcPort, st.attempts, st.badChecksums
+		hop.Time, hop.Loops, hop.packet = st.Time, st.loops(), packetID(st.Sighting)
 	}
 	return hops
 }
 
 // cloneInto copies the flow, reusing the memory of another.
 func (f *Flow) cloneInto(to *Flow) *Flow {
-	hops, replyHops, rewrites := append(to.Hops[:0], f.Hops...), append(to.ReplyHops[:0], f.ReplyHops...), append(to.Rewrites[:0], f.Rewrites...)
+	hops, replyHops, rewrites := to.Hops[:0], to.ReplyHops[:0], to.Rewrites[:0]
 	*to = *f
-	to.Hops, to.ReplyHops, to.Rewrites = hops, replyHops, rewrites
+	to.Hops, to.ReplyHops = append(hops, f.Hops...), append(replyHops, f.ReplyHops...)
+	to.Rewrites = append(rewrites, f.Rewrites...)
 	return to.ownDetails()
 }
 
 // keep copies the flow for good.
 func (b *builder) keep(f, to *Flow) *Flow {
 	*to = *f
-	to.Hops, to.ReplyHops, to.Rewrites = b.keptHops.Clone(f.Hops), b.keptHops.Clone(f.ReplyHops), b.keptRewrites.Clone(f.Rewrites)
+	to.Hops, to.ReplyHops, to.Rewrites = b.hopPool.Clone(f.Hops), b.hopPool.Clone(f.ReplyHops), b.rewritePool.Clone(f.Rewrites)
 	return to.ownDetails()
 }
 

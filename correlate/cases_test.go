@@ -31,7 +31,8 @@ func newRecording(udpPorts ...uint16) *recording {
 func (r *recording) at(place string, millis float64, p packet.Packet) *recording {
 	words := strings.Fields(place)
 	if len(words) == 3 {
-		p.IfName, p.Dir = []byte(strings.Trim(words[1], "-")), map[string]packet.Direction{"in": packet.In, "out": packet.Out, "transit": packet.Transit}[words[2]]
+		p.IfName, p.Dir = []byte(strings.Trim(words[1], "-")),
+			map[string]packet.Direction{"in": packet.In, "out": packet.Out, "transit": packet.Transit}[words[2]]
 	}
 	if r.sources[words[0]] == nil {
 		r.sources[words[0]] = r.collector.AddSource(&capture.Source{Host: r.collector.Host(words[0])})
@@ -102,7 +103,8 @@ func icmpError(from string, icmpType uint8, about packet.Packet) packet.Packet {
 func summary(f *Flow) string {
 	got := truthOf(f)
 	text := fmt.Sprint(got.Outcome, " ", got.Hosts, got.Rewrites)
-	for name, set := range map[string]bool{" loops": f.Loops, " wrong-reply": f.WrongReply, " unsent": f.Unsent, " lookalike": f.Lookalike != nil} {
+	for name, set := range map[string]bool{" loops": f.Loops, " wrong-reply": f.WrongReply, " unsent": f.Unsent,
+		" lookalike": f.Lookalike != nil} {
 		if set {
 			text += name
 		}
@@ -125,9 +127,12 @@ func TestWhatRealCapturesDo(t *testing.T) {
 	for i, pod := range []string{"10.1.0.5", "10.1.0.6"} {
 		const node, target = "10.0.0.1", "10.0.0.2"
 		at, id, link := float64(60_000*i), uint16(100+i), fmt.Sprint("a veth", i)
-		pings.at(link+" in", at, echo(packet.EchoRequest, pod, target, 64, id)).at("a e out", at+.1, echo(packet.EchoRequest, node, target, 63, id)).
-			at("b e in", at, echo(packet.EchoRequest, node, target, 63, id)).at("b e out", at+.1, echo(packet.EchoReply, target, node, 64, id+50)).
-			at("a e in", at+1, echo(packet.EchoReply, target, node, 64, id+50)).at(link+" out", at+1.1, echo(packet.EchoReply, target, pod, 63, id+50))
+		pings.at(link+" in", at, echo(packet.EchoRequest, pod, target, 64, id)).
+			at("a e out", at+.1, echo(packet.EchoRequest, node, target, 63, id)).
+			at("b e in", at, echo(packet.EchoRequest, node, target, 63, id)).
+			at("b e out", at+.1, echo(packet.EchoReply, target, node, 64, id+50)).
+			at("a e in", at+1, echo(packet.EchoReply, target, node, 64, id+50)).
+			at(link+" out", at+1.1, echo(packet.EchoReply, target, pod, 63, id+50))
 	}
 	for name, test := range map[string]struct {
 		*recording
@@ -137,13 +142,15 @@ func TestWhatRealCapturesDo(t *testing.T) {
 			pings, []string{"ok [a b] [src 10.1.0.5 10.0.0.1 a>a]", "ok [a b] [src 10.1.0.6 10.0.0.1 a>a]"},
 		},
 		"a pod bridge shows the request after its DNAT, and the reply with that undone": {
-			newRecording().at("a cni0 in", 0, syn(client, server, 64, 1)).at("a cni0 out", 1, synAck("172.20.0.10:80", client)), []string{"unknown [a] []"},
+			newRecording().at("a cni0 in", 0, syn(client, server, 64, 1)).
+				at("a cni0 out", 1, synAck("172.20.0.10:80", client)), []string{"unknown [a] []"},
 		},
 		"a reply from a Service's address was restored, wherever it was captured": {
 			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(service, client)), []string{"unknown [a] []"},
 		},
 		"a reply from any other address is wrong": {
-			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)), []string{"reply_lost [a] [] wrong-reply"},
+			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)),
+			[]string{"reply_lost [a] [] wrong-reply"},
 		},
 		"a lone request at the end of a capture decides nothing": {
 			newRecording().at("a", 0, syn(client, server, 64, 1)), []string{"unknown [a] []"},
@@ -233,7 +240,8 @@ func TestScanWithOneSequenceNumberThroughNAT(t *testing.T) {
 		r := newRecording()
 		for port := 1; port <= ports; port++ {
 			target, at := fmt.Sprint("10.0.0.2:", port), float64(port)
-			r.at("a e out", at, syn("10.0.0.1:4000", target, 64, 54321)).at("b e in", at, syn("10.9.9.9:4000", target, 63, 54321)).
+			r.at("a e out", at, syn("10.0.0.1:4000", target, 64, 54321)).
+				at("b e in", at, syn("10.9.9.9:4000", target, 63, 54321)).
 				at("b e out", at+.1, tcp(target, "10.9.9.9:4000", packet.RST|packet.ACK, 0, 5001, 64, 0))
 		}
 		if got := r.result(); got.Flows != ports || got.Rewritten != ports || got.Outcomes[Refused] != ports {
@@ -262,7 +270,8 @@ func TestHandoffsAreFoundInALargeCapture(t *testing.T) {
 	r := newRecording()
 	for i := range uint32(connections) {
 		client, at, seq := fmt.Sprint("10.0.0.1:", 2000+i), float64(i)*50, 1e6+i
-		r.at("lb", at, tcp(client, front, packet.SYN, seq, 0, 64, 1)).at("lb", at+0.1, tcp(front, client, packet.SYN|packet.ACK, 9, seq+1, 64, 0)).
+		r.at("lb", at, tcp(client, front, packet.SYN, seq, 0, 64, 1)).
+			at("lb", at+0.1, tcp(front, client, packet.SYN|packet.ACK, 9, seq+1, 64, 0)).
 			at("lb", at+1, tcp(fmt.Sprint("10.0.0.2:", 2000+i), "10.0.0.3:80", packet.SYN, 2e6+i, 0, 64, 1))
 	}
 	if got := r.result(); !got.large || len(got.handoffs) != connections {
@@ -272,7 +281,8 @@ func TestHandoffsAreFoundInALargeCapture(t *testing.T) {
 
 func TestIndexTellsApartConnectionsOnTheSamePorts(t *testing.T) {
 	const client, server = "10.0.0.1:4000", "10.0.0.2:80"
-	result := newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 9000, tcp(client, server, packet.SYN, 777, 0, 64, 9)).result()
+	result := newRecording().at("a", 0, syn(client, server, 64, 1)).
+		at("a", 9000, tcp(client, server, packet.SYN, 777, 0, 64, 9)).result()
 	index, segment := result.Index(), tcp(server, client, packet.ACK, 1, 1, 64, 0)
 	for millis, want := range map[int64]*Match{-1: nil, 10: index.Matches[0], 9010: index.Matches[1]} {
 		if got, back := index.Find(result.Hosts[0], millis*1e6, &segment); got != want || back != (want != nil) {
@@ -288,14 +298,15 @@ func TestLargeCaptureGroupsHealthyFlowsAndKeepsItsTotals(t *testing.T) {
 	var keys []uint32
 	for i := range flows {
 		keys = append(keys, n.random.Uint32())
-		n.send(simFlow{kind: packet.TCP, key: keys[i-i%2], ids: true, stamps: true, dropAt: 2 * int(points(i%100 == 0, 1))})
+		n.send(simFlow{kind: packet.TCP, key: keys[i-i%2], ids: true, stamps: true, dropAt: 2 * int(scoreIf(i%100 == 0, 1))})
 	}
 	got, visited := Correlate(n.evidence(), Options{}), 0
 	if got.Flows != flows || got.Rewritten != flows || got.Outcomes[NoReply] != flows/100 {
 		t.Errorf("%d flows, %d rewritten, %d without reply", got.Flows, got.Rewritten, got.Outcomes[NoReply])
 	}
 	if last := got.Paths[len(got.Paths)-1]; len(got.Paths) != 4 || !last.Mixed || last.Count != flows-flows/100 {
-		t.Errorf("%d paths, the last of %d flows; want one for each failing client, then all the rest", len(got.Paths), last.Count)
+		t.Errorf("%d paths, the last of %d flows; want one for each failing client, then all the rest", len(got.Paths),
+			last.Count)
 	}
 	err := got.EachFlow(func(f *Flow, path *Path) error {
 		if want := firstPort + visited; int(f.Hops[0].Src.Port) != want || path.Outcome != f.Outcome {
@@ -324,7 +335,8 @@ func TestAPathSaysWhetherItsQuestionsDiffer(t *testing.T) {
 }
 
 func TestFilesOfOneHostAreOrderedWhicheverIsReadFirst(t *testing.T) {
-	seen := map[string]packet.Packet{"veth1": syn("10.1.0.5:4000", "10.96.0.1:80", 64, 1), "cni0": syn("10.1.0.5:4000", "10.1.1.7:80", 64, 1)}
+	seen := map[string]packet.Packet{"veth1": syn("10.1.0.5:4000", "10.96.0.1:80", 64, 1),
+		"cni0": syn("10.1.0.5:4000", "10.1.1.7:80", 64, 1)}
 	for _, files := range [][]string{{"veth1", "cni0"}, {"cni0", "veth1"}} {
 		r := newRecording()
 		for _, iface := range files {

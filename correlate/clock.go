@@ -8,13 +8,13 @@ import (
 	"synpath/capture"
 )
 
-// transits holds, for each ordered pair of hosts, the least time that a packet seemed to take from one to the other:
+// transitTimes holds, for each ordered pair of hosts, the least time that a packet seemed to take from one to the other:
 // the real transit plus the offset between their clocks. The two directions together bound that offset.
-type transits [][]int64
+type transitTimes [][]int64
 
 const noTransit = math.MaxInt64
 
-func (t transits) add(from, to uint32, took int64) {
+func (t transitTimes) add(from, to uint32, took int64) {
 	if t[from] == nil {
 		t[from] = make([]int64, len(t))
 		for i := range t[from] {
@@ -24,14 +24,14 @@ func (t transits) add(from, to uint32, took int64) {
 	t[from][to] = min(t[from][to], took)
 }
 
-func (t transits) least(from, to uint32) int64 {
+func (t transitTimes) least(from, to uint32) int64 {
 	if t[from] == nil {
 		return noTransit
 	}
 	return t[from][to]
 }
 
-func (t transits) merge(other transits) {
+func (t transitTimes) merge(other transitTimes) {
 	for from, row := range other {
 		for to, took := range row {
 			if took != noTransit {
@@ -41,11 +41,12 @@ func (t transits) merge(other transits) {
 	}
 }
 
-func (t transits) sample(s *scene, steps []step) {
-	for i := 1; i < len(steps); i++ {
-		from, to := &steps[i-1], &steps[i]
-		if id := packetOf(from.Sighting); from.host != to.host && id == packetOf(to.Sighting) && (id != 0 || from.seen == to.seen) &&
-			s.taps[from.tap].timed && s.taps[to.tap].timed {
+func (t transitTimes) sample(s *evidenceIndex, hops []pendingHop) {
+	for i := 1; i < len(hops); i++ {
+		from, to := &hops[i-1], &hops[i]
+		id := packetID(from.Sighting)
+		samePacket := id == packetID(to.Sighting) && (id != 0 || from.attempts == to.attempts)
+		if samePacket && from.host != to.host && s.taps[from.tap].timed && s.taps[to.tap].timed {
 			t.add(from.host, to.host, to.Time-from.Time)
 		}
 	}
@@ -62,12 +63,12 @@ func WithoutTimeZone(gap time.Duration, a, b *capture.Host) time.Duration {
 }
 
 // rawGap is how much later one sighting is than another, if their hosts' clocks are right.
-func rawGap(at, from *spot, nanos int64) time.Duration {
+func rawGap(at, from *pointInfo, nanos int64) time.Duration {
 	return WithoutTimeZone(time.Duration(nanos), at.point.Host, from.point.Host)
 }
 
 // between returns b's clock relative to a's, if any packet passed between them.
-func (t transits) between(a, b uint32) Clock {
+func (t transitTimes) between(a, b uint32) Clock {
 	// With one direction only, a gap that a network could explain is taken for transit.
 	const plausibleTransit = 500 * time.Millisecond
 	out, back := time.Duration(t.least(a, b)), time.Duration(t.least(b, a))
@@ -87,7 +88,7 @@ func (t transits) between(a, b uint32) Clock {
 }
 
 // clocks relates each host to the first that it is connected with, along the chain of hosts with the least margin.
-func (t transits) clocks(hosts []*capture.Host) []Clock {
+func (t transitTimes) clocks(hosts []*capture.Host) []Clock {
 	clocks, settled := make([]Clock, len(hosts)), make([]bool, len(hosts))
 	for range hosts {
 		next := -1
@@ -108,7 +109,8 @@ func (t transits) clocks(hosts []*capture.Host) []Clock {
 			}
 			if margin := via.Margin + direct.Margin; !clocks[i].Known || margin < clocks[i].Margin {
 				clocks[i] = Clock{
-					Known: true, OneWay: via.OneWay || direct.OneWay, Reference: via.Reference, Offset: via.Offset + direct.Offset, Margin: margin,
+					Known: true, OneWay: via.OneWay || direct.OneWay, Reference: via.Reference,
+					Offset: via.Offset + direct.Offset, Margin: margin,
 				}
 			}
 		}

@@ -38,21 +38,21 @@ func (b *builder) findCutoff() {
 			continue
 		}
 		if request, answered := b.exchanged(); !answered && (request > 0 || reset.Time-b.request[i].lastTime < cutoffAtOnce) {
-			b.cutoff = Cutoff{At: b.spots[reset.Point].point, Hop: i, TTL: reset.TTL, Request: request}
+			b.cutoff = Cutoff{At: b.points[reset.Point].point, Hop: i, TTL: reset.TTL, Request: request}
 			b.flow.Cutoff = &b.cutoff
 		}
 		return
 	}
 }
 
-func (b *builder) cutoffAfter(st *step) *capture.Cutoff {
+func (b *builder) cutoffAfter(st *pendingHop) *capture.Cutoff {
 	key, clientSide := capture.StreamKeyOf(st.tap, st.source(), st.destination())
 	resets := b.cutoffs[key]
 	if len(resets) == 0 {
 		return nil
 	}
 	stream, _ := b.streamAfter(st)
-	if stream == nil || !stream.Halves[1-clientSide].CutOff {
+	if stream == nil || !stream.Sides[1-clientSide].CutOff {
 		return nil
 	}
 	var first *capture.Cutoff

@@ -6,35 +6,31 @@ import (
 	"synpath/capture"
 )
 
-// separateDatagrams tells a UDP flow's answers from its requests. The first datagram that drew an error, or that goes
+// separateDatagrams tells a UDP flow's answers from its requests. The first datagram that got an error, or that goes
 // to a named port, is a request, and so is whatever shares its source or its destination with one.
 func (b *builder) separateDatagrams() {
 	seed := tupleOf(b.requests[0].Sighting)
-	if i := slices.IndexFunc(b.requests, func(s seen) bool { return slices.Contains(b.UDPPorts, s.DstPort) }); i >= 0 {
+	if i := slices.IndexFunc(b.requests, func(s placedSighting) bool { return slices.Contains(b.UDPPorts, s.DstPort) }); i >= 0 {
 		seed = tupleOf(b.requests[i].Sighting)
-	} else if len(b.failures) > 0 {
-		seed = tupleOf(b.failures[0].Sighting)
+	} else if len(b.icmpErrors) > 0 {
+		seed = tupleOf(b.icmpErrors[0].Sighting)
 	}
 	forward := []tuple{seed}
-	isForward := func(s seen) bool {
+	isForward := func(s placedSighting) bool { return slices.ContainsFunc(forward, tupleOf(s.Sighting).sharesEnd) }
+	isBack := func(s placedSighting) bool {
 		t := tupleOf(s.Sighting)
-		return slices.ContainsFunc(forward, func(f tuple) bool { return f.source() == t.source() || f.destination() == t.destination() })
-	}
-	isBack := func(s seen) bool {
-		t := tupleOf(s.Sighting).reversed()
-		return !slices.Contains(forward, t.reversed()) &&
-			slices.ContainsFunc(forward, func(f tuple) bool { return f.source() == t.source() || f.destination() == t.destination() })
+		return !slices.Contains(forward, t) && slices.ContainsFunc(forward, t.reversed().sharesEnd)
 	}
 	sample := b.requests[:min(len(b.requests), maxCompared)]
 	for _, s := range sample {
-		samePacket := func(o seen) bool {
+		samePacket := func(o placedSighting) bool {
 			return o.ID == s.ID && o.Length == s.Length && slices.Contains(forward, tupleOf(o.Sighting))
 		}
 		if !isBack(s) && (isForward(s) || slices.ContainsFunc(sample, samePacket)) {
 			forward = append(forward, tupleOf(s.Sighting))
 		}
 	}
-	if !slices.ContainsFunc(b.requests, func(s seen) bool { return !isBack(s) }) {
+	if !slices.ContainsFunc(b.requests, func(s placedSighting) bool { return !isBack(s) }) {
 		return
 	}
 	for _, s := range b.requests {
@@ -45,14 +41,14 @@ func (b *builder) separateDatagrams() {
 	b.requests = slices.DeleteFunc(b.requests, isBack)
 }
 
-// pairDatagrams keeps the UDP that drew an error or goes to a named port, and joins the opposite direction to it.
+// pairDatagrams keeps the UDP that got an error or goes to a named port, and joins the opposite direction to it.
 func (m *matcher) pairDatagrams() {
 	wanted := make([]bool, len(m.legs))
 	var wantedInOrder []int32
 	for i := range m.group {
 		s := &m.group[i]
-		if s.leg != noLeg && (s.Kind.Role() == capture.Error || slices.Contains(m.UDPPorts, s.DstPort)) {
-			wanted[m.flowOf(s.leg)] = true
+		if s.owner != noLeg && (s.Kind.Role() == capture.Error || slices.Contains(m.UDPPorts, s.DstPort)) {
+			wanted[m.flowOf(s.owner)] = true
 		}
 	}
 	for i := range m.legs {

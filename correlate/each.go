@@ -6,12 +6,12 @@ import (
 	"slices"
 )
 
-// inOrder lists every run by the corrected time of its earliest sighting.
-func (r *Result) inOrder() []runRef {
+// inOrder lists every flow by the corrected time of its earliest sighting.
+func (r *Result) inOrder() []flowRef {
 	type timed struct {
 		time int64
 		id   uint64
-		runRef
+		flowRef
 	}
 	var starts [len(r.shards) + 1]int
 	for i := range r.shards {
@@ -19,10 +19,10 @@ func (r *Result) inOrder() []runRef {
 	}
 	all := make([]timed, starts[len(r.shards)])
 	r.inParallel(len(r.shards), func(_, i int) {
-		var run []seen
+		var run []placedSighting
 		for number := range r.shards[i].ends {
-			t := timed{time: math.MaxInt64, runRef: runRef{uint32(i), uint32(number)}}
-			run = r.appendRun(run[:0], t.runRef)
+			t := timed{time: math.MaxInt64, flowRef: flowRef{uint32(i), uint32(number)}}
+			run = r.appendSightings(run[:0], t.flowRef)
 			for _, s := range run {
 				if time := s.Time - int64(r.Clocks[s.host].Offset); time < t.time {
 					t.time, t.id = time, uint64(s.Key)<<32|uint64(s.SrcPort)<<16|uint64(s.DstPort)
@@ -35,11 +35,11 @@ func (r *Result) inOrder() []runRef {
 		if a.time != b.time {
 			return cmp.Compare(a.time, b.time)
 		}
-		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.run, b.run))
+		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.index, b.index))
 	})
-	refs := make([]runRef, len(all))
+	refs := make([]flowRef, len(all))
 	for i := range all {
-		refs[i] = all[i].runRef
+		refs[i] = all[i].flowRef
 	}
 	return refs
 }

@@ -27,7 +27,7 @@ type Flow struct {
 	// ReplyHops is the path of the SYN-ACK, RST, answer or ICMP error, from where it was first seen.
 	ReplyHops []Hop
 	Reply     ReplyKind
-	// ICMP is the error that the flow drew, even if that did not decide the outcome.
+	// ICMP is the error that the flow got, even if that did not decide the outcome.
 	ICMP *ICMP
 	// WrongReply means that the reply came back to where the request started, with addresses that the client does not
 	// expect: those of the last of ReplyHops.
@@ -104,7 +104,7 @@ type ICMP struct {
 	V6         bool
 	Type, Code uint8
 	MTU        uint16
-	// TTL is its own, and QuotedTTL that of the packet when it drew the error. Either is 0 if unknown.
+	// TTL is its own, and QuotedTTL that of the packet when it got the error. Either is 0 if unknown.
 	TTL, QuotedTTL uint8
 	AboutReply     bool // it quotes a packet from the server
 	AboutOuter     bool // it quotes the tunnel packet that carried the flow's
@@ -155,8 +155,8 @@ type Outcome uint8
 const (
 	Unknown   Outcome = iota // the captures cannot tell
 	OK                       // a usable reply reached the client
-	Refused                  // it drew a RST
-	Rejected                 // it drew an ICMP error
+	Refused                  // it got a RST
+	Rejected                 // it got an ICMP error
 	ReplyLost                // it was answered, but no usable reply reached the client
 	NoReply                  // no answer anywhere, though it was repeated or the capture ran on
 	Stalled                  // connected, then data was resent and never acknowledged

@@ -12,17 +12,17 @@ import (
 // A proxy ends one connection and opens another, and no field ties the two. They are linked where a host opens a
 // connection just after nearly each one that it accepts on some address, sooner than chance would have it.
 const (
-	handoffWindow = 250e6 // long enough for a TLS handshake and a request
-	handoffShare  = 0.8   // of the accepted connections that must be followed by one
-	handoffChance = 0.1   // the most that a gap may be, as a share of the usual time between connections
-	quiet         = 4     // so few opened connections have no usual rate
-	convincing    = 3     // the fewest accepted ones that count, among more
-	sshPort       = 22    // what follows a login is a command, not a hand-off
+	handoffWindow  = 250e6 // long enough for a TLS handshake and a request
+	handoffShare   = 0.8   // of the accepted connections that must be followed by one
+	handoffChance  = 0.1   // the most that a gap may be, as a share of the usual time between connections
+	fewConnections = 4     // so few opened connections have no usual rate
+	minHandoffs    = 3     // the fewest accepted ones that count, among more
+	sshPort        = 22    // what follows a login is a command, not a hand-off
 )
 
 // connectionEnd is a connection that ends on a host, or starts there.
 type connectionEnd struct {
-	ref    runRef
+	ref    flowRef
 	path   *Path
 	time   int64
 	local  capture.Endpoint
@@ -43,7 +43,7 @@ func (r *Result) findHandoffs() {
 			return
 		}
 	}
-	r.handoffs = map[runRef]runRef{}
+	r.handoffs = map[flowRef]flowRef{}
 	for _, ends := range r.connectionEnds(len(r.shards), proxies) {
 		r.linkHandoffs(ends.accepted, ends.opened)
 	}
@@ -60,7 +60,7 @@ func (r *Result) connectionEnds(shards int, programs map[program]bool) []hostEnd
 	keep := func(ends *[]*connectionEnd) { *ends = append(*ends, &append(pool.Chunk(1), end)[0]) }
 	for i := range shards {
 		for run := range min(len(r.shards[i].ends), mostRuns) {
-			ref := runRef{uint32(i), uint32(run)}
+			ref := flowRef{uint32(i), uint32(run)}
 			f := b.build(ref)
 			if f == nil || f.Proto != TCP || !r.timed[f.Hops[0].host] {
 				continue
@@ -93,11 +93,11 @@ func (r *Result) linkHandoffs(accepted, opened []*connectionEnd) {
 		return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.local.Port, b.local.Port))
 	})
 	window := int64(handoffWindow)
-	if len(opened) > quiet {
+	if len(opened) > fewConnections {
 		window = windowAmong(opened, 1)
 	}
 	eachListener(accepted, func(accepted []*connectionEnd) {
-		if len(opened) <= quiet || len(accepted) >= convincing {
+		if len(opened) <= fewConnections || len(accepted) >= minHandoffs {
 			r.linkListener(accepted, opened, window)
 		}
 	})

@@ -31,7 +31,7 @@ func (r *Result) Index() *Index {
 	if len(r.handoffs) == 0 {
 		return x
 	}
-	byRef := map[runRef]*Match{}
+	byRef := map[flowRef]*Match{}
 	for i, flow := range x.locator.flows {
 		byRef[flow.ref] = x.Matches[i]
 	}

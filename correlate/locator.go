@@ -3,6 +3,7 @@ package correlate
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"synpath/capture"
 	"synpath/capture/packet"
@@ -12,9 +13,9 @@ import (
 // numbered from 1, in the order of EachFlow. It is not safe for concurrent use.
 type Locator struct {
 	flows []locatedFlow
-	// latest has each conversation's last tenancy, and earlier the others, by time.
-	latest  map[conversation]tenancy
-	earlier map[conversation][]tenancy
+	// latest has each conversation's last use, and earlier the others, by time.
+	latest  map[conversation]tupleUse
+	earlier map[conversation][]tupleUse
 	errors  map[errorKey]uint32
 
 	builder *builder
@@ -22,7 +23,7 @@ type Locator struct {
 }
 
 type locatedFlow struct {
-	ref  runRef
+	ref  flowRef
 	path uint32
 }
 
@@ -32,8 +33,8 @@ type conversation struct {
 	classAndID uint64 // with no padding, the key hashes as plain memory
 }
 
-// tenancy is one flow's use of a conversation, until the next begins. Its number is 0 if the flow is not selected.
-type tenancy struct {
+// tupleUse is one flow's use of a conversation, until the next begins. Its number is 0 if the flow is not selected.
+type tupleUse struct {
 	since      int64
 	number     uint32
 	clientSide uint8
@@ -57,8 +58,8 @@ func conversationOf(host uint32, t tuple, class capture.Class, key uint32) (c co
 // Locator builds a Locator, and shows each selected flow to visit on the way.
 func (r *Result) Locator(visit func(*Flow, *Path)) *Locator {
 	x := &Locator{
-		flows: make([]locatedFlow, 0, r.Flows), latest: make(map[conversation]tenancy, 2*r.Flows), earlier: map[conversation][]tenancy{},
-		errors: map[errorKey]uint32{}, builder: r.newBuilder(),
+		flows: make([]locatedFlow, 0, r.Flows), latest: make(map[conversation]tupleUse, 2*r.Flows),
+		earlier: map[conversation][]tupleUse{}, errors: map[errorKey]uint32{}, builder: r.newBuilder(),
 	}
 	refs := r.inOrder()
 	x.builder.buildEach(refs, func(i int, f *Flow) {
@@ -70,8 +71,8 @@ func (r *Result) Locator(visit func(*Flow, *Path)) *Locator {
 			x.add(0)
 		}
 	})
-	for _, tenancies := range x.earlier {
-		slices.SortFunc(tenancies, func(a, b tenancy) int { return cmp.Compare(a.since, b.since) })
+	for _, uses := range x.earlier {
+		slices.SortFunc(uses, func(a, b tupleUse) int { return cmp.Compare(a.since, b.since) })
 	}
 	return x
 }
@@ -79,14 +80,14 @@ func (r *Result) Locator(visit func(*Flow, *Path)) *Locator {
 // add enters the sightings of the flow that has just been built.
 func (x *Locator) add(number uint32) {
 	b := x.builder
-	for direction, sightings := range [...][]seen{b.requests, b.answers, b.resets} {
+	for direction, sightings := range [...][]placedSighting{b.requests, b.answers, b.resets} {
 		for _, s := range sightings {
 			c, side := conversationOf(s.host, tupleOf(s.Sighting), s.Kind.Class(), s.Key)
 			last, known := x.latest[c]
 			if last.number == number {
 				continue
 			}
-			next := tenancy{s.Time, number, uint8(side ^ min(direction, 1))}
+			next := tupleUse{s.Time, number, uint8(side ^ min(direction, 1))}
 			if known && next.since < last.since {
 				last, next = next, last
 			}
@@ -95,7 +96,7 @@ func (x *Locator) add(number uint32) {
 			}
 		}
 	}
-	for _, s := range b.failures {
+	for _, s := range b.icmpErrors {
 		if e := &b.errors[s.Serial]; number != 0 {
 			x.errors[errorKey{s.host, e.From, e.To, s.Time}] = number
 		}
@@ -127,7 +128,7 @@ func (x *Locator) Find(host *capture.Host, time int64, p *packet.Packet) (number
 	found, ok := x.latest[c]
 	if ok && found.since > time {
 		earlier := x.earlier[c]
-		next, _ := slices.BinarySearchFunc(earlier, time, func(t tenancy, time int64) int { return cmp.Or(cmp.Compare(t.since, time), -1) })
+		next := sort.Search(len(earlier), func(i int) bool { return earlier[i].since > time })
 		if ok = next > 0; ok {
 			found = earlier[next-1]
 		}

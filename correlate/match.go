@@ -8,24 +8,24 @@ import (
 	"synpath/internal/slab"
 )
 
-// A key alone does not make a flow: sequence numbers collide, and DNS ids often. The requests that share a key are
-// sorted into legs by their addresses and ports. A NAT ends one leg and starts another, so legs that carried the same
-// packet are linked into one flow. Replies then join the leg that they answer.
+// A key alone does not make a flow: sequence numbers sometimes collide, and DNS ids often do. So the requests that share a
+// key are sorted into legs. A leg is a request with one set of addresses and ports: a NAT ends one leg and starts another.
+// Legs that carried the same packet are linked into one flow. Each reply then joins the leg that it answers.
 
-// matcher divides shards into runs. Each goroutine has its own.
+// matcher divides shards into flows. Each goroutine has its own.
 type matcher struct {
-	*scene
+	*evidenceIndex
 	withUDP bool
 	warmed  uint32 // keeps the compiler from dropping warm's loads
 
 	numbers   slab.Pool[uint32]
 	chains    keyChains
-	group     []seen // the sightings of one class and key, by host and time
+	group     []placedSighting // the sightings of one class and key, by host and time
 	legs      []leg
 	legsByID  map[legID]int32   // only for a group with many legs
 	lastFound int32             // in legsByID
 	pingRuns  map[uint32]uint32 // see numberPingRuns
-	requests  []*seen
+	requests  []*placedSighting
 	links     []link
 }
 
@@ -38,7 +38,7 @@ type leg struct {
 	legID
 	flow      int32  // a leg of the same flow, and its own index for one leg of each
 	serverSeq uint32 // of the SYN-ACK with its addresses; 0 if there is none
-	size      uint32 // of the whole flow's run, and then where its next sighting goes
+	size      uint32 // the flow's number of sightings, and then where its next sighting goes
 	dropped   bool
 	sent      bool // of a ping: some host was seen to send it
 }
@@ -58,23 +58,23 @@ func (m *matcher) match(sh *shard) {
 	}
 	if m.group[0].Kind.Class() == capture.Ping {
 		for _, s := range m.requests {
-			m.legs[s.leg].sent = m.legs[s.leg].sent || s.dir == packet.Out
+			m.legs[s.owner].sent = m.legs[s.owner].sent || s.dir == packet.Out
 		}
 	}
-	strays := m.attachReplies()
+	unmirrored := m.attachReplies()
 	if len(m.legs) > 1 {
 		m.linkLegs()
 	}
-	if strays {
-		m.attachStrays()
+	if unmirrored {
+		m.attachUnmirrored()
 	}
 	if m.group[0].Kind.Class() == capture.UDP {
 		m.pairDatagrams()
 	}
-	m.emit(sh)
+	m.appendFlows(sh)
 }
 
-func (m *matcher) idOf(s *seen, t tuple) legID {
+func (m *matcher) idOf(s *placedSighting, t tuple) legID {
 	switch {
 	case s.Kind.Class() == capture.DNS:
 		return legID{t, s.Stamp}
@@ -88,13 +88,13 @@ func (m *matcher) findLegs() {
 	m.legs, m.legsByID, m.requests = m.legs[:0], nil, slices.Grow(m.requests[:0], len(m.group))
 	for i := range m.group {
 		s := &m.group[i]
-		if s.leg = noLeg; s.Kind.Role() != capture.Request {
+		if s.owner = noLeg; s.Kind.Role() != capture.Request {
 			continue
 		}
 		m.requests = append(m.requests, s)
 		id := m.idOf(s, tupleOf(s.Sighting))
-		if s.leg = m.findLeg(id); s.leg == noLeg {
-			s.leg = m.addLeg(id)
+		if s.owner = m.findLeg(id); s.owner == noLeg {
+			s.owner = m.addLeg(id)
 		}
 	}
 }
@@ -102,7 +102,7 @@ func (m *matcher) findLegs() {
 // findLeg lets a question that is unknown, as in a cut packet or an answer's text, match any.
 func (m *matcher) findLeg(id legID) int32 {
 	if m.legsByID != nil {
-		// Each host sees a crowd in much the same order, and the map is too large for any cache.
+		// Each host sees a large group in much the same order, and the map is too large for any cache.
 		for index := int(m.lastFound); index < min(int(m.lastFound)+2, len(m.legs)); index++ {
 			if m.legs[index].legID == id {
 				m.lastFound = int32(index)
@@ -148,38 +148,38 @@ func (m *matcher) addLeg(id legID) int32 {
 }
 
 // attachReplies gives each reply the leg that it mirrors, and reports whether any has none.
-func (m *matcher) attachReplies() (strays bool) {
+func (m *matcher) attachReplies() (unmirrored bool) {
 	for i := range m.group {
 		s := &m.group[i]
 		switch t := tupleOf(s.Sighting); s.Kind.Role() {
 		case capture.Request:
 			continue
 		case capture.Error:
-			if s.leg = m.findLeg(legID{t, m.pingRuns[s.position]}); s.leg == noLeg {
-				s.leg = m.findLeg(legID{tuple: t.reversed()})
+			if s.owner = m.findLeg(legID{t, m.pingRuns[s.position]}); s.owner == noLeg {
+				s.owner = m.findLeg(legID{tuple: t.reversed()})
 			}
 		default:
 			if isClientReset(s.Sighting) {
-				s.leg = m.findLeg(legID{tuple: t})
+				s.owner = m.findLeg(legID{tuple: t})
 				continue
 			}
-			s.leg = m.findLeg(m.idOf(s, t.reversed()))
-			if s.leg != noLeg && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
-				m.legs[s.leg].serverSeq = s.Serial
+			s.owner = m.findLeg(m.idOf(s, t.reversed()))
+			if s.owner != noLeg && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
+				m.legs[s.owner].serverSeq = s.Serial
 			}
 		}
-		strays = strays || s.leg == noLeg
+		unmirrored = unmirrored || s.owner == noLeg
 	}
-	return strays
+	return unmirrored
 }
 
 func isClientReset(s *capture.Sighting) bool {
 	return s.Kind.Role() == capture.Reset && !s.Known.Has(packet.HasAck)
 }
 
-// attachStrays places replies that mirror no request, having been translated by half or not at all. Such a reply goes
-// with the client that it is addressed to, or with another sighting of the same SYN-ACK.
-func (m *matcher) attachStrays() {
+// attachUnmirrored places the replies whose addresses are the reverse of no request's, because a NAT did not fully translate
+// them. Such a reply goes with the client that it is addressed to, or with another sighting of the same SYN-ACK.
+func (m *matcher) attachUnmirrored() {
 	const ambiguous = -2
 	type client struct {
 		capture.Endpoint
@@ -201,7 +201,7 @@ func (m *matcher) attachStrays() {
 	}
 	for i := range m.group {
 		s := &m.group[i]
-		if s.leg != noLeg || isClientReset(s.Sighting) {
+		if s.owner != noLeg || isClientReset(s.Sighting) {
 			continue
 		}
 		key := client{s.Destination(), 0}
@@ -212,11 +212,11 @@ func (m *matcher) attachStrays() {
 			key = client{Endpoint: s.Source()}
 		}
 		if flow, ok := byServerSeq[s.Serial]; ok && s.Kind == capture.KindOf(capture.TCP, capture.Answer) {
-			s.leg = flow
+			s.owner = flow
 		} else if flow, ok := byClient[key]; ok && flow != ambiguous {
-			s.leg = flow
+			s.owner = flow
 		} else if only := m.flowOf(0); s.Kind.Class() == capture.TCP && !m.large && s.Key > 1 && m.isOneFlow() {
-			s.leg = only
+			s.owner = only
 		}
 	}
 }
@@ -233,12 +233,12 @@ func (m *matcher) flowOf(index int32) int32 {
 	return index
 }
 
-// emit appends a run for each flow, keeping the order of its sightings.
-func (m *matcher) emit(sh *shard) {
+// appendFlows adds the group's flows to the shard. Their sightings keep their order.
+func (m *matcher) appendFlows(sh *shard) {
 	for i := range m.group {
-		if s := &m.group[i]; s.leg != noLeg {
-			s.leg = m.flowOf(s.leg)
-			m.legs[s.leg].size++
+		if s := &m.group[i]; s.owner != noLeg {
+			s.owner = m.flowOf(s.owner)
+			m.legs[s.owner].size++
 		}
 	}
 	end := uint32(len(sh.order))
@@ -250,9 +250,9 @@ func (m *matcher) emit(sh *shard) {
 	}
 	sh.order = sh.order[:end]
 	for i := range m.group {
-		if s := &m.group[i]; s.leg != noLeg && !m.legs[s.leg].dropped {
-			sh.order[m.legs[s.leg].size] = s.position
-			m.legs[s.leg].size++
+		if s := &m.group[i]; s.owner != noLeg && !m.legs[s.owner].dropped {
+			sh.order[m.legs[s.owner].size] = s.position
+			m.legs[s.owner].size++
 		}
 	}
 }

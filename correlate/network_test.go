@@ -62,7 +62,8 @@ type truth struct {
 func newNetwork(random *rand.Rand, length int) *network {
 	n := &network{random: random, now: 1_800_000_000e9}
 	for _, name := range random.Perm(length) {
-		n.hosts = append(n.hosts, &simHost{name: fmt.Sprint("host-", name), offset: random.Int64N(int64(2*time.Hour)) - int64(time.Hour)})
+		n.hosts = append(n.hosts, &simHost{name: fmt.Sprint("host-", name),
+			offset: random.Int64N(int64(2*time.Hour)) - int64(time.Hour)})
 	}
 	return n
 }
@@ -88,8 +89,9 @@ func (n *network) see(at int, iface string, dir packet.Direction, kind packet.Ki
 func (n *network) legs(f simFlow) []packet.Header {
 	n.flows++
 	h := packet.Header{
-		Src: address(10, 0, 0, 2+n.random.IntN(3)), Dst: address(10, 96, 0, 10), SrcPort: uint16(firstPort - 1 + n.flows), DstPort: 80,
-		Known: packet.HasTTL | packet.HasID | packet.HasPorts, TTL: 64, Length: 60,
+		Src: address(10, 0, 0, 2+n.random.IntN(3)), Dst: address(10, 96, 0, 10), SrcPort: uint16(firstPort - 1 + n.flows),
+		DstPort: 80,
+		Known:   packet.HasTTL | packet.HasID | packet.HasPorts, TTL: 64, Length: 60,
 	}
 	switch f.kind {
 	case packet.TCP:

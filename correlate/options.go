@@ -30,7 +30,8 @@ func (o *Options) selects(f *Flow) bool {
 	}) {
 		return false
 	}
-	if len(o.Addrs) > 0 && !f.anyEnds(func(src, dst capture.Endpoint) bool { return within(o.Addrs, src) || within(o.Addrs, dst) }) {
+	hasAddr := func(src, dst capture.Endpoint) bool { return within(o.Addrs, src) || within(o.Addrs, dst) }
+	if len(o.Addrs) > 0 && !f.anyEnds(hasAddr) {
 		return false
 	}
 	if len(o.Ports) > 0 && !f.anyEnds(func(src, dst capture.Endpoint) bool {

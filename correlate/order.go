@@ -4,52 +4,52 @@ import (
 	"cmp"
 	"slices"
 
-	"synpath/capture/host"
 	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
-// visit is one pass through a host. A hypervisor may be visited more than once.
-type visit struct {
-	steps []step
+// hostVisit is one pass through a host. A hypervisor may be visited more than once.
+type hostVisit struct {
+	hops []pendingHop
 }
 
-func (v visit) entry() *step { return &v.steps[0] }
-func (v visit) exit() *step  { return &v.steps[len(v.steps)-1] }
+func (v hostVisit) entry() *pendingHop { return &v.hops[0] }
+func (v hostVisit) exit() *pendingHop  { return &v.hops[len(v.hops)-1] }
 
-// order puts steps, which are grouped by host, in the order that the packet took. Time is trusted within a host only;
+// order puts hops, which are grouped by host, in the order that the packet took. Time is trusted within a host only;
 // the hosts' visits are merged by the evidence that precedence weighs.
-func (b *builder) order(steps []step, isReply bool) {
-	if len(steps) < 2 {
+func (b *builder) order(hops []pendingHop, isReply bool) {
+	if len(hops) < 2 {
 		return
 	}
-	if len(steps) == 2 && steps[0].host != steps[1].host {
-		b.orderPair(steps, isReply)
+	if len(hops) == 2 && hops[0].host != hops[1].host {
+		b.orderPair(hops, isReply)
 		return
 	}
 	guessed := b.flow.Guessed
-	if b.mergeVisits(steps, isReply); !keepLegsTogether(steps) {
+	if b.mergeVisits(hops, isReply); !keepLegsTogether(hops) {
 		return
 	}
 	if splitAroundHairpins(b.unordered) {
 		b.flow.Guessed = guessed
-		copy(steps, b.unordered)
-		b.mergeVisits(steps, isReply)
-		keepLegsTogether(steps)
+		copy(hops, b.unordered)
+		b.mergeVisits(hops, isReply)
+		keepLegsTogether(hops)
 	}
 }
 
 // orderPair spares the commonest shape of a large capture, one place on each of two hosts, the general merge.
-func (b *builder) orderPair(steps []step, isReply bool) {
-	weight := b.precedence(visit{steps[1:]}, visit{steps[:1]}, isReply)
+func (b *builder) orderPair(hops []pendingHop, isReply bool) {
+	weight := b.precedence(hostVisit{hops[1:]}, hostVisit{hops[:1]}, isReply)
 	if weight < 0 {
-		steps[0], steps[1] = steps[1], steps[0]
+		hops[0], hops[1] = hops[1], hops[0]
 	}
 	b.flow.Guessed = b.flow.Guessed || !isReply && max(weight, -weight) <= guessWeight
 }
 
-// mergeVisits leaves each host's steps, in their order, in b.unordered.
-func (b *builder) mergeVisits(steps []step, isReply bool) {
-	b.unordered, b.remaining = append(b.unordered[:0], steps...), b.remaining[:0]
+// mergeVisits leaves each host's hops, in their order, in b.unordered.
+func (b *builder) mergeVisits(hops []pendingHop, isReply bool) {
+	b.unordered, b.remaining = append(b.unordered[:0], hops...), b.remaining[:0]
 	for rest := b.unordered; len(rest) > 0; {
 		size := onFirstHost(rest)
 		if size > 1 {
@@ -57,11 +57,11 @@ func (b *builder) mergeVisits(steps []step, isReply bool) {
 		}
 		b.remaining, rest = append(b.remaining, rest[:size]), rest[size:]
 	}
-	steps = steps[:0]
+	hops = hops[:0]
 	for len(b.remaining) > 0 {
 		first := b.earliest(isReply)
-		next := firstVisit(b.remaining[first]).steps
-		steps = append(steps, next...)
+		next := firstVisit(b.remaining[first]).hops
+		hops = append(hops, next...)
 		if b.remaining[first] = b.remaining[first][len(next):]; len(b.remaining[first]) == 0 {
 			b.remaining = slices.Delete(b.remaining, first, first+1)
 		}
@@ -70,18 +70,19 @@ func (b *builder) mergeVisits(steps []step, isReply bool) {
 
 // splitAroundHairpins finds the rewrites that two captures without directions both show, as do a bridge and the guest
 // that sends the packet back over it. The host that saw the two forms further apart was visited before and after.
-func splitAroundHairpins(steps []step) (split bool) {
+func splitAroundHairpins(hops []pendingHop) (split bool) {
 	rewritesAt := func(i int) bool {
-		return steps[i].host == steps[i+1].host && steps[i].tuple != steps[i+1].tuple && steps[i].hasReference && steps[i+1].hasReference
+		from, to := &hops[i], &hops[i+1]
+		return from.host == to.host && from.tuple != to.tuple && from.hasReference && to.hasReference
 	}
-	for i := range len(steps) - 1 {
-		if steps[i].dir != packet.NoDirection || !rewritesAt(i) {
+	for i := range len(hops) - 1 {
+		if hops[i].dir != packet.NoDirection || !rewritesAt(i) {
 			continue
 		}
-		for j := range len(steps) - 1 {
-			if rewritesAt(j) && steps[j].tuple == steps[i].tuple && steps[j+1].tuple == steps[i+1].tuple &&
-				(steps[j].dir != packet.NoDirection || steps[j+1].Time-steps[j].Time < steps[i+1].Time-steps[i].Time) {
-				steps[i].endsVisit, split = true, true
+		for j := range len(hops) - 1 {
+			if rewritesAt(j) && hops[j].tuple == hops[i].tuple && hops[j+1].tuple == hops[i+1].tuple &&
+				(hops[j].dir != packet.NoDirection || hops[j+1].Time-hops[j].Time < hops[i+1].Time-hops[i].Time) {
+				hops[i].endsVisit, split = true, true
 			}
 		}
 	}
@@ -120,28 +121,28 @@ func (b *builder) earliest(isReply bool) (first int) {
 
 // mayEndElsewhere reports whether only a guess puts some visit before the request's last.
 func (b *builder) mayEndElsewhere() bool {
-	var visits []visit
+	var visits []hostVisit
 	for rest := b.request; len(rest) > 0; {
 		visits = append(visits, firstVisit(rest[:onFirstHost(rest)]))
-		rest = rest[len(visits[len(visits)-1].steps):]
+		rest = rest[len(visits[len(visits)-1].hops):]
 	}
 	last := visits[len(visits)-1]
-	return slices.ContainsFunc(visits, func(v visit) bool {
+	return slices.ContainsFunc(visits, func(v hostVisit) bool {
 		return v.entry().host != last.entry().host && b.precedence(v, last, false) >= -guessWeight
 	})
 }
 
-// onFirstHost counts the steps before the host changes.
-func onFirstHost(steps []step) int {
+// onFirstHost counts the hops before the host changes.
+func onFirstHost(hops []pendingHop) int {
 	size := 1
-	for size < len(steps) && steps[size].host == steps[0].host {
+	for size < len(hops) && hops[size].host == hops[0].host {
 		size++
 	}
 	return size
 }
 
 // compareOnHost goes by time, unless the two were timed by different attempts.
-func (s *scene) compareOnHost(a, b step) int {
+func (s *evidenceIndex) compareOnHost(a, b pendingHop) int {
 	byTTL := 0
 	if (a.Known & b.Known).Has(packet.HasTTL) {
 		byTTL = cmp.Compare(b.TTL, a.TTL)
@@ -159,7 +160,7 @@ func (s *scene) compareOnHost(a, b step) int {
 
 // compareAcrossFiles orders sightings of one instant, as a received packet keeps its timestamp on its way up the stack.
 // Those of one file stay in its order.
-func (s *scene) compareAcrossFiles(a, b *step) int {
+func (s *evidenceIndex) compareAcrossFiles(a, b *pendingHop) int {
 	if x, y := s.Sightings.Taps[a.tap].Sources, s.Sightings.Taps[b.tap].Sources; len(x) == 0 || len(y) == 0 || x[0] == y[0] {
 		return 0
 	}
@@ -167,12 +168,12 @@ func (s *scene) compareAcrossFiles(a, b *step) int {
 }
 
 // depthInStack rises along a packet's way: wrapped, by a port, by a bridge, and out again in the opposite order.
-func depthInStack(st *step) int {
+func depthInStack(st *pendingHop) int {
 	const wrapped, port, bridge, sent = 0, 1, 2, 5
 	depth := port
 	if link := st.point.Host.State.Link(st.point.Iface); st.tunnelled {
 		depth = wrapped
-	} else if link != nil && link.Kind == "bridge" || host.IsPodBridge(st.point.Iface) {
+	} else if link != nil && link.Kind == "bridge" || netfacts.IfaceIs(st.point.Iface, netfacts.PodBridge) {
 		depth = bridge
 	}
 	if st.dir == packet.Out {
@@ -181,52 +182,52 @@ func depthInStack(st *step) int {
 	return depth
 }
 
-func firstVisit(steps []step) visit {
+func firstVisit(hops []pendingHop) hostVisit {
 	size := 1
-	for size < len(steps) && !steps[size-1].endsVisit && (steps[size-1].dir != packet.Out || !steps[size].dir.Received()) {
+	for size < len(hops) && !hops[size-1].endsVisit && (hops[size-1].dir != packet.Out || !hops[size].dir.Received()) {
 		size++
 	}
-	return visit{steps[:size]}
+	return hostVisit{hops[:size]}
 }
 
-// keepLegsTogether mends an order in which a rewrite would be undone and done again, as when one capture without
+// keepLegsTogether corrects an order in which a rewrite would be undone and done again, as when one capture without
 // directions holds two visits.
-func keepLegsTogether(steps []step) (mended bool) {
-	for i := 2; i < len(steps); i++ {
-		if steps[i].tuple == steps[i-1].tuple {
+func keepLegsTogether(hops []pendingHop) (changed bool) {
+	for i := 2; i < len(hops); i++ {
+		if hops[i].tuple == hops[i-1].tuple {
 			continue
 		}
 		for j := i - 2; j >= 0; j-- {
-			if steps[j].tuple == steps[i].tuple {
-				moved := steps[i]
-				copy(steps[j+2:i+1], steps[j+1:i])
-				steps[j+1], mended = moved, true
+			if hops[j].tuple == hops[i].tuple {
+				moved := hops[i]
+				copy(hops[j+2:i+1], hops[j+1:i])
+				hops[j+1], changed = moved, true
 				break
 			}
 		}
 	}
-	return mended
+	return changed
 }
 
-// withoutBystanders drops a host that merely overheard a frame which a switch flooded to every port: the frame went no
+// withoutFloodedCopies drops a host that merely overheard a frame which a switch flooded to every port: the frame went no
 // further there, and arrived just the same at the host that it was for.
-func withoutBystanders(steps []step) []step {
-	startsHost := func(i int) bool { return i == 0 || i == len(steps) || steps[i-1].host != steps[i].host }
-	for i := 0; i < len(steps); i++ {
-		st := &steps[i]
+func withoutFloodedCopies(hops []pendingHop) []pendingHop {
+	startsHost := func(i int) bool { return i == 0 || i == len(hops) || hops[i-1].host != hops[i].host }
+	for i := 0; i < len(hops); i++ {
+		st := &hops[i]
 		if st.dir != packet.Transit || !startsHost(i) || !startsHost(i+1) {
 			continue
 		}
-		same := func(o *step) bool { return o.TTL == st.TTL && o.tuple == st.tuple && o.tunnelled == st.tunnelled }
-		for j := range steps {
-			taken := &steps[j]
-			if taken.dir == packet.In && startsHost(j) && same(taken) && slices.ContainsFunc(steps, func(sent step) bool {
+		same := func(o *pendingHop) bool { return o.TTL == st.TTL && o.tuple == st.tuple && o.tunnelled == st.tunnelled }
+		for j := range hops {
+			taken := &hops[j]
+			if taken.dir == packet.In && startsHost(j) && same(taken) && slices.ContainsFunc(hops, func(sent pendingHop) bool {
 				return sent.dir == packet.Out && sent.host != taken.host && same(&sent)
 			}) {
-				steps, i = slices.Delete(steps, i, i+1), i-1
+				hops, i = slices.Delete(hops, i, i+1), i-1
 				break
 			}
 		}
 	}
-	return steps
+	return hops
 }

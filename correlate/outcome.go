@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"slices"
 
-	"synpath/capture/host"
 	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
-// ranOnFor is how long a capture must outlast a lone request for silence to mean something.
-const ranOnFor = 900e6
+// minSilence is how long a capture must outlast a lone request for silence to mean something.
+const minSilence = 900e6
 
-// judge lets the segments that followed overrule the handshake. They are looked up only where they could.
-func (b *builder) judge() {
+// decideOutcome lets the segments that followed overrule the handshake. They are looked up only where they could.
+func (b *builder) decideOutcome() {
 	f := &b.flow
-	switch f.Outcome = b.judgeHandshake(); {
+	switch f.Outcome = b.handshakeOutcome(); {
 	case f.Proto != TCP || f.Reply == ICMPError:
 	case b.findStall():
 		f.Outcome, f.WrongReply = Stalled, false
@@ -26,10 +26,10 @@ func (b *builder) judge() {
 	}
 }
 
-func (b *builder) judgeHandshake() Outcome {
+func (b *builder) handshakeOutcome() Outcome {
 	switch reply := b.flow.Reply; {
 	case reply == Answer:
-		return b.judgeAnswered()
+		return b.answeredOutcome()
 	case reply == Reset:
 		return Refused
 	case reply == ICMPError && b.isTraceroute():
@@ -37,17 +37,17 @@ func (b *builder) judgeHandshake() Outcome {
 	case reply == ICMPError:
 		return Rejected
 	}
-	return b.judgeUnanswered()
+	return b.unansweredOutcome()
 }
 
-func (b *builder) judgeAnswered() Outcome {
+func (b *builder) answeredOutcome() Outcome {
 	f, first := &b.flow, &b.request[0]
-	var arrived *step
+	var arrived *pendingHop
 	restored := false
 	for i := range b.reply {
 		st := &b.reply[i]
 		switch {
-		case st.logged && st.point.Log.Verdict != "" && st.seen >= f.Attempts:
+		case st.logged && st.point.Log.Verdict != "" && st.attempts >= f.Attempts:
 			return ReplyLost
 		case !b.isAtClient(st):
 		case st.tuple == first.reversed():
@@ -62,16 +62,16 @@ func (b *builder) judgeAnswered() Outcome {
 	}
 	if arrived != nil {
 		f.WrongReply = false
-		if f.Proto == TCP && b.keptAsking(arrived) {
+		if f.Proto == TCP && b.keptSendingSYN(arrived) {
 			return ReplyLost
 		}
 		return OK
 	}
-	repeated := f.Attempts > 1 && f.Proto != ICMPEcho || b.reply[0].seen > f.Attempts
+	repeated := f.Attempts > 1 && f.Proto != ICMPEcho || b.reply[0].attempts > f.Attempts
 	switch tap := &b.taps[first.tap]; {
 	case f.WrongReply || repeated || f.ICMP != nil && f.ICMP.AboutReply:
 		return ReplyLost
-	case !tap.twoWay && f.Attempts == 1 || tap.oneWayFilter || !b.ranOn(first) && f.Attempts == 1:
+	case !tap.twoWay && f.Attempts == 1 || tap.oneWayFilter || !b.captureOutlasts(first) && f.Attempts == 1:
 		return Unknown
 	case restored || b.mayReturnDirectly():
 		return Unknown
@@ -79,17 +79,19 @@ func (b *builder) judgeAnswered() Outcome {
 	return ReplyLost
 }
 
-// isAtClient reports whether a step of the reply is as near to the client as the captures reach.
-func (b *builder) isAtClient(st *step) bool {
+// isAtClient reports whether a hop of the reply is as near to the client as the captures reach.
+func (b *builder) isAtClient(st *pendingHop) bool {
 	first := &b.request[0]
+	wrappedHere := func(o pendingHop) bool { return o.tap == st.tap && o.tunnelled }
+	leavesFirstHost := func(o pendingHop) bool { return o.host == first.host && o.dir == packet.Out }
 	switch {
 	case st.host != first.host:
 		return false
-	case st.tunnelled && !first.tunnelled && slices.ContainsFunc(b.request, func(o step) bool { return o.tap == st.tap && o.tunnelled }):
+	case st.tunnelled && !first.tunnelled && slices.ContainsFunc(b.request, wrappedHere):
 		return false // the capture shows the request before it was wrapped, and so would show the reply unwrapped
 	case first.dir == packet.Out: // it started here, and a reply may come in by any interface
 		return st.dir != packet.Out && (st.dir == packet.In || st.tap == first.tap)
-	case first.dir.Received() && slices.ContainsFunc(b.request, func(o step) bool { return o.host == first.host && o.dir == packet.Out }):
+	case first.dir.Received() && slices.ContainsFunc(b.request, leavesFirstHost):
 		return st.dir == packet.Out && (st.tap == first.tap || b.leftByAnotherWay(st))
 	}
 	return st.tap == first.tap || st.dir == packet.Out
@@ -97,39 +99,41 @@ func (b *builder) isAtClient(st *step) bool {
 
 // leftByAnotherWay reports whether the reply left the first host for good by another link than the request came in by,
 // and the client asked no more.
-func (b *builder) leftByAnotherWay(st *step) bool {
-	return st == &b.reply[len(b.reply)-1] && st.tuple == b.request[0].reversed() && b.flow.Proto == TCP && b.flow.Attempts == 1 && st.seen == 1
+func (b *builder) leftByAnotherWay(st *pendingHop) bool {
+	askedOnce := b.flow.Proto == TCP && b.flow.Attempts == 1 && st.attempts == 1
+	return askedOnce && st == &b.reply[len(b.reply)-1] && st.tuple == b.request[0].reversed()
 }
 
 // seemsRestored reports whether a reply's strange source may be the very address that the client asked. A capture on a
 // bridge with br_netfilter shows a request after its DNAT, and the reply after that is undone.
-func (b *builder) seemsRestored(reply *step) bool {
+func (b *builder) seemsRestored(reply *pendingHop) bool {
 	first := &b.request[0]
-	if slices.ContainsFunc(b.request, func(st step) bool { return st.dst == reply.src }) || first.dir == packet.Out {
+	if slices.ContainsFunc(b.request, func(st pendingHop) bool { return st.dst == reply.src }) || first.dir == packet.Out {
 		return false
 	}
-	onPodBridge := host.IsPodBridge(cmp.Or(first.point.Iface, first.point.Host.Name))
+	onPodBridge := netfacts.IfaceIs(cmp.Or(first.point.Iface, first.point.Host.Name), netfacts.PodBridge)
 	// Where neither the bridge nor the Service is known, the reply had the right source further off, and the client asked once.
-	wasRight := slices.ContainsFunc(b.reply, func(st step) bool { return st.source() == first.destination() })
-	return onPodBridge || b.isService(reply.src) && !b.isService(first.dst) || wasRight && b.flow.Attempts == 1 && !b.clientReset(reply)
+	wasRight := slices.ContainsFunc(b.reply, func(st pendingHop) bool { return st.source() == first.destination() })
+	fromService := b.isService(reply.src) && !b.isService(first.dst)
+	return onPodBridge || fromService || wasRight && b.flow.Attempts == 1 && !b.clientReset(reply)
 }
 
-func (b *builder) mirrorsRequestAt(st *step) bool {
-	return slices.ContainsFunc(b.request, func(o step) bool { return o.tap == st.tap && o.tuple == st.reversed() })
+func (b *builder) mirrorsRequestAt(st *pendingHop) bool {
+	return slices.ContainsFunc(b.request, func(o pendingHop) bool { return o.tap == st.tap && o.tuple == st.reversed() })
 }
 
 // clientReset reports whether the client turned a SYN-ACK down, which shows that it got that one.
-func (b *builder) clientReset(reply *step) bool {
-	return slices.ContainsFunc(b.run, func(s seen) bool {
+func (b *builder) clientReset(reply *pendingHop) bool {
+	return slices.ContainsFunc(b.all, func(s placedSighting) bool {
 		return isClientReset(s.Sighting) && s.tap == reply.tap && tupleOf(s.Sighting) == reply.reversed()
 	})
 }
 
-// keptAsking reports whether the client went on sending its SYN after the SYN-ACK had passed the first hop, and so
+// keptSendingSYN reports whether the client went on sending its SYN after the SYN-ACK had passed the first hop, and so
 // never got it. Where later segments are not captured, one more SYN may just be one lost SYN-ACK.
-func (b *builder) keptAsking(arrived *step) bool {
+func (b *builder) keptSendingSYN(arrived *pendingHop) bool {
 	first := &b.request[0]
-	if first.seen == 1 {
+	if first.attempts == 1 {
 		return false
 	}
 	later, last := 0, arrived.Time
@@ -138,7 +142,8 @@ func (b *builder) keptAsking(arrived *step) bool {
 			later, last = later+1, s.Time
 		}
 	}
-	return later > 1 || later == 1 && (b.taps[first.tap].segments && b.ranOn(first) || arrived.seen > first.seen)
+	wouldShowACK := b.taps[first.tap].segments && b.captureOutlasts(first)
+	return later > 1 || later == 1 && (wouldShowACK || arrived.attempts > first.attempts)
 }
 
 // mayReturnDirectly reports whether the reply may have gone round the first capture point, as with direct server return:
@@ -150,7 +155,7 @@ func (b *builder) mayReturnDirectly() bool {
 		last.tuple == first.reversed() && !b.taps[first.tap].segments
 }
 
-func (b *builder) judgeUnanswered() Outcome {
+func (b *builder) unansweredOutcome() Outcome {
 	f, listened := &b.flow, false
 	for i := range b.request {
 		st := &b.request[i]
@@ -161,8 +166,8 @@ func (b *builder) judgeUnanswered() Outcome {
 		}
 		tap := &b.taps[st.tap]
 		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
-		repeated := st.seen > 1 && (f.Proto == TCP || !tap.oneWayFilter)
-		listened = listened || repeated || tap.twoWay && b.ranOn(st) && !b.hidesRefusal(st)
+		repeated := st.attempts > 1 && (f.Proto == TCP || !tap.oneWayFilter)
+		listened = listened || repeated || tap.twoWay && b.captureOutlasts(st) && !b.hidesRefusal(st)
 	}
 	if listened || f.Loops {
 		return NoReply
@@ -170,12 +175,12 @@ func (b *builder) judgeUnanswered() Outcome {
 	return Unknown
 }
 
-// hidesRefusal reports whether a SYN that was not repeated may have drawn a reset that the filter kept out.
-func (b *builder) hidesRefusal(st *step) bool {
+// hidesRefusal reports whether a SYN that was not repeated may have got a reset that the filter kept out.
+func (b *builder) hidesRefusal(st *pendingHop) bool {
 	return b.flow.Proto == TCP && !b.large && b.seemsToKeepOnlySYNs(b.Sightings.Taps[st.tap])
 }
 
-func (b *builder) ranOn(st *step) bool {
+func (b *builder) captureOutlasts(st *pendingHop) bool {
 	tap := &b.taps[st.tap]
-	return tap.timed && tap.last-st.lastTime >= ranOnFor
+	return tap.timed && tap.last-st.lastTime >= minSilence
 }

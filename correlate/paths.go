@@ -8,11 +8,11 @@ import (
 	"synpath/internal/slab"
 )
 
-// tally counts the flows of one shape.
-type tally struct {
+// pathCount counts the flows of one shape.
+type pathCount struct {
 	shape                 uint64
 	exact                 uint64 // the example's shape with all its addresses
-	example               runRef
+	example               flowRef
 	time                  int64
 	id                    uint64 // orders flows of the same time
 	count                 int
@@ -23,7 +23,7 @@ type tally struct {
 }
 
 // add keeps the earliest flow as the example.
-func (t *tally) add(more *tally) {
+func (t *pathCount) add(more *pathCount) {
 	count, mixed := t.count+more.count, t.mixed || more.mixed || t.exact != more.exact
 	otherQuestions := t.otherQuestions || more.otherQuestions || t.question != more.question
 	if more.time < t.time || more.time == t.time && more.id < t.id {
@@ -32,20 +32,20 @@ func (t *tally) add(more *tally) {
 	t.count, t.mixed, t.otherQuestions = count, mixed, otherQuestions
 }
 
-// tallies is a set of shapes. It holds no pointers, since there may be a million.
-type tallies struct {
+// pathCounts is a set of shapes. It holds no pointers, since there may be a million.
+type pathCounts struct {
 	index  map[uint64]uint32 // 1 + a position in chunks
 	warmed int               // keeps the compiler from dropping addAll's loads
-	chunks [][]tally
-	pool   slab.Pool[tally]
+	chunks [][]pathCount
+	pool   slab.Pool[pathCount]
 }
 
-const tallyChunkLen = 64
+const countChunkLen = 64
 
-func (ts *tallies) at(i uint32) *tally { return &ts.chunks[i/tallyChunkLen][i%tallyChunkLen] }
+func (ts *pathCounts) at(i uint32) *pathCount { return &ts.chunks[i/countChunkLen][i%countChunkLen] }
 
 // addAll looks every shape up before it touches any, so that the waits for memory overlap.
-func (ts *tallies) addAll(more []tally) {
+func (ts *pathCounts) addAll(more []pathCount) {
 	const batch = 64
 	for some := range slices.Chunk(more, batch) {
 		var numbers [batch]uint32
@@ -63,7 +63,7 @@ func (ts *tallies) addAll(more []tally) {
 	}
 }
 
-func (ts *tallies) add(t *tally, number uint32) {
+func (ts *pathCounts) add(t *pathCount, number uint32) {
 	if number == 0 {
 		number = ts.index[t.shape]
 	}
@@ -74,8 +74,8 @@ func (ts *tallies) add(t *tally, number uint32) {
 	if ts.index == nil {
 		ts.index = map[uint64]uint32{}
 	}
-	if len(ts.index)%tallyChunkLen == 0 {
-		ts.chunks = append(ts.chunks, ts.pool.Chunk(tallyChunkLen))
+	if len(ts.index)%countChunkLen == 0 {
+		ts.chunks = append(ts.chunks, ts.pool.Chunk(countChunkLen))
 	}
 	last := &ts.chunks[len(ts.chunks)-1]
 	*last = append(*last, *t)
@@ -88,10 +88,10 @@ func tieBreak(f *Flow) uint64 {
 
 // shapes returns a hash of what the flows of one path share, and one that also covers every address. They differ only
 // for a flow that worked at once in a large capture: there, its places and the networks of its rewrites are enough.
-func (s *scene) shapes(f *Flow) (shape, exact uint64) {
+func (s *evidenceIndex) shapes(f *Flow) (shape, exact uint64) {
 	traits := uint64(f.Proto) | uint64(f.Outcome)<<8 | uint64(f.Reply)<<12 | uint64(len(f.Hops))<<32
 	for i, trait := range [...]bool{f.WrongReply, f.Loops, f.Attempts > 1, f.Stall != nil && f.Stall.FromServer} {
-		traits |= uint64(points(trait, 1)) << (16 + i)
+		traits |= uint64(scoreIf(trait, 1)) << (16 + i)
 	}
 	shape = mix(0, traits)
 	if e := f.ICMP; e != nil {
@@ -116,7 +116,7 @@ func (s *scene) shapes(f *Flow) (shape, exact uint64) {
 	}
 	for i := range f.Rewrites {
 		r := &f.Rewrites[i]
-		shape = mix(shape, uint64(r.Field)<<16|uint64(r.Hop)<<1|uint64(points(r.From.Addr == r.To.Addr, 1)))
+		shape = mix(shape, uint64(r.Field)<<16|uint64(r.Hop)<<1|uint64(scoreIf(r.From.Addr == r.To.Addr, 1)))
 		shape = mix(mix(shape, subnetOf(r.From.Addr)<<32|subnetOf(r.To.Addr)), subnetOf(f.Hops[len(f.Hops)-1].Dst.Addr))
 		exact = mix(exact, uint64(r.To.Addr))
 	}
@@ -139,11 +139,11 @@ func subnetOf(addr capture.Addr) uint64 {
 	return mix(0, hash) >> 32
 }
 
-// rank is a tally's place among the paths: failures first, then the most flows, then the earliest.
+// rank is a shape's place among the paths: failures first, then the most flows, then the earliest.
 type rank struct {
 	weight uint64
 	time   int64
-	tally  uint32
+	index  uint32
 }
 
 func (a rank) compare(b rank) int {
@@ -153,7 +153,7 @@ func (a rank) compare(b rank) int {
 	return cmp.Compare(a.time, b.time)
 }
 
-func (ts *tallies) ranked() []rank {
+func (ts *pathCounts) ranked() []rank {
 	ranks := slab.Make[rank](len(ts.index))
 	for i := range uint32(len(ranks)) {
 		t, group := ts.at(i), uint64(2)
@@ -172,21 +172,22 @@ func (ts *tallies) ranked() []rank {
 // lie in memory in the order in which they will be read.
 func (r *Result) buildPaths() {
 	const batch = 256
-	ranks, builders := r.tallies.ranked(), make([]*builder, r.workers())
+	ranks, builders := r.counts.ranked(), make([]*builder, r.workers())
 	for i := range builders {
 		builders[i] = r.newBuilder()
 	}
 	r.paths, r.Paths = slab.Make[Path](len(ranks)), make([]*Path, len(ranks))
 	r.inParallel((len(ranks)+batch-1)/batch, func(worker, number int) {
 		first := number * batch
-		var examples [batch]runRef
+		var examples [batch]flowRef
 		some := ranks[first:min(first+batch, len(ranks))]
 		for i := range some {
-			t, path := r.tallies.at(some[i].tally), &r.paths[first+i]
+			t, path := r.counts.at(some[i].index), &r.paths[first+i]
 			examples[i], t.path, r.Paths[first+i] = t.example, uint32(first+i), path
 			path.Count, path.Mixed, path.OtherQuestions = t.count, t.mixed, t.otherQuestions
 		}
-		builders[worker].buildEach(examples[:len(some)], func(i int, f *Flow) { builders[worker].keep(f, &r.paths[first+i].Flow) })
+		builders[worker].buildEach(examples[:len(some)],
+			func(i int, f *Flow) { builders[worker].keep(f, &r.paths[first+i].Flow) })
 	})
 	for start, end := 0, 1; start < len(ranks); end++ {
 		if end == len(ranks) || ranks[start].compare(ranks[end]) != 0 {
@@ -200,5 +201,6 @@ func (r *Result) buildPaths() {
 
 func compareFlows(a, b *Flow) int {
 	x, y := &a.Hops[0], &b.Hops[0]
-	return cmp.Or(cmp.Compare(tieBreak(a), tieBreak(b)), cmp.Compare(x.host, y.host), x.Src.Addr.Compare(y.Src.Addr), x.Dst.Addr.Compare(y.Dst.Addr))
+	return cmp.Or(cmp.Compare(tieBreak(a), tieBreak(b)), cmp.Compare(x.host, y.host), x.Src.Addr.Compare(y.Src.Addr),
+		x.Dst.Addr.Compare(y.Dst.Addr))
 }

@@ -12,18 +12,18 @@ import (
 // pingRun is the latest run of one tuple on one host.
 type pingRun struct {
 	number uint32
-	last   *seen // its latest request, at the place where the host first saw it
+	last   *placedSighting // its latest request, at the place where the host first saw it
 }
 
-func (r pingRun) restartedBy(s *seen) bool {
+func (r pingRun) restartedBy(s *placedSighting) bool {
 	return s.Serial <= r.last.Serial && s.Time-r.last.Time > attemptGap &&
 		(s.Known & r.last.Known).Has(packet.HasID) && s.ID != r.last.ID
 }
 
 // numberPingRuns gives each sighting of a tuple that was used again the number of its run, by the sighting's position.
-func numberPingRuns(group []seen) map[uint32]uint32 {
+func numberPingRuns(group []placedSighting) map[uint32]uint32 {
 	reused := map[tuple]bool{}
-	eachPingRun(group, func(_ *seen, t tuple, _ uint32, restarts bool) {
+	eachPingRun(group, func(_ *placedSighting, t tuple, _ uint32, restarts bool) {
 		if restarts {
 			reused[t] = true
 		}
@@ -32,7 +32,7 @@ func numberPingRuns(group []seen) map[uint32]uint32 {
 		return nil
 	}
 	numbers := map[uint32]uint32{}
-	eachPingRun(group, func(s *seen, t tuple, number uint32, _ bool) {
+	eachPingRun(group, func(s *placedSighting, t tuple, number uint32, _ bool) {
 		if reused[t] {
 			numbers[s.position] = number
 		}
@@ -41,7 +41,7 @@ func numberPingRuns(group []seen) map[uint32]uint32 {
 }
 
 // eachPingRun visits each sighting with its request's tuple, and its run's number or 0.
-func eachPingRun(group []seen, visit func(s *seen, request tuple, number uint32, restarts bool)) {
+func eachPingRun(group []placedSighting, visit func(s *placedSighting, request tuple, number uint32, restarts bool)) {
 	runs, count := map[tuple]pingRun{}, uint32(0)
 	for i := range group {
 		s := &group[i]

@@ -28,7 +28,8 @@ func randomNetwork(random *rand.Rand) *network {
 
 func randomFlow(n *network, usedKeys []uint32) simFlow {
 	random, last := n.random, len(n.hosts)-1
-	f := simFlow{kind: []packet.Kind{packet.TCP, packet.TCP, packet.DNS, packet.EchoRequest}[random.IntN(4)], key: random.Uint32(), ids: true, stamps: true}
+	f := simFlow{kind: []packet.Kind{packet.TCP, packet.TCP, packet.DNS, packet.EchoRequest}[random.IntN(4)],
+		key: random.Uint32(), ids: true, stamps: true}
 	renumbered := false
 	for _, host := range n.hosts {
 		renumbered = renumbered || host.renumbers

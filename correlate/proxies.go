@@ -66,7 +66,7 @@ func (r *Result) likelyProxies() map[program]bool {
 	for _, s := range suspects {
 		followed := 0
 		for _, in := range s.accepted {
-			followed += int(points(opening[w.moment(s.program, in.time, 0)] || opening[w.moment(s.program, in.time, 1)], 1))
+			followed += int(scoreIf(opening[w.moment(s.program, in.time, 0)] || opening[w.moment(s.program, in.time, 1)], 1))
 		}
 		if float64(followed) >= handoffShare*float64(len(s.accepted)) {
 			proxies[s.program] = true
@@ -85,7 +85,7 @@ func (r *Result) sampleSuspects(w *windows) (suspects []suspect) {
 			opened[p] = append(opened[p], out)
 		}
 		eachListener(ends.accepted, func(accepted []*connectionEnd) {
-			if p := programOf(uint32(host), accepted[0].local.Addr, accepted[0].own); len(accepted) > convincing && len(opened[p]) > 1 {
+			if p := programOf(uint32(host), accepted[0].local.Addr, accepted[0].own); len(accepted) > minHandoffs && len(opened[p]) > 1 {
 				w.allow(p, windowAmong(opened[p], float64(sampled)/float64(len(r.shards))))
 				suspects = append(suspects, suspect{p, accepted})
 			}
@@ -102,7 +102,7 @@ func (r *Result) momentsOfOpening(w *windows, asked bitset) map[uint64]bool {
 		for _, chunk := range r.shards[i].chunks {
 			for j := range chunk {
 				s := &chunk[j]
-				at := &r.spots[s.Point]
+				at := &r.points[s.Point]
 				if moment := w.moment(programOf(at.host, s.Src, at.dir == packet.Out), s.Time, 0); asked.has(moment) && s.Kind == syn && at.dir != packet.In {
 					found[i] = append(found[i], moment)
 				}

@@ -6,18 +6,18 @@ import (
 )
 
 // Some firewalls give each connection a new sequence number, so that it has one key on each side of them. The SYN's
-// other fields find the two halves.
+// other fields find the two parts.
 
-// synPrint is a hash of what such a firewall leaves alone in one SYN of a run.
-type synPrint struct {
+// synFingerprint is a hash of what such a firewall leaves alone in one SYN of a flow.
+type synFingerprint struct {
 	hash uint64
-	runRef
+	flowRef
 }
 
-// appendPrints adds a print for the first SYN on each host, unless the last had the same. A SYN with neither a
+// appendFingerprints adds a fingerprint for the first SYN on each host, unless the last had the same. A SYN with neither a
 // timestamp nor an IP id has only its addresses and ports to go by.
-func appendPrints(prints []synPrint, run []seen, ref runRef) []synPrint {
-	own, host := len(prints), ^uint32(0)
+func appendFingerprints(fingerprints []synFingerprint, run []placedSighting, ref flowRef) []synFingerprint {
+	own, host := len(fingerprints), ^uint32(0)
 	for i := range run {
 		s := &run[i]
 		if s.Kind != capture.KindOf(capture.TCP, capture.Request) || s.host == host {
@@ -33,31 +33,31 @@ func appendPrints(prints []synPrint, run []seen, ref runRef) []synPrint {
 		default:
 			hash = mix(mix(uint64(s.Src)<<32|uint64(s.Dst), uint64(s.SrcPort)<<16|uint64(s.DstPort)), 2)
 		}
-		if len(prints) == own || prints[len(prints)-1].hash != hash {
-			prints = append(prints, synPrint{hash, ref})
+		if len(fingerprints) == own || fingerprints[len(fingerprints)-1].hash != hash {
+			fingerprints = append(fingerprints, synFingerprint{hash, ref})
 		}
 	}
-	return prints
+	return fingerprints
 }
 
-// joinRandomised joins the runs that are one flow under several sequence numbers, and reports whether there were any.
-func (r *Result) joinRandomised(prints [][]synPrint) bool {
+// joinRandomised joins the flows that are one flow under several sequence numbers, and reports whether there were any.
+func (r *Result) joinRandomised(fingerprints [][]synFingerprint) bool {
 	const mostAlike = 4
 	total := 0
-	for _, some := range prints {
+	for _, some := range fingerprints {
 		total += len(some)
 	}
 	hashes := newRepeats(total)
-	for _, some := range prints {
+	for _, some := range fingerprints {
 		for _, p := range some {
 			hashes.add(p.hash)
 		}
 	}
-	alike := map[uint64][]runRef{}
-	for _, some := range prints {
+	alike := map[uint64][]flowRef{}
+	for _, some := range fingerprints {
 		for _, p := range some {
 			if hashes.twice.has(p.hash) {
-				alike[p.hash] = append(alike[p.hash], p.runRef)
+				alike[p.hash] = append(alike[p.hash], p.flowRef)
 			}
 		}
 	}
@@ -72,14 +72,14 @@ func (r *Result) joinRandomised(prints [][]synPrint) bool {
 	return found
 }
 
-func (r *Result) joinIfRenumbered(keeper, other runRef) bool {
-	a, b := r.appendRun(nil, keeper), r.appendRun(nil, other)
+func (r *Result) joinIfRenumbered(keeper, other flowRef) bool {
+	a, b := r.appendSightings(nil, keeper), r.appendSightings(nil, other)
 	return len(a) > 0 && len(b) > 0 && a[0].Key != b[0].Key && r.renumbered(a, b) && r.join(keeper, other)
 }
 
-// renumbered reports whether two runs with the same print are one connection: no place saw both, as it would two
+// renumbered reports whether two flows with the same fingerprint are one connection: no place saw both, as it would two
 // connections opened in the same millisecond, and they share an end.
-func (r *Result) renumbered(a, b []seen) bool {
+func (r *Result) renumbered(a, b []placedSighting) bool {
 	var certain, likely, samePlace bool
 	for i := range a[:min(len(a), maxCompared)] {
 		for j := range b[:min(len(b), maxCompared)] {

@@ -22,29 +22,29 @@ type Result struct {
 	Clocks      []Clock // by Host.Index
 	Notices     []capture.Notice
 
-	*scene
+	*evidenceIndex
 	options  Options
 	shards   [capture.ShardCount]shard
-	transits transits
+	transits transitTimes
 	timed    []bool // by Host.Index
-	tallies  tallies
+	counts   pathCounts
 	paths    []Path
-	handoffs map[runRef]runRef
+	handoffs map[flowRef]flowRef
 	// lookalikes is nil unless some flow has a Lookalike.
-	lookalikes map[runRef]seen
+	lookalikes map[flowRef]placedSighting
 }
 
-// survey is one goroutine's share of a pass over all flows.
-type survey struct {
+// flowCounter is one goroutine's share of a pass over all flows.
+type flowCounter struct {
 	builder
-	tallies            tallies
-	uncounted          []tally
-	transits           transits
-	prints             [][]synPrint // a list for each shard
-	printPool          slab.Pool[synPrint]
-	guessed            []runRef
-	halves             []half
-	room               int // for the halves of this shard
+	counts             pathCounts
+	uncounted          []pathCount
+	transits           transitTimes
+	fingerprints       [][]synFingerprint // a list for each shard
+	fingerprintPool    slab.Pool[synFingerprint]
+	guessed            []flowRef
+	partials           []partialFlow
+	room               int // for the parts of this shard
 	outcomes           [outcomeCount]int
 	rewritten, leftOut int
 }
@@ -52,34 +52,35 @@ type survey struct {
 // Correlate matches the evidence's sightings into flows, and groups the selected ones into paths. It leaves the
 // evidence as it is.
 func Correlate(evidence *capture.Evidence, options Options) *Result {
-	r := &Result{scene: newScene(evidence, options.Ranges), options: options}
+	r := &Result{evidenceIndex: indexEvidence(evidence, options.Ranges), options: options}
 	for _, host := range evidence.Hosts {
-		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, func(s *capture.Source) bool { return s.Clock == capture.NoClock }))
+		hasNoClock := func(s *capture.Source) bool { return s.Clock == capture.NoClock }
+		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, hasNoClock))
 	}
-	adopted := r.adoptOrphans()
+	keyed := r.keyOrphans()
 	withUDP := len(evidence.UDPPorts) > 0
 	for i := range r.shards {
-		r.shards[i].chunks = slices.Concat(evidence.Sightings.Shards[i].Chunks, adopted[i].Chunks)
+		r.shards[i].chunks = slices.Concat(evidence.Sightings.Shards[i].Chunks, keyed[i].Chunks)
 	}
-	for _, chunk := range adopted[capture.ShardOf(0)].Chunks {
+	for _, chunk := range keyed[capture.ShardOf(0)].Chunks {
 		withUDP = withUDP || slices.ContainsFunc(chunk, func(s capture.Sighting) bool { return s.Kind.Class() == capture.UDP })
 	}
 
-	// Each shard is surveyed while matching has it in the cache. Only flows that were split need further passes.
+	// Each shard's flows are counted while matching has it in the cache. Only flows that were split need further passes.
 	matchers := make([]matcher, r.workers())
-	surveys := r.surveyAll(func(worker int, sh *shard) {
-		matchers[worker].scene, matchers[worker].withUDP = r.scene, withUDP
-		matchers[worker].divide(sh)
+	counters := r.countFlows(func(worker int, sh *shard) {
+		matchers[worker].evidenceIndex, matchers[worker].withUDP = r.evidenceIndex, withUDP
+		matchers[worker].findFlows(sh)
 	})
-	var prints [][]synPrint
-	for _, s := range surveys {
-		prints = append(prints, s.prints...)
+	var fingerprints [][]synFingerprint
+	for _, s := range counters {
+		fingerprints = append(fingerprints, s.fingerprints...)
 	}
-	if r.joinRandomised(prints) {
-		surveys = r.surveyAll(func(int, *shard) {})
+	if r.joinRandomised(fingerprints) {
+		counters = r.countFlows(func(int, *shard) {})
 	}
-	r.sum(r.mend(surveys))
-	if count := len(r.tallies.index); options.MaxPaths > 0 && count > options.MaxPaths {
+	r.mergeCounts(r.joinPartialFlows(counters))
+	if count := len(r.counts.index); options.MaxPaths > 0 && count > options.MaxPaths {
 		r.ExcessPaths = count
 		return r
 	}
@@ -88,31 +89,31 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	return r
 }
 
-// mend joins halves, and surveys again while it finds some: each join may relate two more clocks.
-func (r *Result) mend(surveys []*survey) []*survey {
+// joinPartialFlows works in rounds, because each join may relate two more clocks, and so allow further joins.
+func (r *Result) joinPartialFlows(counters []*flowCounter) []*flowCounter {
 	const mostRounds = 3
-	r.setClocks(surveys)
+	r.setClocks(counters)
 	for range mostRounds {
-		var halves []half
-		for _, s := range surveys {
-			halves = append(halves, s.halves...)
+		var partials []partialFlow
+		for _, s := range counters {
+			partials = append(partials, s.partials...)
 		}
 		doubted := r.lookalikes != nil
-		joined := r.joinHalves(halves)
+		joined := r.joinUniqueMatches(partials)
 		if joined || doubted || r.lookalikes != nil {
-			surveys = r.surveyAll(func(int, *shard) {})
-			r.setClocks(surveys)
+			counters = r.countFlows(func(int, *shard) {})
+			r.setClocks(counters)
 		}
 		if !joined {
 			break
 		}
 	}
-	return surveys
+	return counters
 }
 
-func (r *Result) setClocks(surveys []*survey) {
-	r.transits = make(transits, len(r.Hosts))
-	for _, s := range surveys {
+func (r *Result) setClocks(counters []*flowCounter) {
+	r.transits = make(transitTimes, len(r.Hosts))
+	for _, s := range counters {
 		r.transits.merge(s.transits)
 	}
 	r.Clocks = r.transits.clocks(r.Hosts)
@@ -141,49 +142,49 @@ func (r *Result) inParallel(count int, do func(worker, i int)) {
 	running.Wait()
 }
 
-func (r *Result) surveyAll(prepare func(worker int, sh *shard)) []*survey {
-	surveys := make([]*survey, r.workers())
-	for i := range surveys {
-		surveys[i] = &survey{builder: builder{Result: r}, transits: make(transits, len(r.Hosts))}
+func (r *Result) countFlows(prepare func(worker int, sh *shard)) []*flowCounter {
+	counters := make([]*flowCounter, r.workers())
+	for i := range counters {
+		counters[i] = &flowCounter{builder: builder{Result: r}, transits: make(transitTimes, len(r.Hosts))}
 	}
 	r.inParallel(len(r.shards), func(worker, i int) {
 		prepare(worker, &r.shards[i])
-		s := surveys[worker]
-		s.prints = append(s.prints, s.printPool.Chunk(len(r.shards[i].ends)*17/16))
-		earlier := len(s.halves)
-		s.room = mostHalves
+		s := counters[worker]
+		s.fingerprints = append(s.fingerprints, s.fingerprintPool.Chunk(len(r.shards[i].ends)*17/16))
+		earlier := len(s.partials)
+		s.room = maxPartialFlows
 		for run := range r.shards[i].ends {
-			s.add(runRef{uint32(i), uint32(run)})
+			s.add(flowRef{uint32(i), uint32(run)})
 		}
 		if s.room < 0 {
-			s.halves = s.halves[:earlier]
+			s.partials = s.partials[:earlier]
 		}
 	})
-	return surveys
+	return counters
 }
 
-func (s *survey) add(ref runRef) {
+func (s *flowCounter) add(ref flowRef) {
 	f := s.build(ref)
 	if f == nil {
 		return
 	}
-	prints := &s.prints[len(s.prints)-1]
-	*prints = appendPrints(*prints, s.run, ref)
-	if s.mayBeHalf() {
-		if s.room -= int(points(s.large, 1)); s.room >= 0 {
-			s.halves = s.appendHalves(s.halves, ref)
+	fingerprints := &s.fingerprints[len(s.fingerprints)-1]
+	*fingerprints = appendFingerprints(*fingerprints, s.all, ref)
+	if s.mayBePartial() {
+		if s.room -= int(scoreIf(s.large, 1)); s.room >= 0 {
+			s.partials = s.appendPartial(s.partials, ref)
 		}
 	}
 	if f.Guessed { // the other flows may yet give the clocks' offsets
 		s.guessed = append(s.guessed, ref)
 		return
 	}
-	s.transits.sample(s.scene, s.request)
-	s.transits.sample(s.scene, s.reply)
+	s.transits.sample(s.evidenceIndex, s.request)
+	s.transits.sample(s.evidenceIndex, s.reply)
 	s.count(f, ref)
 }
 
-func (s *survey) count(f *Flow, ref runRef) {
+func (s *flowCounter) count(f *Flow, ref flowRef) {
 	if !s.options.selects(f) {
 		s.leftOut++
 		return
@@ -193,29 +194,32 @@ func (s *survey) count(f *Flow, ref runRef) {
 		s.rewritten++
 	}
 	shape, exact := s.shapes(f)
-	s.uncounted = append(s.uncounted, tally{shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1, outcome: f.Outcome, question: f.question})
+	s.uncounted = append(s.uncounted, pathCount{
+		shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1,
+		outcome: f.Outcome, question: f.question,
+	})
 	if len(s.uncounted) == 256 {
 		s.flush()
 	}
 }
 
-func (s *survey) flush() {
-	s.tallies.addAll(s.uncounted)
+func (s *flowCounter) flush() {
+	s.counts.addAll(s.uncounted)
 	s.uncounted = s.uncounted[:0]
 }
 
-func (r *Result) sum(surveys []*survey) {
-	r.inParallel(len(surveys), func(_, i int) {
-		s := surveys[i]
+func (r *Result) mergeCounts(counters []*flowCounter) {
+	r.inParallel(len(counters), func(_, i int) {
+		s := counters[i]
 		s.clocks = r.Clocks
 		s.buildEach(s.guessed, func(i int, f *Flow) { s.count(f, s.guessed[i]) })
 		s.flush()
 	})
-	r.tallies = surveys[0].tallies
+	r.counts = counters[0].counts
 	namesDiffer := false
-	for i, s := range surveys {
-		for j := 0; i > 0 && j < len(s.tallies.chunks); j++ {
-			r.tallies.addAll(s.tallies.chunks[j])
+	for i, s := range counters {
+		for j := 0; i > 0 && j < len(s.counts.chunks); j++ {
+			r.counts.addAll(s.counts.chunks[j])
 		}
 		for outcome, count := range s.outcomes {
 			r.Outcomes[outcome] += count
@@ -244,8 +248,8 @@ func (r *Result) pathIndex(f *Flow) (index uint32, selected bool) {
 		return 0, false
 	}
 	shape, _ := r.shapes(f)
-	if number := r.tallies.index[shape]; number > 0 {
-		return r.tallies.at(number - 1).path, true
+	if number := r.counts.index[shape]; number > 0 {
+		return r.counts.at(number - 1).path, true
 	}
 	return 0, false
 }

@@ -59,7 +59,9 @@ func (b *builder) findRewrites() {
 			b.placeRewrites(from, to, i)
 		}
 		if from.Key != to.Key {
-			f.Rewrites = append(f.Rewrites, Rewrite{Field: Seq, FromSeq: from.Key, ToSeq: to.Key, After: b.Hosts[from.host], Before: b.Hosts[to.host], Hop: i})
+			f.Rewrites = append(f.Rewrites, Rewrite{
+				Field: Seq, FromSeq: from.Key, ToSeq: to.Key, After: b.Hosts[from.host], Before: b.Hosts[to.host], Hop: i,
+			})
 		}
 	}
 	if last.dir != packet.Out {
@@ -72,14 +74,14 @@ func (b *builder) origin() tuple {
 	first := &b.request[0]
 	if table := b.translations[first.host](); table != nil {
 		before, ok := table.backward[protoTuple{first.tuple, b.flow.Proto}]
-		if ok && !slices.ContainsFunc(b.request, func(st step) bool { return st.tuple == before }) {
+		if ok && !slices.ContainsFunc(b.request, func(st pendingHop) bool { return st.tuple == before }) {
 			return before
 		}
 	}
 	return first.tuple
 }
 
-// leaving is the request as conntrack says it leaves the host of a step, whichever of that visit's tuples it came with.
+// leaving is the request as conntrack says it leaves the host of a hop, whichever of that visit's tuples it came with.
 func (b *builder) leaving(index int) tuple {
 	st := &b.request[index]
 	for i := index; i >= 0 && b.request[i].host == st.host; i-- {
@@ -91,7 +93,7 @@ func (b *builder) leaving(index int) tuple {
 }
 
 // placeRewrites lets conntrack say on which of two hosts a change between their captures happened.
-func (b *builder) placeRewrites(from, to *step, hop int) {
+func (b *builder) placeRewrites(from, to *pendingHop, hop int) {
 	current := from.tuple
 	if from.host != to.host {
 		if left := b.leaving(hop - 1); from.dir != packet.Out && (left == to.tuple || b.translated(to.host, left) == to.tuple) {

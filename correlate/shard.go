@@ -9,43 +9,43 @@ import (
 	"synpath/internal/slab"
 )
 
-// shard is one of the evidence's shards, divided into runs: the sightings of one flow each.
+// shard is one of the evidence's shards, divided into flows.
 type shard struct {
 	chunks [][]capture.Sighting
-	// order lists the positions of the sightings, run by run, and ends has the end of each run in it.
+	// order lists the positions of the sightings, flow by flow. ends has the end of each flow in it.
 	order, ends []uint32
-	// joined gives the runs that continue a run under another key or in other legs. It is empty for those runs themselves.
-	joined map[uint32][]runRef
+	// joined lists the flows that continue a flow under another key or in other legs. Each of those has a nil entry.
+	joined map[uint32][]flowRef
 }
 
-// runRef identifies a flow.
-type runRef struct{ shard, run uint32 }
+// flowRef identifies a flow.
+type flowRef struct{ shard, index uint32 }
 
-// seen is a sighting with its spot.
-type seen struct {
+// placedSighting is a sighting with its point.
+type placedSighting struct {
 	*capture.Sighting
-	*spot
+	*pointInfo
 	position uint32
-	leg      int32 // while matching, its leg; while building a flow, its step
+	owner    int32 // while matching, its leg; while building a flow, its hop
 }
 
 func (sh *shard) at(position uint32) *capture.Sighting {
 	return &sh.chunks[position/capture.ChunkLen][position%capture.ChunkLen]
 }
 
-func (sh *shard) positions(run uint32) []uint32 {
+func (sh *shard) positions(flow uint32) []uint32 {
 	start := uint32(0)
-	if run > 0 {
-		start = sh.ends[run-1]
+	if flow > 0 {
+		start = sh.ends[flow-1]
 	}
-	return sh.order[start:sh.ends[run]]
+	return sh.order[start:sh.ends[flow]]
 }
 
-func (sh *shard) appendRun(into []seen, spots []spot, run uint32) []seen {
-	into = slices.Grow(into, len(sh.positions(run)))
-	for _, position := range sh.positions(run) {
+func (sh *shard) appendSightings(into []placedSighting, points []pointInfo, flow uint32) []placedSighting {
+	into = slices.Grow(into, len(sh.positions(flow)))
+	for _, position := range sh.positions(flow) {
 		s := sh.at(position)
-		into = append(into, seen{Sighting: s, spot: &spots[s.Point], position: position})
+		into = append(into, placedSighting{Sighting: s, pointInfo: &points[s.Point], position: position})
 	}
 	return into
 }
@@ -97,7 +97,7 @@ func (c *keyChains) lengthFrom(position uint32) int {
 	return length
 }
 
-// warm fetches a shard and its spots from memory all at once, and not one after each unpredictable branch that follows.
+// warm fetches a shard and its point from memory all at once, and not one after each unpredictable branch that follows.
 func (m *matcher) warm(sh *shard) {
 	var sum uint32
 	for _, chunk := range sh.chunks {
@@ -105,14 +105,14 @@ func (m *matcher) warm(sh *shard) {
 			sum += chunk[i].Point
 		}
 		for i := range chunk {
-			sum += m.spots[chunk[i].Point].host
+			sum += m.points[chunk[i].Point].host
 		}
 	}
 	m.warmed = sum
 }
 
-// divide finds the runs of a shard.
-func (m *matcher) divide(sh *shard) {
+// findFlows divides a shard into flows.
+func (m *matcher) findFlows(sh *shard) {
 	count := (&capture.Shard{Chunks: sh.chunks}).Len()
 	if count == 0 {
 		return
@@ -125,9 +125,10 @@ func (m *matcher) divide(sh *shard) {
 		for {
 			s := sh.at(position)
 			if len(m.group) == cap(m.group) {
-				m.group = append(slab.Make[seen](len(m.group) + max(m.chains.lengthFrom(position), len(m.group)))[:0], m.group...)
+				more := max(m.chains.lengthFrom(position), len(m.group))
+				m.group = append(slab.Make[placedSighting](len(m.group) + more)[:0], m.group...)
 			}
-			m.group = append(m.group, seen{Sighting: s, spot: &m.spots[s.Point], position: position})
+			m.group = append(m.group, placedSighting{Sighting: s, pointInfo: &m.points[s.Point], position: position})
 			if position = m.chains.next[position]; position == 0 {
 				break
 			}
@@ -137,15 +138,19 @@ func (m *matcher) divide(sh *shard) {
 	}
 }
 
-func sortByHostAndTime(group []seen) {
+func (s *placedSighting) isBefore(o *placedSighting) bool {
+	return s.host < o.host || s.host == o.host && s.Time < o.Time
+}
+
+func sortByHostAndTime(group []placedSighting) {
 	if len(group) > 16 {
-		slices.SortFunc(group, func(a, b seen) int {
+		slices.SortFunc(group, func(a, b placedSighting) int {
 			return cmp.Or(cmp.Compare(a.host, b.host), cmp.Compare(a.Time, b.Time), cmp.Compare(a.position, b.position))
 		})
 		return
 	}
 	for i := 1; i < len(group); i++ {
-		for j := i; j > 0 && (group[j].host < group[j-1].host || group[j].host == group[j-1].host && group[j].Time < group[j-1].Time); j-- {
+		for j := i; j > 0 && group[j].isBefore(&group[j-1]); j-- {
 			group[j], group[j-1] = group[j-1], group[j]
 		}
 	}

@@ -7,16 +7,16 @@ import (
 	"synpath/capture"
 )
 
-// sentAfter returns what the client and the server sent at a step after its SYN, or nil.
-func (s *scene) sentAfter(st *step) (client, server *capture.Half) {
+// sentAfter returns what the client and the server sent at a hop after its SYN, or nil.
+func (s *evidenceIndex) sentAfter(st *pendingHop) (client, server *capture.StreamSide) {
 	stream, side := s.streamAfter(st)
 	if stream == nil {
 		return nil, nil
 	}
-	return &stream.Halves[side], &stream.Halves[1-side]
+	return &stream.Sides[side], &stream.Sides[1-side]
 }
 
-func (s *scene) streamAfter(st *step) (found *capture.Stream, clientSide int) {
+func (s *evidenceIndex) streamAfter(st *pendingHop) (found *capture.Stream, clientSide int) {
 	const firstFlight = 1 << 17 // how far the first segment that a capture holds may lie past the SYN
 	if !s.taps[st.tap].segments {
 		return nil, 0
@@ -24,16 +24,18 @@ func (s *scene) streamAfter(st *step) (found *capture.Stream, clientSide int) {
 	key, side := capture.StreamKeyOf(st.tap, st.source(), st.destination())
 	stream, streams := s.streams.Find(key)
 	if streams != nil {
-		i, _ := slices.BinarySearchFunc(streams, st.Time, func(s *capture.Stream, time int64) int { return cmp.Compare(s.First, time) })
-		// The SYN that began a stream may be an earlier attempt than the step's.
-		if stream = streams[min(i, len(streams)-1)]; i > 0 && streams[i-1].Halves[side].Start-st.Key < firstFlight && st.seen > 1 {
+		i, _ := slices.BinarySearchFunc(streams, st.Time,
+			func(s *capture.Stream, time int64) int { return cmp.Compare(s.First, time) })
+		// The SYN that began a stream may be an earlier attempt than the hop's.
+		if stream = streams[min(i, len(streams)-1)]; i > 0 && streams[i-1].Sides[side].Start-st.Key < firstFlight &&
+			st.attempts > 1 {
 			stream = streams[i-1]
 		}
 	}
-	if stream == nil || stream.First < st.Time && st.seen == 1 {
+	if stream == nil || stream.First < st.Time && st.attempts == 1 {
 		return nil, 0
 	}
-	client, server := &stream.Halves[side], &stream.Halves[1-side]
+	client, server := &stream.Sides[side], &stream.Sides[1-side]
 	if client.Absolute && client.Start-st.Key > firstFlight || server.Absolute && server.FirstAck-st.Key > firstFlight {
 		return nil, 0
 	}
@@ -68,7 +70,7 @@ func (b *builder) findStall() bool {
 
 // findStallFrom judges at the place nearest to the sender, then follows the segment to where it was last seen.
 func (b *builder) findStallFrom(server bool) bool {
-	var origin *capture.Half
+	var origin *capture.StreamSide
 	for i := range b.request {
 		st := &b.request[i]
 		if server {
@@ -79,12 +81,13 @@ func (b *builder) findStallFrom(server bool) bool {
 			sent, back = back, sent
 		}
 		if sent == nil && b.taps[st.tap].segments {
-			sent, back = &capture.Half{}, &capture.Half{}
+			sent, back = &capture.StreamSide{}, &capture.StreamSide{}
 		}
 		switch {
 		case sent == nil || origin == nil && !sent.Seen:
 		case origin == nil:
-			bothWays := back.Seen || !server && slices.ContainsFunc(b.reply, func(reply step) bool { return reply.host == st.host })
+			bothWays := back.Seen || !server &&
+				slices.ContainsFunc(b.reply, func(reply pendingHop) bool { return reply.host == st.host })
 			if !bothWays || !isStuck(sent, back) {
 				return false
 			}
@@ -93,7 +96,8 @@ func (b *builder) findStallFrom(server bool) bool {
 				FromServer: server, Size: int(sent.ResentSize), Overhead: int(sent.Overhead), Resends: int(sent.Resends),
 				Passed: int(sent.LargestAcked(back)), Reached: st.point,
 			}
-		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute && capture.SeqBefore(origin.End, back.Ack-1):
+		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute &&
+			capture.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
 		case b.stall.Missed != nil:
 		case sent.Resends > 0:
@@ -110,6 +114,7 @@ func (b *builder) findStallFrom(server bool) bool {
 }
 
 // isStuck leaves out single bytes, which are keep-alives and probes of a closed window.
-func isStuck(sent, back *capture.Half) bool {
-	return sent.Resends >= capture.StuckResends && sent.ResentSize > 1 && (!back.Seen || capture.SeqBefore(back.Ack, sent.ResentSeq+uint32(sent.ResentSize)))
+func isStuck(sent, back *capture.StreamSide) bool {
+	return sent.Resends >= capture.StuckResends && sent.ResentSize > 1 &&
+		(!back.Seen || capture.SeqBefore(back.Ack, sent.ResentSeq+uint32(sent.ResentSize)))
 }

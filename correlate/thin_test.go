@@ -57,13 +57,15 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"rejected [a] []", "rejected [a] []"},
 		},
 		"a late error that neither stops the client nor comes again is about something else": {
-			newRecording().at("a", 0, first).at("a", 1000, first).at("a", 1500, rejection).at("a", 3000, first), []string{"no_reply [a] []"},
+			newRecording().at("a", 0, first).at("a", 1000, first).at("a", 1500, rejection).at("a", 3000, first),
+			[]string{"no_reply [a] []"},
 		},
 		"one that stops it is not": {
 			newRecording().at("a", 0, first).at("a", 1000, first).at("a", 1200, rejection), []string{"rejected [a] []"},
 		},
 		"nor are those that each attempt draws": {
-			newRecording().at("a", 0, first).at("a", 200, rejection).at("a", 1000, first).at("a", 1200, rejection).at("a", 3000, first),
+			newRecording().at("a", 0, first).at("a", 200, rejection).at("a", 1000, first).at("a", 1200, rejection).
+				at("a", 3000, first),
 			[]string{"rejected [a] []"},
 		},
 		"a rule rejects at once": {newRecording().at("a", 0, first).at("a", 2000, rejection), []string{"no_reply [a] []"}},
@@ -73,7 +75,8 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"ok [a] []", "unknown [a] []"},
 		},
 		"segments in one direction show that the filter hides a ping's answers": {
-			newRecording().at("a", 0, ping("10.0.0.1")).at("a", 1000, ping("10.0.0.1")).at("a", 5, tcp(client, server, packet.ACK, 1, 1, 64, 1)),
+			newRecording().at("a", 0, ping("10.0.0.1")).at("a", 1000, ping("10.0.0.1")).
+				at("a", 5, tcp(client, server, packet.ACK, 1, 1, 64, 1)),
 			[]string{"unknown [a] []"},
 		},
 		"a bridge shows a hairpin from outside": {
@@ -86,7 +89,8 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
 		},
 		"two captures may hold different attempts": {
-			newRecording().at("a e out", 0, stamped(syn(client, server, 64, 1), 9000)).at("b e in", 0, stamped(syn(public, server, 63, 2), 10_000)),
+			newRecording().at("a e out", 0, stamped(syn(client, server, 64, 1), 9000)).
+				at("b e in", 0, stamped(syn(public, server, 63, 2), 10_000)),
 			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
 		},
 		"a ping that leaves one host and reaches another is one": {
@@ -98,10 +102,12 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
 		},
 		"two clients' pings with a small id are two": {
-			newRecording().at("a", 0, ping("10.0.0.1")).at("b", hourAndABit, ping("10.0.0.3")), []string{"unknown [a] []", "unknown [b] []"},
+			newRecording().at("a", 0, ping("10.0.0.1")).at("b", hourAndABit, ping("10.0.0.3")),
+			[]string{"unknown [a] []", "unknown [b] []"},
 		},
 		"a ping whose sender is known is not another's": {
-			newRecording().at("a e out", 0, ping("10.0.0.1")).at("b e in", 0, ping("10.0.0.1")).at("c e out", hourAndABit, ping("10.0.0.3")),
+			newRecording().at("a e out", 0, ping("10.0.0.1")).at("b e in", 0, ping("10.0.0.1")).
+				at("c e out", hourAndABit, ping("10.0.0.3")),
 			[]string{"unknown [a b] []", "unknown [c] []"},
 		},
 		"a ping is followed through a NAT beside another": {
@@ -118,7 +124,8 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>b]"},
 		},
 		"nor does one that rises within a host": {
-			newRecording().at("a l in", 0, syn(client, server, 50, 1)).at("a r out", 0.1, syn(public, server, 64, 1)).at("b e in", 0, syn(public, server, 64, 1)),
+			newRecording().at("a l in", 0, syn(client, server, 50, 1)).at("a r out", 0.1, syn(public, server, 64, 1)).
+				at("b e in", 0, syn(public, server, 64, 1)),
 			[]string{"unknown [a b] [src 10.0.0.1 192.0.2.1 a>a]"},
 		},
 		"a file that was merged has two clocks": {
@@ -126,11 +133,13 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"unknown [a] [src 10.0.0.1 192.0.2.1 a>a]"},
 		},
 		"a NAT may change both ends of a ping": {
-			newRecording().at("a l in", 0, ping("10.0.0.1")).at("a r out", 0.02, terse(echo(packet.EchoRequest, "192.0.2.1", "192.0.2.8", 0, 0))),
+			newRecording().at("a l in", 0, ping("10.0.0.1")).
+				at("a r out", 0.02, terse(echo(packet.EchoRequest, "192.0.2.1", "192.0.2.8", 0, 0))),
 			[]string{"unknown [a] [dst 192.0.2.9 192.0.2.8 a>a src 10.0.0.1 192.0.2.1 a>a]"},
 		},
 		"a NAT is quicker than a resolver": {
-			newRecording().at("a", 0, query(client, "10.0.0.2:53", "x.org")).at("a", 0.02, query(public, "192.0.2.9:53", "x.org")),
+			newRecording().at("a", 0, query(client, "10.0.0.2:53", "x.org")).
+				at("a", 0.02, query(public, "192.0.2.9:53", "x.org")),
 			[]string{"unknown [a] [dst 10.0.0.2 192.0.2.9 a>a src 10.0.0.1 192.0.2.1 a>a]"},
 		},
 		"a resolver may forward a query under its id": {
@@ -138,11 +147,13 @@ func TestThinEvidence(t *testing.T) {
 			[]string{"unknown [a] []", "unknown [a] []"},
 		},
 		"but not one for a name of its cluster": {
-			newRecording().at("a e out", 0, query(client, "10.96.0.10:53", "x.cluster.local")).at("b e in", 9, query(public, "10.1.0.2:53", "x.cluster.local")),
+			newRecording().at("a e out", 0, query(client, "10.96.0.10:53", "x.cluster.local")).
+				at("b e in", 9, query(public, "10.1.0.2:53", "x.cluster.local")),
 			[]string{"unknown [a b] [dst 10.96.0.10 10.1.0.2 a>b src 10.0.0.1 192.0.2.1 a>b]"},
 		},
 		"a node's cache forwards those too": {
-			newRecording().at("a", 0, query(client, "169.254.20.10:53", "x.cluster.local")).at("a", 0.5, query(public, "10.96.0.10:53", "x.cluster.local")),
+			newRecording().at("a", 0, query(client, "169.254.20.10:53", "x.cluster.local")).
+				at("a", 0.5, query(public, "10.96.0.10:53", "x.cluster.local")),
 			[]string{"unknown [a] []", "unknown [a] []"},
 		},
 		"two devices may start with one sequence number and port": {
@@ -163,7 +174,8 @@ func TestThinEvidence(t *testing.T) {
 			newRecording().at("b", 20_700_000, first).at("a", 1, first).inLocalTime(), []string{"unknown [b a] []"},
 		},
 		"capture files have no zone, so pings an hour apart are two": {
-			newRecording().at("a", 0, ping("10.0.0.1")).at("b", 3_600_001, ping("192.0.2.1")), []string{"unknown [a] []", "unknown [b] []"},
+			newRecording().at("a", 0, ping("10.0.0.1")).at("b", 3_600_001, ping("192.0.2.1")),
+			[]string{"unknown [a] []", "unknown [b] []"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -192,8 +204,10 @@ func TestAQueryToSeveralServersIsNoDNAT(t *testing.T) {
 		p.TTL, p.Known = 64, p.Known|packet.HasTTL|packet.HasID
 		return p
 	}
-	newRecording().at("a - out", 0, ask("10.8.1.1:53")).at("a - out", 0.2, ask("10.8.9.1:53")).expect(t, "unknown [a] []", "unknown [a] []")
-	newRecording().at("a", 0, ask("192.0.2.1:53")).at("a", 0.2, ask("198.51.100.1:53")).expect(t, "unknown [a] []", "unknown [a] []")
+	newRecording().at("a - out", 0, ask("10.8.1.1:53")).at("a - out", 0.2, ask("10.8.9.1:53")).
+		expect(t, "unknown [a] []", "unknown [a] []")
+	newRecording().at("a", 0, ask("192.0.2.1:53")).at("a", 0.2, ask("198.51.100.1:53")).
+		expect(t, "unknown [a] []", "unknown [a] []")
 }
 
 func TestInTextTwoServersAnswersShowThatThereWasNoDNAT(t *testing.T) {
@@ -204,7 +218,8 @@ func TestInTextTwoServersAnswersShowThatThereWasNoDNAT(t *testing.T) {
 			p.DNSReply = true
 			return p
 		}
-		return newRecording().at("a", 0, query(client, first, "example.test")).at("a", 0.05, query(client, second, "example.test")).
+		return newRecording().at("a", 0, query(client, first, "example.test")).
+			at("a", 0.05, query(client, second, "example.test")).
 			at("a", 30, answer(second)).at("a", laterAnswer, answer(first))
 	}
 	exchange(34).expect(t, "ok [a] []", "ok [a] []")
@@ -217,7 +232,8 @@ func TestProbesWhoseIPIdsCollideAreNoDNAT(t *testing.T) {
 		p.SrcMAC, p.DstMAC = packet.MAC{2, 1}, packet.MAC{2, 2}
 		return p
 	}
-	newRecording().at("a", 0, probe("10.0.0.2:22", 52)).at("a", 1, probe("10.0.0.2:23", 51)).expect(t, "unknown [a] []", "unknown [a] []")
+	newRecording().at("a", 0, probe("10.0.0.2:22", 52)).at("a", 1, probe("10.0.0.2:23", 51)).
+		expect(t, "unknown [a] []", "unknown [a] []")
 }
 
 func TestASYNProxySendsNoSecondAttempt(t *testing.T) {
@@ -244,7 +260,8 @@ func TestKnownServiceRangesReplaceTheDefaults(t *testing.T) {
 		},
 	} {
 		for from, want := range map[string]Outcome{"172.20.0.10:80": Unknown, "10.96.0.1:80": ReplyLost} {
-			evidence, options := newRecording().at("a", 0, syn(client, "10.0.0.2:80", 64, 1)).at("a", 1, synAck(from, client)).evidence(), Options{}
+			evidence, options := newRecording().at("a", 0, syn(client, "10.0.0.2:80", 64, 1)).at("a", 1, synAck(from, client)).
+				evidence(), Options{}
 			tell(evidence, &options)
 			if got := Correlate(evidence, options).Paths[0].Outcome; got != want {
 				t.Errorf("by the %s, a reply from %s: %v, want %v", name, from, got, want)

@@ -19,26 +19,26 @@ func (b *builder) isTraceroute() bool {
 		return false
 	}
 	// A rule or a setting gives every packet the same TTL, and a traceroute counts up.
-	others := b.lowTTLs()[course{first.place, first.Src, first.Dst}] &^ (1 << first.TTL)
+	others := b.lowTTLs()[addressPair{first.place, first.Src, first.Dst}] &^ (1 << first.TTL)
 	return others != 0
 }
 
 func hasLowTTL(s *capture.Sighting) bool { return s.Known.Has(packet.HasTTL) && s.TTL < LowestUsualTTL }
 
-// course is the way from one address to another, at one place.
-type course struct {
+// addressPair is the way from one address to another, at one place.
+type addressPair struct {
 	place    uint32
 	src, dst capture.Addr
 }
 
 // findLowTTLs returns a bit for each low TTL that a course's requests had.
-func (s *scene) findLowTTLs() map[course]uint32 {
-	ttls := map[course]uint32{}
+func (s *evidenceIndex) findLowTTLs() map[addressPair]uint32 {
+	ttls := map[addressPair]uint32{}
 	for i := range s.Sightings.Shards {
 		for _, chunk := range s.Sightings.Shards[i].Chunks {
 			for j := range chunk {
 				if sighting := &chunk[j]; sighting.Kind.Role() == capture.Request && hasLowTTL(sighting) {
-					ttls[course{s.spots[sighting.Point].place, sighting.Src, sighting.Dst}] |= 1 << sighting.TTL
+					ttls[addressPair{s.points[sighting.Point].place, sighting.Src, sighting.Dst}] |= 1 << sighting.TTL
 				}
 			}
 		}

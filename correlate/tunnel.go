@@ -15,11 +15,13 @@ func (f *Flow) TunnelRewrites() (rewrites []Rewrite) {
 		if from.Tunnel.Kind == packet.NoTunnel || !isOneOuterPacket(from, to) || f.isCopied(i) {
 			continue
 		}
-		for field, addrs := range [...][2]capture.Addr{Dst: {from.Tunnel.Dst, to.Tunnel.Dst}, Src: {from.Tunnel.Src, to.Tunnel.Src}} {
+		outer, next := &from.Tunnel, &to.Tunnel
+		for field, addrs := range [...][2]capture.Addr{Dst: {outer.Dst, next.Dst}, Src: {outer.Src, next.Src}} {
 			// Two hosts' texts may call one address by two names.
 			if addrs[0] != addrs[1] && (from.Host == to.Host || addrs[0].Name() == "" && addrs[1].Name() == "") {
 				rewrites = append(rewrites, Rewrite{
-					Field: Field(field), From: capture.Endpoint{Addr: addrs[0]}, To: capture.Endpoint{Addr: addrs[1]}, After: from.Host, Before: to.Host, Hop: i,
+					Field: Field(field), From: capture.Endpoint{Addr: addrs[0]}, To: capture.Endpoint{Addr: addrs[1]},
+					After: from.Host, Before: to.Host, Hop: i,
 				})
 			}
 		}
@@ -38,9 +40,12 @@ func (f *Flow) isCopied(hop int) bool {
 // isOneOuterPacket is false where the request was unwrapped and wrapped anew, or mirrored.
 func isOneOuterPacket(from, to *Hop) bool {
 	a, b := &from.Tunnel, &to.Tunnel
-	if from.packet != to.packet || a.Kind != b.Kind || a.Kind == packet.ERSPAN || a.VNI != b.VNI || from.Src != to.Src || from.Dst != to.Dst || from.HasTTL && to.HasTTL && from.TTL != to.TTL {
+	haveTTLs := from.HasTTL && to.HasTTL
+	sameInner := from.packet == to.packet && from.Src == to.Src && from.Dst == to.Dst && (!haveTTLs || from.TTL == to.TTL)
+	if !sameInner || a.Kind != b.Kind || a.Kind == packet.ERSPAN || a.VNI != b.VNI {
 		return false
 	}
-	// A relay, too, changes both ends.
-	return a.Src == b.Src || a.Dst == b.Dst || from.Host != to.Host && a.Dst != b.Src && from.HasTTL && to.HasTTL && from.OuterSrcPort == to.OuterSrcPort
+	// A NAT may change both ends, but so does a relay.
+	noRelay := from.Host != to.Host && a.Dst != b.Src && haveTTLs && from.OuterSrcPort == to.OuterSrcPort
+	return a.Src == b.Src || a.Dst == b.Dst || noRelay
 }

@@ -14,7 +14,8 @@ func TestTunnelRewrites(t *testing.T) {
 		p.Tunnel = packet.Tunnel{Kind: packet.VXLAN, Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst), DstPort: 4789}
 		return p
 	}
-	flooded := newRecording().at("a e out", 0, wrapped("10.0.0.9", "10.0.0.2", 63)).at("a e out", 0.01, wrapped("10.0.0.9", "10.0.0.3", 63)).
+	flooded := newRecording().at("a e out", 0, wrapped("10.0.0.9", "10.0.0.2", 63)).
+		at("a e out", 0.01, wrapped("10.0.0.9", "10.0.0.3", 63)).
 		at("b e in", 0, wrapped("10.0.0.9", "10.0.0.2", 63))
 	if got := flooded.result().Paths[0].TunnelRewrites(); got != nil {
 		t.Errorf("copies for two peers give %v", got)
@@ -29,7 +30,8 @@ func TestTunnelRewrites(t *testing.T) {
 		"relayed":       {wrapped("10.0.0.2", "10.0.0.3", 63), ""},
 		"wrapped again": {wrapped("10.0.0.1", "10.0.0.2", 62), ""},
 	} {
-		f, got := newRecording().at("a e out", 0, wrapped("10.0.0.9", "10.0.0.2", 63)).at("b e in", 0, test.arrives).result().Paths[0], ""
+		f, got := newRecording().at("a e out", 0, wrapped("10.0.0.9", "10.0.0.2", 63)).at("b e in", 0, test.arrives).result().
+			Paths[0], ""
 		for _, r := range f.TunnelRewrites() {
 			got += fmt.Sprint(r.Field, " ", r.From, " ", r.To, " ", r.After.Name, ">", r.Before.Name)
 		}
@@ -46,7 +48,8 @@ func TestAReplyThatIsNeverUnwrappedIsLost(t *testing.T) {
 		return p
 	}
 	outside := func(r *recording) *recording {
-		return r.at("a eth0 out", 0.1, wrap(ping, "10.0.0.1", "10.0.0.2")).at("a eth0 in", 1, wrap(answer, "10.0.0.2", "10.0.0.1")).
+		return r.at("a eth0 out", 0.1, wrap(ping, "10.0.0.1", "10.0.0.2")).
+			at("a eth0 in", 1, wrap(answer, "10.0.0.2", "10.0.0.1")).
 			at("a eth0 in", 2000, packet.Packet{})
 	}
 	outside(newRecording()).expect(t, "ok [a] []")

@@ -6,6 +6,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
 // Without -v, tcpdump prints of an ICMP error's quote only the addresses and perhaps one port, which several flows may
@@ -28,8 +29,8 @@ func exchangeOf(s *capture.Sighting) exchange {
 	return e
 }
 
-// claim says that a place has seen the error that one attempt of a request drew.
-type claim struct {
+// errorAssignment says that a place has seen the error that one attempt of a request got.
+type errorAssignment struct {
 	exchange
 	attempt, place uint32
 }
@@ -38,20 +39,20 @@ func isUnquoted(orphan *capture.Sighting) bool {
 	return orphan.Kind.Role() == capture.Error && !orphan.Known.Has(packet.HasPorts)
 }
 
-// provoker picks, from the requests that went before an error, the last that could have drawn it and has drawn no other.
-func (a *adoption) provoker(orphan *capture.Sighting, earlier []parent) (parent, bool) {
-	e, at := &a.errors[orphan.Serial], &a.spots[orphan.Point]
-	var fallback parent
+// requestOfUnquoted picks the last request before an error that could have caused it, and has caused no other.
+func (a *orphanMatcher) requestOfUnquoted(orphan *capture.Sighting, earlier []requestCandidate) (requestCandidate, bool) {
+	e, at := &a.errors[orphan.Serial], &a.points[orphan.Point]
+	var fallback requestCandidate
 	for _, p := range slices.Backward(earlier) {
-		if p.host != at.host || e.MTU == 0 && orphan.Time-p.Time > patienceFor(e) {
+		if p.host != at.host || e.MTU == 0 && orphan.Time-p.Time > maxErrorDelay(e) {
 			break
 		}
 		request := exchangeOf(p.Sighting)
-		answered, taken := a.answered[request], claim{request, packetOf(p.Sighting), at.place}
+		answered, taken := a.answered[request], errorAssignment{request, packetID(p.Sighting), at.place}
 		// An error about a reply, or about a segment that is too big, comes after the handshake.
 		aboutLater := p.reversed || e.MTU != 0 && p.Kind.Class() == capture.TCP
-		if answered == aboutLater && (aboutLater || !a.claimed[taken]) {
-			a.claimed[taken] = true
+		if answered == aboutLater && (aboutLater || !a.assigned[taken]) {
+			a.assigned[taken] = true
 			return p, true
 		}
 		if fallback.Sighting == nil && (answered || p.reversed || !aboutLater) {
@@ -62,24 +63,25 @@ func (a *adoption) provoker(orphan *capture.Sighting, earlier []parent) (parent,
 }
 
 // errorsSeemUnrelated reports whether a flow's only error is unquoted, and behaves like one about other traffic between the
-// same addresses: it was slow to come, and the request was answered, or was repeated and drew no other.
+// same addresses: it was slow to come, and the request was answered, or was repeated and got no other.
 func (b *builder) errorsSeemUnrelated() bool {
 	const prompt = 20 * time.Millisecond
-	if len(b.failures) > maxCompared {
+	if len(b.icmpErrors) > maxCompared {
 		return false
 	}
-	first := b.failures[0]
-	for _, s := range b.failures {
+	first := b.icmpErrors[0]
+	for _, s := range b.icmpErrors {
 		e := &b.errors[s.Serial]
 		if s.host != first.host {
 			first = s
 		}
-		if !isUnquoted(&e.Sighting) || e.MTU != 0 || patienceFor(e) == arpPatience || !b.taps[s.tap].timed || s.Time-first.Time > attemptGap {
+		comesAtOnce := e.MTU == 0 && maxErrorDelay(e) != arpPatience
+		if !isUnquoted(&e.Sighting) || !comesAtOnce || !b.taps[s.tap].timed || s.Time-first.Time > attemptGap {
 			return false
 		}
-		var before *seen
+		var before *placedSighting
 		repeated := false
-		for _, others := range [...][]seen{b.requests, b.answers} {
+		for _, others := range [...][]placedSighting{b.requests, b.answers} {
 			for i := range others {
 				if o := &others[i]; o.host == s.host && o.Time > s.Time {
 					repeated = true
@@ -88,7 +90,8 @@ func (b *builder) errorsSeemUnrelated() bool {
 				}
 			}
 		}
-		if before == nil || time.Duration(s.Time-before.Time) < prompt || !repeated && (len(b.answers) == 0 || b.flow.Attempts > 1) {
+		wentOn := repeated || len(b.answers) > 0 && b.flow.Attempts <= 1
+		if before == nil || time.Duration(s.Time-before.Time) < prompt || !wentOn {
 			return false
 		}
 	}
@@ -96,10 +99,10 @@ func (b *builder) errorsSeemUnrelated() bool {
 }
 
 // arpPatience allows for a host that gives up on ARP after three seconds, and only then sends its error.
-const arpPatience = int64(5 * time.Second)
+const arpPatience = int64(netfacts.LongestARPWait)
 
-// patienceFor is how long after a request its error may come.
-func patienceFor(e *capture.ErrorSighting) int64 {
+// maxErrorDelay is how long after a request its error may come.
+func maxErrorDelay(e *capture.ErrorSighting) int64 {
 	if kind := (ICMP{V6: e.V6, Type: e.Type, Code: e.Code}); kind.IsHostUnreachable() {
 		return arpPatience
 	}

@@ -30,16 +30,17 @@ func keepWhole(program []bpf.Instruction) {
 func (s *Socket) drainCopies(visit func(*stream.Packet)) (pending bool) {
 	control := make([]byte, 64)
 	for {
-		size, controlSize, _, address, err := unix.Recvmsg(s.fd, s.copy[stream.CookedLen:], control, unix.MSG_DONTWAIT|unix.MSG_TRUNC)
+		const flags = unix.MSG_DONTWAIT | unix.MSG_TRUNC
+		size, controlSize, _, address, err := unix.Recvmsg(s.fd, s.copy[stream.CookedLen:], control, flags)
 		from, ok := address.(*unix.SockaddrLinklayer)
 		if err != nil || !ok {
 			return false
 		}
-		header := cooked{
+		header := sll2Header{
 			etherType: networkOrder(from.Protocol), hardware: from.Hatype, ifIndex: uint32(from.Ifindex),
 			packetType: from.Pkttype, source: from.Addr, sourceLen: from.Halen,
 		}
-		if header.put(s.copy); !header.isEcho() {
+		if header.put(s.copy); !header.isLoopbackCopy() {
 			size += stream.CookedLen
 			visit(&stream.Packet{Time: timeOf(control[:controlSize]), WireLen: size, Data: s.copy[:min(size, len(s.copy))]})
 		}

@@ -32,7 +32,9 @@ func (s *Socket) mapRing() (err error) {
 		return err
 	}
 	size, count := uint32(s.shape.blockSize), uint32(s.shape.blocks)
-	request := unix.TpacketReq3{Block_size: size, Block_nr: count, Frame_size: size, Frame_nr: count, Retire_blk_tov: uint32(s.shape.age.Milliseconds())}
+	request := unix.TpacketReq3{
+		Block_size: size, Block_nr: count, Frame_size: size, Frame_nr: count, Retire_blk_tov: uint32(s.shape.age.Milliseconds()),
+	}
 	if err := unix.SetsockoptTpacketReq3(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, &request); err != nil {
 		return err
 	}
@@ -84,7 +86,7 @@ func fetch(b []byte) {
 // cook writes the cooked header, and the VLAN tag that the driver took off, into the gap ahead of the packet.
 func cook(b []byte, record *unix.Tpacket3Hdr, p *stream.Packet) bool {
 	from := (*unix.RawSockaddrLinklayer)(unsafe.Pointer(&b[unix.SizeofTpacket3Hdr]))
-	var header cooked
+	var header sll2Header
 	header.etherType, header.hardware, header.ifIndex = networkOrder(from.Protocol), from.Hatype, uint32(from.Ifindex)
 	header.packetType, header.source, header.sourceLen = from.Pkttype, from.Addr, from.Halen
 	start := uint32(record.Net)
@@ -97,5 +99,5 @@ func cook(b []byte, record *unix.Tpacket3Hdr, p *stream.Packet) bool {
 	header.put(b[start:])
 	p.Data = b[start : uint32(record.Net)+record.Snaplen]
 	p.Time, p.WireLen = int64(record.Sec)*1e9+int64(record.Nsec), len(p.Data)+int(record.Len-record.Snaplen)
-	return !header.isEcho()
+	return !header.isLoopbackCopy()
 }

@@ -103,8 +103,10 @@ func (s *Socket) Read(visit func(*stream.Packet), idle func()) error {
 	return nil
 }
 
-// isEcho reports whether a packet is one that comes in again at once.
-func (c *cooked) isEcho() bool { return c.hardware == unix.ARPHRD_LOOPBACK && c.packetType == outgoing }
+// isLoopbackCopy reports whether a packet is one that comes in again at once.
+func (c *sll2Header) isLoopbackCopy() bool {
+	return c.hardware == unix.ARPHRD_LOOPBACK && c.packetType == outgoing
+}
 
 func networkOrder(value uint16) uint16 {
 	if binary.NativeEndian.Uint16([]byte{1, 0}) == 1 {

@@ -37,12 +37,15 @@ func (m maker) ethernet(next layers.EthernetType) *layers.Ethernet {
 func (m maker) ip(v6 bool, proto layers.IPProtocol) (gopacket.NetworkLayer, layers.EthernetType) {
 	if v6 {
 		return &layers.IPv6{
-			Version: 6, HopLimit: uint8(m.IntN(256)), FlowLabel: m.Uint32N(1 << 20), NextHeader: proto, SrcIP: m.bytes(16), DstIP: m.bytes(16),
+			Version: 6, HopLimit: uint8(m.IntN(256)), FlowLabel: m.Uint32N(1 << 20), NextHeader: proto, SrcIP: m.bytes(16),
+			DstIP: m.bytes(16),
 		}, layers.EthernetTypeIPv6
 	}
-	ip := &layers.IPv4{Version: 4, TTL: uint8(m.IntN(256)), Id: uint16(m.Uint32()), Protocol: proto, SrcIP: m.bytes(4), DstIP: m.bytes(4)}
+	ip := &layers.IPv4{Version: 4, TTL: uint8(m.IntN(256)), Id: uint16(m.Uint32()), Protocol: proto, SrcIP: m.bytes(4),
+		DstIP: m.bytes(4)}
 	if m.IntN(4) == 0 {
-		ip.Flags, ip.Options = layers.IPv4DontFragment, []layers.IPv4Option{{OptionType: 148, OptionLength: 4, OptionData: []byte{0, 0}}}
+		ip.Flags, ip.Options = layers.IPv4DontFragment,
+			[]layers.IPv4Option{{OptionType: 148, OptionLength: 4, OptionData: []byte{0, 0}}}
 	}
 	return ip, layers.EthernetTypeIPv4
 }
@@ -59,16 +62,20 @@ func (m maker) inner() (stack, layers.EthernetType) {
 	switch m.IntN(4) {
 	case 0:
 		headers, etherType := m.udp(v6, DNSPort)
-		question := layers.DNSQuestion{Name: []byte("shop.example.test"), Type: layers.DNSType(1 + m.IntN(30)), Class: layers.DNSClassIN}
-		return append(headers, &layers.DNS{ID: uint16(m.Uint32()), QR: m.IntN(2) == 0, Questions: []layers.DNSQuestion{question}}), etherType
+		question := layers.DNSQuestion{Name: []byte("shop.example.test"), Type: layers.DNSType(1 + m.IntN(30)),
+			Class: layers.DNSClassIN}
+		return append(headers, &layers.DNS{ID: uint16(m.Uint32()), QR: m.IntN(2) == 0,
+			Questions: []layers.DNSQuestion{question}}), etherType
 	case 1:
 		ip, etherType := m.ip(false, layers.IPProtocolICMPv4)
-		echo := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(ICMPEchoRequest, 0), Id: uint16(m.Uint32()), Seq: uint16(m.Uint32())}
+		echo := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(ICMPEchoRequest, 0), Id: uint16(m.Uint32()),
+			Seq: uint16(m.Uint32())}
 		return stack{ip.(gopacket.SerializableLayer), echo, gopacket.Payload(secret)}, etherType
 	}
 	ip, etherType := m.ip(v6, layers.IPProtocolTCP)
 	tcp := &layers.TCP{
-		SrcPort: layers.TCPPort(20000 + m.IntN(9999)), DstPort: 8080, Seq: m.Uint32(), Ack: m.Uint32(), SYN: true, ACK: m.IntN(2) == 0,
+		SrcPort: layers.TCPPort(20000 + m.IntN(9999)), DstPort: 8080, Seq: m.Uint32(), Ack: m.Uint32(), SYN: true,
+		ACK: m.IntN(2) == 0,
 		Options: []layers.TCPOption{
 			{OptionType: layers.TCPOptionKindMSS, OptionData: m.bytes(2)}, {OptionType: layers.TCPOptionKindNop},
 			{OptionType: layers.TCPOptionKindTimestamps, OptionData: m.bytes(8)},
@@ -90,9 +97,11 @@ func (m maker) frame(t testing.TB) ([]byte, TunnelKind) {
 		outer, etherType = m.udp(m.IntN(2) == 0, GenevePort)
 		outer = append(outer, gopacket.Payload{0, 0, 0x65, 0x58, 0, 0, 42, 0}, m.ethernet(inner))
 	case IPIP, GRE:
-		proto := map[layers.EthernetType]layers.IPProtocol{layers.EthernetTypeIPv4: ProtoIPIP, layers.EthernetTypeIPv6: ProtoIPv6}[inner]
+		proto := map[layers.EthernetType]layers.IPProtocol{layers.EthernetTypeIPv4: ProtoIPIP,
+			layers.EthernetTypeIPv6: ProtoIPv6}[inner]
 		if tunnel == GRE {
-			proto, all = ProtoGRE, append(stack{&layers.GRE{Protocol: inner, KeyPresent: true, Key: 42, SeqPresent: m.IntN(2) == 0}}, all...)
+			proto, all = ProtoGRE, append(stack{&layers.GRE{Protocol: inner, KeyPresent: true, Key: 42,
+				SeqPresent: m.IntN(2) == 0}}, all...)
 		}
 		var ip gopacket.NetworkLayer
 		ip, etherType = m.ip(m.IntN(2) == 0, proto)
@@ -103,7 +112,8 @@ func (m maker) frame(t testing.TB) ([]byte, TunnelKind) {
 		all, etherType = append(stack{&layers.MPLS{Label: 99, StackBottom: true, TTL: 9}}, all...), layers.EthernetTypeMPLSUnicast
 	}
 	for range m.IntN(3) {
-		all, etherType = append(stack{&layers.Dot1Q{VLANIdentifier: uint16(1 + m.IntN(4000)), Type: etherType}}, all...), layers.EthernetTypeDot1Q
+		all, etherType = append(stack{&layers.Dot1Q{VLANIdentifier: uint16(1 + m.IntN(4000)), Type: etherType}}, all...),
+			layers.EthernetTypeDot1Q
 	}
 	return serialize(t, append(stack{m.ethernet(etherType)}, all...)), tunnel
 }
@@ -111,7 +121,8 @@ func (m maker) frame(t testing.TB) ([]byte, TunnelKind) {
 func serialize(t testing.TB, all stack) []byte {
 	t.Helper()
 	buffer := gopacket.NewSerializeBuffer()
-	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, all...); err != nil {
+	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
+		all...); err != nil {
 		t.Fatal(err)
 	}
 	return buffer.Bytes()
@@ -143,7 +154,8 @@ func headerByGopacket(frame []byte) (h Header, outermost netip.Addr, question st
 		case *layers.ICMPv4:
 			h.ICMPType, h.EchoID, h.EchoSeq = l.TypeCode.Type(), l.Id, l.Seq
 		case *layers.TCP:
-			h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Payload = uint16(l.SrcPort), uint16(l.DstPort), l.Seq, l.Ack, uint32(len(l.Payload))
+			h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Payload = uint16(l.SrcPort), uint16(l.DstPort), l.Seq, l.Ack,
+				uint32(len(l.Payload))
 			h.Flags = TCPFlags(l.Contents[13])
 			for _, option := range l.Options {
 				switch option.OptionType {
@@ -214,17 +226,21 @@ func TestLinkTypes(t *testing.T) {
 		"offload's empty length": {LinkIPv4, offloaded, Link{}},
 		"ERSPAN":                 {LinkRaw, erspan, Link{}},
 		"BSD loopback":           {LinkNull, slices.Concat([]byte{30, 0, 0, 0}, v6), Link{}},
-		"PPPoE":                  {LinkEthernet, slices.Concat(make([]byte, 12), []byte{0x88, 0x64, 0x11, 0, 0, 1, 0, 42, 0, 0x21}, v4), Link{}},
-		"pktap":                  {LinkPktap, slices.Concat(pktap, v4), Link{Dir: Out, IfName: []byte("en0")}},
+		"PPPoE": {LinkEthernet,
+			slices.Concat(make([]byte, 12), []byte{0x88, 0x64, 0x11, 0, 0, 1, 0, 42, 0, 0x21}, v4), Link{}},
+		"pktap": {LinkPktap, slices.Concat(pktap, v4), Link{Dir: Out, IfName: []byte("en0")}},
 		"cooked v1": {
-			LinkCooked, slices.Concat([]byte{0, 3, 0, 1, 0, 6}, mac, []byte{0, 0, 8, 0}, v4), Link{Dir: Transit, SrcMAC: MAC(mac)},
+			LinkCooked, slices.Concat([]byte{0, 3, 0, 1, 0, 6}, mac, []byte{0, 0, 8, 0}, v4),
+			Link{Dir: Transit, SrcMAC: MAC(mac)},
 		},
 		"cooked v2": {
 			LinkCooked2, slices.Concat([]byte{0x86, 0xdd, 0, 0, 0, 0, 0, 7, 0, 1, 4, 6}, mac, []byte{0, 0}, v6),
 			Link{Dir: Out, SrcMAC: MAC(mac), IfIndex: 7},
 		},
-		"NFLOG, little-endian": {LinkNFLOG, slices.Concat([]byte{2, 0, 0, 0, 8, 0, 4, 0, 0, 0, 0, 3, 44, 0, 9, 0}, v4), Link{Dir: In, IfIndex: 3}},
-		"NFLOG, big-endian":    {LinkNFLOG, slices.Concat([]byte{2, 0, 0, 0, 0, 8, 0, 5, 0, 0, 0, 3, 0, 44, 0, 9}, v4), Link{Dir: Out, IfIndex: 3}},
+		"NFLOG, little-endian": {LinkNFLOG, slices.Concat([]byte{2, 0, 0, 0, 8, 0, 4, 0, 0, 0, 0, 3, 44, 0, 9, 0}, v4),
+			Link{Dir: In, IfIndex: 3}},
+		"NFLOG, big-endian": {LinkNFLOG, slices.Concat([]byte{2, 0, 0, 0, 0, 8, 0, 5, 0, 0, 0, 3, 0, 44, 0, 9}, v4),
+			Link{Dir: Out, IfIndex: 3}},
 	} {
 		got := new(Decoder).Decode(test.link, test.frame, len(test.frame))
 		if got.Kind != TCP || got.Seq != 1234 || got.Payload != 0 || !cmp.Equal(test.want, got.Link) || !test.link.Supported() {
@@ -237,7 +253,8 @@ func inVXLAN(t testing.TB, inner []byte) []byte {
 	m := maker{rand.New(rand.NewPCG(2, 2))}
 	outer, _ := m.udp(false, 8472)
 	outer[0].(*layers.IPv4).Options = nil
-	return serialize(t, append(outer, &layers.VXLAN{ValidIDFlag: true, VNI: 1}, m.ethernet(layers.EthernetTypeIPv4), gopacket.Payload(inner)))
+	return serialize(t, append(outer, &layers.VXLAN{ValidIDFlag: true, VNI: 1}, m.ethernet(layers.EthernetTypeIPv4),
+		gopacket.Payload(inner)))
 }
 
 func TestOffloadIsNotABadOuterChecksum(t *testing.T) {
@@ -268,7 +285,8 @@ func TestOffloadIsNotABadOuterChecksum(t *testing.T) {
 func TestErrorQuotingATunnelGivesTheInnerPacket(t *testing.T) {
 	ip, _ := maker{rand.New(rand.NewPCG(3, 3))}.ip(false, layers.IPProtocolICMPv4)
 	icmp := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(ICMPUnreachable, ICMPNeedsFragmentation), Seq: 1400}
-	frame := serialize(t, stack{ip.(gopacket.SerializableLayer), icmp, gopacket.Payload(inVXLAN(t, tcpSYN(t, false))), gopacket.Payload(secret)})
+	frame := serialize(t, stack{ip.(gopacket.SerializableLayer), icmp, gopacket.Payload(inVXLAN(t, tcpSYN(t, false))),
+		gopacket.Payload(secret)})
 	got := new(Decoder).Decode(LinkRaw, frame, len(frame))
 	if got.Kind != ICMPError || got.MTU != 1400 || !got.QuoteInTunnel || got.Quote.Seq != 1234 || got.Tunnel.Kind != NoTunnel ||
 		!bytes.Equal(bytes.TrimLeft(frame[got.HeaderLen:], "\x00"), secret) {
@@ -302,7 +320,8 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, link uint16, frame []byte) {
 		checkSkim(t, LinkType(link), frame)
-		if p := new(Decoder).Decode(LinkType(link), frame, len(frame)+100); p.HeaderLen > len(frame) || p.Kind != Other && !p.Src.IsValid() {
+		if p := new(Decoder).Decode(LinkType(link), frame, len(frame)+100); p.HeaderLen > len(frame) ||
+			p.Kind != Other && !p.Src.IsValid() {
 			t.Errorf("a frame of %d bytes gives %+v", len(frame), p)
 		}
 	})
@@ -322,7 +341,8 @@ func TestDNSOnABackendsPort(t *testing.T) {
 		ip := &layers.IPv4{Version: 4, Protocol: ProtoUDP, SrcIP: net.IP{10, 0, 0, 1}, DstIP: net.ParseIP(test.dst)}
 		udp := &layers.UDP{SrcPort: layers.UDPPort(test.srcPort), DstPort: layers.UDPPort(test.dstPort)}
 		_ = udp.SetNetworkLayerForChecksum(ip)
-		frame := serialize(t, stack{ip, udp, &layers.DNS{ID: 7, QR: test.reply, Questions: []layers.DNSQuestion{{Name: []byte("a.test"), Type: 1}}}})
+		frame := serialize(t, stack{ip, udp, &layers.DNS{ID: 7, QR: test.reply,
+			Questions: []layers.DNSQuestion{{Name: []byte("a.test"), Type: 1}}}})
 		if got := new(Decoder).Decode(LinkRaw, frame, len(frame)).Kind; got != test.want {
 			t.Errorf("%+v: got the kind %d", test, got)
 		}

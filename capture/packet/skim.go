@@ -141,6 +141,7 @@ func (s *Segment) readEnds(addrs uint64, tcp *[20]byte) {
 // readTCP reports whether the segment is an ordinary one.
 func (s *Segment) readTCP(tcp *[20]byte, ipSize, ipLength uint32) bool {
 	numbers, overhead := be.Uint64(tcp[4:]), ipSize+uint32(tcp[12]>>4)*4
-	s.Seq, s.Ack, s.Flags, s.Payload, s.Overhead = uint32(numbers>>32), uint32(numbers), TCPFlags(tcp[13]), ipLength-overhead, uint8(overhead)
+	s.Seq, s.Ack, s.Flags = uint32(numbers>>32), uint32(numbers), TCPFlags(tcp[13])
+	s.Payload, s.Overhead = ipLength-overhead, uint8(overhead)
 	return s.Flags&(SYN|RST|ACK) == ACK && tcp[12] >= 5<<4 && overhead <= ipLength
 }

@@ -74,7 +74,8 @@ func (d *Decoder) udp(h *Header, at int) {
 // isBackendDNS is strict, since such a port may be any client's, and multicast DNS expects no answer from its destination.
 func isBackendDNS(h *Header, message []byte) bool {
 	const isReply, opcode = 0x80, 0x78
-	if len(message) < 6 || message[2]&opcode != 0 || be.Uint16(message[4:]) != 1 || h.SrcPort == h.DstPort || h.Dst.IsMulticast() {
+	isOneQuery := len(message) >= 6 && message[2]&opcode == 0 && be.Uint16(message[4:]) == 1
+	if !isOneQuery || h.SrcPort == h.DstPort || h.Dst.IsMulticast() {
 		return false
 	}
 	if message[2]&isReply != 0 {

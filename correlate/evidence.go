@@ -15,28 +15,28 @@ import (
 // largeCapture is the number of sightings from which chance collisions matter, and healthy flows are grouped coarsely.
 const largeCapture = 20_000
 
-// scene is the evidence, with the look-ups that matching needs. Goroutines share it and do not change it.
-type scene struct {
+// evidenceIndex is the evidence, with the look-ups that matching needs. Goroutines share it and do not change it.
+type evidenceIndex struct {
 	*capture.Evidence
 	total  int // of sightings
 	large  bool
-	spots  []spot    // by point
-	taps   []tapView // by Tap.ID
+	points []pointInfo // by point
+	taps   []tapInfo   // by Tap.ID
 	errors []capture.ErrorSighting
 
-	streams      *capture.StreamIndex
-	cutoffs      map[capture.StreamKey][]*capture.Cutoff
-	translations []func() *translations // by Host.Index
-	owners       func() map[capture.Addr]*capture.Host
-	ownMACs      func() map[*capture.Tap]packet.MAC
-	lookupWaits  func() map[lookup]int64
-	lowTTLs      func() map[course]uint32
-	stagesByName []int // by Host.Index
-	services     []netip.Prefix
+	streams        *capture.StreamIndex
+	cutoffs        map[capture.StreamKey][]*capture.Cutoff
+	translations   []func() *translations // by Host.Index
+	owners         func() map[capture.Addr]*capture.Host
+	ownMACs        func() map[*capture.Tap]packet.MAC
+	neighbourWaits func() map[neighbourExchange]int64
+	lowTTLs        func() map[addressPair]uint32
+	stagesByName   []int // by Host.Index
+	services       []netip.Prefix
 }
 
-// spot is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
-type spot struct {
+// pointInfo is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
+type pointInfo struct {
 	point                       *capture.Point
 	host, tap, place            uint32
 	dir                         packet.Direction
@@ -46,28 +46,30 @@ type spot struct {
 	definite bool
 }
 
-// tapView is what a tap's captures could have shown.
-type tapView struct {
+// tapInfo is what a tap's captures could have shown.
+type tapInfo struct {
 	last             int64
 	timed, dated     bool // dated times are those of a wall clock
 	twoWay, segments bool
 	oneWayFilter     bool
 }
 
-func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
+func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIndex {
 	all := evidence.Sightings
-	s := &scene{Evidence: evidence, spots: slab.Make[spot](all.Points()), streams: capture.IndexStreams(all.Streams)}
+	s := &evidenceIndex{Evidence: evidence, points: slab.Make[pointInfo](all.Points())}
+	s.streams = capture.IndexStreams(all.Streams)
 	s.cutoffs = indexCutoffs(all.Cutoffs)
-	for id := range s.spots {
+	for id := range s.points {
 		p := all.Point(uint32(id))
-		s.spots[id] = spot{
-			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir, badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil,
+		s.points[id] = pointInfo{
+			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir,
+			badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil,
 			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
 			definite:  p.Iface != "" && p.Dir != packet.NoDirection && p.Log == nil,
 		}
 	}
 	for _, tap := range all.Taps {
-		s.taps = append(s.taps, viewOf(tap))
+		s.taps = append(s.taps, describeTap(tap))
 	}
 	for i := range all.Shards {
 		s.total += all.Shards[i].Len()
@@ -79,7 +81,7 @@ func newScene(evidence *capture.Evidence, given capture.Ranges) *scene {
 	}
 	s.services = serviceRanges(evidence, evidence.KnownRanges(given).Service)
 	s.owners, s.ownMACs = sync.OnceValue(s.findOwners), sync.OnceValue(s.guessOwnMACs)
-	s.lookupWaits, s.lowTTLs = sync.OnceValue(s.timeLookups), sync.OnceValue(s.findLowTTLs)
+	s.neighbourWaits, s.lowTTLs = sync.OnceValue(s.timeNeighbourExchanges), sync.OnceValue(s.findLowTTLs)
 	return s
 }
 
@@ -91,12 +93,12 @@ func serviceRanges(evidence *capture.Evidence, given []netip.Prefix) []netip.Pre
 	return []netip.Prefix{cluster.KubeadmServices, netip.MustParsePrefix("10.43.0.0/16")}
 }
 
-func (s *scene) isService(addr capture.Addr) bool {
+func (s *evidenceIndex) isService(addr capture.Addr) bool {
 	return within(s.services, capture.Endpoint{Addr: addr})
 }
 
-func viewOf(tap *capture.Tap) tapView {
-	view := tapView{oneWayFilter: true}
+func describeTap(tap *capture.Tap) tapInfo {
+	view := tapInfo{oneWayFilter: true}
 	for i, source := range tap.Sources {
 		if i == 0 || source.Last > view.last {
 			view.last = source.Last
@@ -114,7 +116,7 @@ func viewOf(tap *capture.Tap) tapView {
 
 // seemsToKeepOnlySYNs reports whether a tap's filter seems to be tcp-syn, which hides resets and ICMP errors: it holds a
 // SYN-ACK, but no later segment and nothing of another kind.
-func (s *scene) seemsToKeepOnlySYNs(tap *capture.Tap) bool {
+func (s *evidenceIndex) seemsToKeepOnlySYNs(tap *capture.Tap) bool {
 	syn, synAck := capture.KindOf(capture.TCP, capture.Request), capture.KindOf(capture.TCP, capture.Answer)
 	stated := slices.ContainsFunc(tap.Sources, func(source *capture.Source) bool { return keepsOnlySYNs(source.Filter) })
 	return (stated || tap.Saw(synAck) && s.Run == nil) && tap.SawOnly(syn, synAck) && !s.taps[tap.ID].segments
@@ -125,7 +127,7 @@ func keepsOnlySYNs(filter string) bool {
 }
 
 // findOwners maps each address that just one host's state holds, or that a host is named by.
-func (s *scene) findOwners() map[capture.Addr]*capture.Host {
+func (s *evidenceIndex) findOwners() map[capture.Addr]*capture.Host {
 	owners := map[capture.Addr]*capture.Host{}
 	for _, host := range s.Hosts {
 		var held []netip.Addr
@@ -153,7 +155,7 @@ func (s *scene) findOwners() map[capture.Addr]*capture.Host {
 
 // guessOwnMACs finds, for each Ethernet tap, the one MAC that all its frames are from or to. That is the host's own, or
 // on a hypervisor's port the guest's, so it may order hops but never gives them a direction.
-func (s *scene) guessOwnMACs() map[*capture.Tap]packet.MAC {
+func (s *evidenceIndex) guessOwnMACs() map[*capture.Tap]packet.MAC {
 	common := map[*capture.Tap][]packet.MAC{}
 	for id := range s.Sightings.Points() {
 		p := s.Sightings.Point(uint32(id))
@@ -186,6 +188,10 @@ func tupleOf(s *capture.Sighting) tuple { return tuple{s.Src, s.Dst, s.SrcPort, 
 func (t tuple) reversed() tuple               { return tuple{t.dst, t.src, t.dstPort, t.srcPort} }
 func (t tuple) source() capture.Endpoint      { return capture.Endpoint{Addr: t.src, Port: t.srcPort} }
 func (t tuple) destination() capture.Endpoint { return capture.Endpoint{Addr: t.dst, Port: t.dstPort} }
+
+func (t tuple) sharesEnd(o tuple) bool {
+	return t.source() == o.source() || t.destination() == o.destination()
+}
 
 // mix adds a value to a running hash.
 func mix(hash, value uint64) uint64 {

@@ -17,16 +17,16 @@ const (
 	generationSize = 8192
 )
 
-// followed thins out the connections that began during the capture, so that a long transfer costs little and a stall
+// thinner thins out the connections that began during the capture, so that a long transfer costs little and a stall
 // still shows. It keeps the opening, each resent segment with what comes just after, and the acknowledgement of all
 // the data that it kept: so thinning never makes delivered data look lost.
-type followed struct {
+type thinner struct {
 	// A conversation that stays quiet while a whole generation of others begins is forgotten. Its value is nil until
 	// the handshake is over, which keeps a SYN flood cheap.
-	recent, older map[ends]*conversation
+	recent, older map[conversationKey]*conversation
 }
 
-type ends struct {
+type conversationKey struct {
 	low, high netip.AddrPort
 	proto     uint8
 }
@@ -39,7 +39,7 @@ type conversation struct {
 // side is what one end sent.
 type side struct {
 	furthest  []progress
-	owed      uint32 // the end of the data kept
+	keptEnd   uint32 // the end of the data kept
 	unacked   bool
 	ack       uint32 // the last acknowledgement kept for the other side's sake
 	ackCopies int
@@ -51,23 +51,23 @@ type progress struct {
 	dir          packet.Direction
 }
 
-func endsOf(p *packet.Packet) (key ends, sender int) {
+func keyOf(p *packet.Packet) (key conversationKey, sender int) {
 	src, dst := netip.AddrPortFrom(p.Src, p.SrcPort), netip.AddrPortFrom(p.Dst, p.DstPort)
 	if src.Compare(dst) > 0 {
-		return ends{dst, src, p.Proto}, 1
+		return conversationKey{dst, src, p.Proto}, 1
 	}
-	return ends{src, dst, p.Proto}, 0
+	return conversationKey{src, dst, p.Proto}, 0
 }
 
-func (f *followed) put(key ends, c *conversation) {
+func (f *thinner) put(key conversationKey, c *conversation) {
 	if f.recent == nil || len(f.recent) >= generationSize {
-		f.older, f.recent = f.recent, map[ends]*conversation{}
+		f.older, f.recent = f.recent, map[conversationKey]*conversation{}
 	}
 	f.recent[key] = c
 }
 
 // find returns nil for a conversation whose beginning was not seen.
-func (f *followed) find(key ends) *conversation {
+func (f *thinner) find(key conversationKey) *conversation {
 	c, known := f.recent[key]
 	if c != nil {
 		return c
@@ -84,17 +84,17 @@ func (f *followed) find(key ends) *conversation {
 	return c
 }
 
-func (f *followed) keepDatagram(p *packet.Packet) bool {
-	key, _ := endsOf(p)
+func (f *thinner) keepDatagram(p *packet.Packet) bool {
+	key, _ := keyOf(p)
 	c := f.find(key)
 	if c == nil {
 		f.put(key, nil)
 	}
-	return c == nil || c.spend()
+	return c == nil || c.useAllowance()
 }
 
-func (f *followed) keepSegment(p *packet.Packet) bool {
-	key, sender := endsOf(p)
+func (f *thinner) keepSegment(p *packet.Packet) bool {
+	key, sender := keyOf(p)
 	if p.Flags&packet.SYN != 0 {
 		f.put(key, nil)
 	}
@@ -109,17 +109,17 @@ func (f *followed) keepSegment(p *packet.Packet) bool {
 	if p.Payload > 0 && own.resends(p, end) {
 		c.allowance = max(c.allowance, resendSightings)
 	}
-	settles := p.Flags&packet.ACK != 0 && own.settles(&c.sides[1-sender], p.Ack)
-	if !c.spend() {
-		return settles || p.Flags&packet.FIN != 0
+	acksKept := p.Flags&packet.ACK != 0 && own.acksKeptData(&c.sides[1-sender], p.Ack)
+	if !c.useAllowance() {
+		return acksKept || p.Flags&packet.FIN != 0
 	}
-	if p.Payload > 0 && (!own.unacked || capture.SeqBefore(own.owed, end)) {
-		own.owed, own.unacked = end, true
+	if p.Payload > 0 && (!own.unacked || capture.SeqBefore(own.keptEnd, end)) {
+		own.keptEnd, own.unacked = end, true
 	}
 	return true
 }
 
-func (c *conversation) spend() bool {
+func (c *conversation) useAllowance() bool {
 	if c.allowance == 0 || c.kept == maxSightings {
 		return false
 	}
@@ -145,9 +145,9 @@ func (s *side) resends(p *packet.Packet, end uint32) bool {
 	return false
 }
 
-// settles reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
-func (s *side) settles(other *side, ack uint32) bool {
-	if other.unacked && !capture.SeqBefore(ack, other.owed) {
+// acksKeptData reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
+func (s *side) acksKeptData(other *side, ack uint32) bool {
+	if other.unacked && !capture.SeqBefore(ack, other.keptEnd) {
 		other.unacked, s.ack, s.ackCopies = false, ack, maxPoints
 	}
 	if ack != s.ack || s.ackCopies == 0 {

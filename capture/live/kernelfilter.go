@@ -29,7 +29,7 @@ var rareEtherTypes = []uint32{etherVLAN, 0x88a8, 0x9100, 0x8847, 0x8848, 0x8864,
 var wholeProtocols = []uint32{packet.ProtoICMP, packet.ProtoICMPv6, 0, 43, 44, 51, 60}
 
 // kernelFilter returns a program for packets that start at their network header, with the EtherType in register A.
-// It passes all that a Sieve might keep: the Sieve decides on what is too rare to parse here. Register X holds the
+// It passes all that a PacketFilter might keep: the PacketFilter decides on what is too rare to parse here. Register X holds the
 // offset of the header being read.
 func kernelFilter(plan *stream.Plan) []bpf.Instruction {
 	const levels = 3 // a packet, and two tunnels around it

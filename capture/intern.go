@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 )
 
-// table numbers values, so that records can refer to them without pointers. It is safe for concurrent use, and reads
+// internTable numbers values, so that records can refer to them without pointers. It is safe for concurrent use, and reads
 // take no lock.
-type table[T comparable] struct {
+type internTable[T comparable] struct {
 	mu     sync.Mutex
 	index  map[T]uint32
 	values []T
@@ -15,7 +15,7 @@ type table[T comparable] struct {
 	readable atomic.Pointer[[]T]
 }
 
-func (t *table[T]) intern(value T) uint32 {
+func (t *internTable[T]) intern(value T) uint32 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if id, ok := t.index[value]; ok {
@@ -33,4 +33,4 @@ func (t *table[T]) intern(value T) uint32 {
 	return id
 }
 
-func (t *table[T]) at(id uint32) T { return (*t.readable.Load())[id] }
+func (t *internTable[T]) at(id uint32) T { return (*t.readable.Load())[id] }

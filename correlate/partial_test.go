@@ -45,7 +45,8 @@ func TestHalves(t *testing.T) {
 			[]string{"no_reply [a] [" + masqueraded + "a>a" + renumbered + "a>a]"},
 		},
 		"so does a query": {
-			newRecording().at("a l in", 0, scrubbed(asks(client, 2), 64, 1)).at("a r out", 0.3, scrubbed(asks(public, 2), 63, 99)),
+			newRecording().at("a l in", 0, scrubbed(asks(client, 2), 64, 1)).
+				at("a r out", 0.3, scrubbed(asks(public, 2), 63, 99)),
 			[]string{"unknown [a] [" + masqueraded + "a>a]"},
 		},
 		"and a ping": {
@@ -73,13 +74,16 @@ func TestHalves(t *testing.T) {
 			[]string{"ok [a b] [" + masqueraded + "a>b" + renumbered + "a>b]"},
 		},
 		"with neither, the first half is in doubt": {
-			newRecording().thrice("a e out", 0, inside).thrice("b e in", skew, outside), []string{"no_reply [a] [] lookalike", "no_reply [b] []"},
+			newRecording().thrice("a e out", 0, inside).thrice("b e in", skew, outside),
+			[]string{"no_reply [a] [] lookalike", "no_reply [b] []"},
 		},
 		"but not if the second starts at its own sender": {
-			newRecording().thrice("a e out", 0, inside).thrice("b e out", 0, scrubbed(outside, 64, 9)), []string{"no_reply [a] []", "no_reply [b] []"},
+			newRecording().thrice("a e out", 0, inside).thrice("b e out", 0, scrubbed(outside, 64, 9)),
+			[]string{"no_reply [a] []", "no_reply [b] []"},
 		},
 		"a match that is not the only one joins nothing": {
-			newRecording().thrice("a l in", 0, inside).thrice("a l in", 0.1, tcp(neighbour, server, packet.SYN, 77, 0, 64, 9)).thrice("a r out", 0.3, outside),
+			newRecording().thrice("a l in", 0, inside).thrice("a l in", 0.1, tcp(neighbour, server, packet.SYN, 77, 0, 64, 9)).
+				thrice("a r out", 0.3, outside),
 			[]string{"no_reply [a] []", "no_reply [a] [] lookalike", "no_reply [a] [] lookalike"},
 		},
 		"a query is followed by its id in text": {
@@ -87,7 +91,8 @@ func TestHalves(t *testing.T) {
 			[]string{"unknown [a b] [" + masqueraded + "a>b]"},
 		},
 		"two clients may ask the same": {
-			newRecording().at("a e out", 0, asks(client, 31337)).at("b e out", 0, asks(neighbour, 31337)), []string{"unknown [a] []", "unknown [b] []"},
+			newRecording().at("a e out", 0, asks(client, 31337)).at("b e out", 0, asks(neighbour, 31337)),
+			[]string{"unknown [a] []", "unknown [b] []"},
 		},
 		"and their server see both": {
 			newRecording().at("a", 0, asks(client, 31337)).at("b", 1, asks(client, 31337)).at("b", 30, asks(neighbour, 31337)),

@@ -21,30 +21,30 @@ const (
 	hardwareNone     = 0xfffe
 )
 
-// cooked is a Linux cooked v2 header.
-type cooked struct {
+// sll2Header is a Linux cooked v2 header.
+type sll2Header struct {
 	etherType, hardware   uint16
 	ifIndex               uint32
 	packetType, sourceLen uint8
 	source                [8]byte // holds anything past sourceLen
 }
 
-func (c *cooked) put(b []byte) {
+func (c *sll2Header) put(b []byte) {
 	size := min(c.sourceLen, 8)
 	be.PutUint64(b[12:], be.Uint64(c.source[:])&^(math.MaxUint64>>(8*size)))
 	be.PutUint32(b[8:], uint32(c.hardware)<<16|uint32(c.packetType)<<8|uint32(size))
 	be.PutUint64(b, uint64(c.etherType)<<48|uint64(c.ifIndex))
 }
 
-// Cooker gives frames from tcpdump or libpcap the cooked v2 header that the stream carries.
-type Cooker struct {
+// SLL2Encoder gives frames from tcpdump or libpcap the cooked v2 header that the stream carries.
+type SLL2Encoder struct {
 	// Interface is where the frames were captured. Its MAC tells their direction.
 	Interface net.Interface
 	packet    stream.Packet
 }
 
-// Cook returns nil for a frame that it cannot read. The packet is valid until the next call.
-func (c *Cooker) Cook(link packet.LinkType, frame []byte, wireLen int, time int64) *stream.Packet {
+// Encode returns nil for a frame that it cannot read. The packet is valid until the next call.
+func (c *SLL2Encoder) Encode(link packet.LinkType, frame []byte, wireLen int, time int64) *stream.Packet {
 	p := &c.packet
 	p.Time, p.WireLen = time, max(wireLen, len(frame))
 	if link == packet.LinkCooked2 && len(frame) >= stream.CookedLen {
@@ -63,15 +63,17 @@ func (c *Cooker) Cook(link packet.LinkType, frame []byte, wireLen int, time int6
 }
 
 // read returns what a frame's link header says, and its length.
-func (c *Cooker) read(link packet.LinkType, b []byte) (cooked, int) {
+func (c *SLL2Encoder) read(link packet.LinkType, b []byte) (sll2Header, int) {
 	if len(b) < 20 {
-		return cooked{}, 0
+		return sll2Header{}, 0
 	}
 	switch link {
 	case packet.LinkCooked:
-		return cooked{etherType: be.Uint16(b[14:]), hardware: be.Uint16(b[2:]), packetType: b[1], source: [8]byte(b[6:]), sourceLen: b[5]}, 16
+		return sll2Header{
+			etherType: be.Uint16(b[14:]), hardware: be.Uint16(b[2:]), packetType: b[1], source: [8]byte(b[6:]), sourceLen: b[5],
+		}, 16
 	case packet.LinkEthernet:
-		header := cooked{etherType: be.Uint16(b[12:]), hardware: hardwareEthernet, source: [8]byte(b[6:]), sourceLen: 6}
+		header := sll2Header{etherType: be.Uint16(b[12:]), hardware: hardwareEthernet, source: [8]byte(b[6:]), sourceLen: 6}
 		if own := c.Interface.HardwareAddr; bytes.Equal(b[6:12], own) {
 			header.packetType = outgoing
 		} else if unicast := b[0]&1 == 0; unicast && own != nil && !bytes.Equal(b[:6], own) {
@@ -83,13 +85,21 @@ func (c *Cooker) read(link packet.LinkType, b []byte) (cooked, int) {
 	case packet.LinkRaw, packet.LinkRawLegacy, packet.LinkRawOpenBSD:
 		return c.bare(b), 0
 	}
-	return cooked{}, 0
+	return sll2Header{}, 0
 }
 
-func (c *Cooker) bare(ip []byte) cooked {
-	header := cooked{etherType: etherIPv4, hardware: hardwareNone, packetType: toThisHost}
+func (c *SLL2Encoder) bare(ip []byte) sll2Header {
+	header := sll2Header{etherType: etherIPv4, hardware: hardwareNone, packetType: toThisHost}
 	if ip[0]>>4 == 6 {
 		header.etherType = etherIPv6
 	}
 	return header
+}
+
+// Cooker is SLL2Encoder's former name.
+type Cooker = SLL2Encoder
+
+// Cook is Encode's former name.
+func (c *SLL2Encoder) Cook(link packet.LinkType, frame []byte, wireLen int, time int64) *stream.Packet {
+	return c.Encode(link, frame, wireLen, time)
 }

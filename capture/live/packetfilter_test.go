@@ -41,7 +41,8 @@ func udp(src, dst uint16, payload ...[]byte) layer {
 
 func ipv4(src, dst byte, optionWords int, inner layer) layer {
 	size := 20 + 4*optionWords
-	header := append(words(uint16(0x45+optionWords)<<8, uint16(size+len(inner.bytes)), 0, 0, 64<<8|inner.number, 0), 10, 0, 0, src, 10, 0, 0, dst)
+	header := append(words(uint16(0x45+optionWords)<<8, uint16(size+len(inner.bytes)), 0, 0, 64<<8|inner.number, 0), 10, 0, 0,
+		src, 10, 0, 0, dst)
 	return layer{etherIPv4, slices.Concat(header, make([]byte, 4*optionWords), inner.bytes)}
 }
 
@@ -52,7 +53,8 @@ func randomIP(random *rand.Rand, inner layer) layer {
 	if random.IntN(8) == 0 {
 		inner = layer{60, append(words(inner.number<<8, 0, 0, 0), inner.bytes...)}
 	}
-	return layer{etherIPv6, slices.Concat(words(0x6000, 0, uint16(len(inner.bytes)), inner.number<<8|64), bytes.Repeat([]byte{0x20}, 32), inner.bytes)}
+	return layer{etherIPv6, slices.Concat(words(0x6000, 0, uint16(len(inner.bytes)), inner.number<<8|64),
+		bytes.Repeat([]byte{0x20}, 32), inner.bytes)}
 }
 
 // randomPacket returns a packet in up to three tunnels, and whether a capture of handshakes wants it.
@@ -84,22 +86,22 @@ func randomPacket(random *rand.Rand) (l layer, wanted bool) {
 
 func captured(l layer, ifIndex uint32) *stream.Packet {
 	data := append(make([]byte, stream.CookedLen), l.bytes...)
-	(&cooked{etherType: l.number, ifIndex: ifIndex}).put(data)
+	(&sll2Header{etherType: l.number, ifIndex: ifIndex}).put(data)
 	return &stream.Packet{Data: data, WireLen: len(data)}
 }
 
-func newSieve(t *testing.T, plan stream.Plan, start stream.Start) *Sieve {
+func newFilter(t *testing.T, plan stream.Plan, start stream.Start) *PacketFilter {
 	t.Helper()
-	sieve, err := NewSieve(&plan, &start)
+	filter, err := NewPacketFilter(&plan, &start)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return sieve
+	return filter
 }
 
-func TestKernelFilterPassesAllThatTheSieveKeeps(t *testing.T) {
+func TestKernelFilterPassesAllThatIsKept(t *testing.T) {
 	plan := stream.Plan{UDPPorts: []uint16{9}, VXLANPorts: []uint16{5000}}
-	sieve, random := newSieve(t, plan, stream.Start{}), rand.New(rand.NewPCG(1, 2))
+	keeper, random := newFilter(t, plan, stream.Start{}), rand.New(rand.NewPCG(1, 2))
 	unwanted, stopped := 0, 0
 	for range 3000 {
 		l, wanted := randomPacket(random)
@@ -109,7 +111,7 @@ func TestKernelFilterPassesAllThatTheSieveKeeps(t *testing.T) {
 		}
 		passed, _ := filter.Run(l.bytes)
 		p := captured(l, 1)
-		switch kept := sieve.Keep(p) != nil; {
+		switch kept := keeper.Keep(p) != nil; {
 		case kept != wanted:
 			t.Fatalf("kept: %v, want %v: %x", kept, wanted, l.bytes)
 		case kept && passed < len(p.Data)-stream.CookedLen:
@@ -127,28 +129,30 @@ func TestKernelFilterPassesAllThatTheSieveKeeps(t *testing.T) {
 	}
 }
 
-func TestSieveLeavesOutLoginsAndOtherRanges(t *testing.T) {
-	sieve := newSieve(t, stream.Plan{}, stream.Start{
+func TestPacketFilterLeavesOutLoginsAndOtherRanges(t *testing.T) {
+	filter := newFilter(t, stream.Plan{}, stream.Start{
 		Ranges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/30"), netip.MustParsePrefix("10.0.0.9/32")},
-		Logins: []stream.Login{{Client: netip.MustParseAddrPort("10.0.0.1:40000"), Server: netip.MustParseAddrPort("10.0.0.2:22")}},
+		Logins: []stream.Login{{Client: netip.MustParseAddrPort("10.0.0.1:40000"),
+			Server: netip.MustParseAddrPort("10.0.0.2:22")}},
 	})
 	for _, test := range []struct {
 		src, dst byte
 		port     uint16
 		want     bool
 	}{{1, 2, 40000, false}, {1, 2, 40001, true}, {8, 9, 40000, true}, {7, 8, 40001, false}} {
-		if got := sieve.Keep(captured(ipv4(test.src, test.dst, 0, tcp(test.port, 22, packet.RST, 0, 0, nil)), 1)) != nil; got != test.want {
+		if got := filter.Keep(captured(ipv4(test.src, test.dst, 0, tcp(test.port, 22, packet.RST, 0, 0, nil)),
+			1)) != nil; got != test.want {
 			t.Errorf("%+v: kept: %v", test, got)
 		}
 	}
 }
 
 func TestThinningKeepsResendsAndTheirAcknowledgement(t *testing.T) {
-	sieve, random := newSieve(t, stream.Plan{Follow: true}, stream.Start{}), rand.New(rand.NewPCG(3, 4))
+	filter, random := newFilter(t, stream.Plan{Follow: true}, stream.Start{}), rand.New(rand.NewPCG(3, 4))
 	total := 0
 	// Each packet is seen at two points, as on a router.
 	kept := func(l layer) bool {
-		first, second := sieve.Keep(captured(l, 1)) != nil, sieve.Keep(captured(l, 2)) != nil
+		first, second := filter.Keep(captured(l, 1)) != nil, filter.Keep(captured(l, 2)) != nil
 		if first {
 			total++
 		}
@@ -181,7 +185,7 @@ func TestThinningKeepsResendsAndTheirAcknowledgement(t *testing.T) {
 func TestCookerKeepsDirectionAndSource(t *testing.T) {
 	own, other, third := []byte{2, 0, 0, 0, 0, 1}, []byte{2, 0, 0, 0, 0, 2}, []byte{2, 0, 0, 0, 0, 3}
 	ip := ipv4(1, 2, 0, tcp(1, 2, packet.SYN, 0, 0, nil)).bytes
-	cooker := Cooker{Interface: net.Interface{Index: 3, HardwareAddr: own}}
+	encoder := SLL2Encoder{Interface: net.Interface{Index: 3, HardwareAddr: own}}
 	for _, test := range []struct {
 		link   packet.LinkType
 		header []byte
@@ -195,9 +199,10 @@ func TestCookerKeepsDirectionAndSource(t *testing.T) {
 		{packet.LinkNull, []byte{2, 0, 0, 0}, packet.In, make([]byte, 6)},
 	} {
 		frame := append(test.header, ip...)
-		p := cooker.Cook(test.link, frame, len(frame), 0)
+		p := encoder.Encode(test.link, frame, len(frame), 0)
 		got := new(packet.Decoder).Decode(packet.LinkCooked2, p.Data, p.WireLen)
-		if got.Kind != packet.TCP || got.Dir != test.dir || got.SrcMAC != packet.MAC(test.source) || got.IfIndex != 3 || p.WireLen != len(p.Data) {
+		if got.Kind != packet.TCP || got.Dir != test.dir || got.SrcMAC != packet.MAC(test.source) || got.IfIndex != 3 ||
+			p.WireLen != len(p.Data) {
 			t.Errorf("link %d, header %x: got %+v", test.link, test.header, got.Link)
 		}
 	}

@@ -23,13 +23,13 @@ type datagramKey struct {
 	tunnel   uint16
 }
 
-// sight fills an empty sighting with what every kind of sighting has. h is p's own header, or the one that it quotes.
-func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
+// fillSighting fills an empty sighting with what every kind of sighting has. h is p's own header, or the one that it quotes.
+func (r *Recorder) fillSighting(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
 	r.kept++
 	if !r.tap.Saw(kind) {
 		r.tap.kinds.Or(1 << kind)
 	}
-	r.seen.TwoWay = r.seen.TwoWay || kind.Role() != Request
+	r.share.TwoWay = r.share.TwoWay || kind.Role() != Request
 	s.Src, s.Dst, s.Point = r.addrs.of(h.Src), r.addrs.of(h.Dst), r.point(p)
 	s.Time, s.Key, s.Kind, s.OuterSrcPort = time, key, kind, p.Tunnel.SrcPort
 	s.SrcPort, s.DstPort, s.Known, s.TTL = h.SrcPort, h.DstPort, h.Known, h.TTL
@@ -37,12 +37,12 @@ func (r *Recorder) sight(s *Sighting, time int64, p *packet.Packet, h *packet.He
 	return s
 }
 
-func (r *Recorder) sightKeyed(time int64, p *packet.Packet, class Class, role Role, key uint32) *Sighting {
-	return r.sight(r.shards.next(), time, p, &p.Header, KindOf(class, role), key)
+func (r *Recorder) addKeyed(time int64, p *packet.Packet, class Class, role Role, key uint32) *Sighting {
+	return r.fillSighting(r.shards.next(), time, p, &p.Header, KindOf(class, role), key)
 }
 
-func (r *Recorder) sightKeyless(time int64, p *packet.Packet, class Class, role Role) {
-	r.keyless = append(r.keyless, *r.sight(&Sighting{}, time, p, &p.Header, KindOf(class, role), 0))
+func (r *Recorder) addKeyless(time int64, p *packet.Packet, class Class, role Role) {
+	r.keyless = append(r.keyless, *r.fillSighting(&Sighting{}, time, p, &p.Header, KindOf(class, role), 0))
 }
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
@@ -55,14 +55,14 @@ func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 	case flags == packet.RST|packet.ACK:
 		r.addTCPReply(time, p, Reset)
 	case flags == packet.RST && p.Known.Has(packet.HasSeq):
-		r.sightKeyed(time, p, TCP, Reset, p.Seq-1)
+		r.addKeyed(time, p, TCP, Reset, p.Seq-1)
 	case flags == packet.SYN|packet.ACK:
 		r.addTCPReply(time, p, Answer)
 	case flags != packet.SYN:
 	case !p.Known.Has(packet.HasSeq):
-		r.sightKeyless(time, p, TCP, Request)
+		r.addKeyless(time, p, TCP, Request)
 	default:
-		s := r.sightKeyed(time, p, TCP, Request, p.Seq)
+		s := r.addKeyed(time, p, TCP, Request, p.Seq)
 		s.Stamp, s.MSS = p.TSval, p.MSS
 		if p.Payload > 0 {
 			r.fastOpen[p.Seq+p.Payload] = p.Seq
@@ -77,7 +77,7 @@ func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 func (r *Recorder) addTCPReply(time int64, p *packet.Packet, role Role) {
 	if !p.Known.Has(packet.HasAck) {
 		if role == Answer {
-			r.sightKeyless(time, p, TCP, role)
+			r.addKeyless(time, p, TCP, role)
 		}
 		return
 	}
@@ -87,7 +87,7 @@ func (r *Recorder) addTCPReply(time int64, p *packet.Packet, role Role) {
 			key = seq
 		}
 	}
-	s := r.sightKeyed(time, p, TCP, role, key)
+	s := r.addKeyed(time, p, TCP, role, key)
 	s.Stamp, s.Serial, s.MSS = p.TSval, p.Seq, p.MSS
 }
 
@@ -96,7 +96,7 @@ func (r *Recorder) addDNS(time int64, p *packet.Packet) {
 	if p.DNSReply {
 		role = Answer
 	}
-	r.sightKeyed(time, p, DNS, role, uint32(p.DNSID)).Stamp = r.questionStamp(p)
+	r.addKeyed(time, p, DNS, role, uint32(p.DNSID)).Stamp = r.questionStamp(p)
 }
 
 func (r *Recorder) questionStamp(p *packet.Packet) uint32 {
@@ -116,7 +116,9 @@ func (r *Recorder) questionStamp(p *packet.Packet) uint32 {
 	return stamp
 }
 
-var questionTypes = [...]string{1: "A", 2: "NS", 5: "CNAME", 6: "SOA", 12: "PTR", 15: "MX", 16: "TXT", 28: "AAAA", 33: "SRV", 64: "SVCB", 65: "HTTPS"}
+var questionTypes = [...]string{
+	1: "A", 2: "NS", 5: "CNAME", 6: "SOA", 12: "PTR", 15: "MX", 16: "TXT", 28: "AAAA", 33: "SRV", 64: "SVCB", 65: "HTTPS",
+}
 
 func appendQuestionType(b []byte, questionType uint16) []byte {
 	if int(questionType) < len(questionTypes) && questionTypes[questionType] != "" {
@@ -130,7 +132,7 @@ func (r *Recorder) addEcho(time int64, p *packet.Packet) {
 	if p.Kind == packet.EchoReply {
 		role = Answer
 	}
-	r.sightKeyed(time, p, Ping, role, 0).setEcho(&p.Header, role)
+	r.addKeyed(time, p, Ping, role, 0).setEcho(&p.Header, role)
 }
 
 func (s *Sighting) setEcho(h *packet.Header, role Role) {
@@ -145,22 +147,23 @@ func (s *Sighting) setEcho(h *packet.Header, role Role) {
 
 func (r *Recorder) addDatagram(time int64, p *packet.Packet) {
 	if r.log != 0 && p.DstPort == packet.DNSPort {
-		r.sightKeyless(time, p, DNS, Request)
+		r.addKeyless(time, p, DNS, Request)
 		return
 	} else if r.log != 0 && p.SrcPort == packet.DNSPort {
-		r.sightKeyless(time, p, DNS, Answer)
+		r.addKeyless(time, p, DNS, Answer)
 		return
 	}
 	limit, named := uint8(keptDatagrams), r.collector.UDPPorts
 	if slices.Contains(named, p.SrcPort) {
-		r.seen.TwoWay, limit = true, keptNamedDatagrams
+		r.share.TwoWay, limit = true, keptNamedDatagrams
 	} else if slices.Contains(named, p.DstPort) {
 		limit = keptNamedDatagrams
 	}
-	key := datagramKey{r.tap.ID, r.addrs.of(p.Src), r.addrs.of(p.Dst), [2]uint16{p.SrcPort, p.DstPort}, p.Dir, p.TTL, p.Tunnel.DstPort}
+	ports := [2]uint16{p.SrcPort, p.DstPort}
+	key := datagramKey{r.tap.ID, r.addrs.of(p.Src), r.addrs.of(p.Dst), ports, p.Dir, p.TTL, p.Tunnel.DstPort}
 	if kept := r.datagrams[key]; kept < limit {
 		r.datagrams[key] = kept + 1
-		r.sightKeyed(time, p, UDP, Request, 0)
+		r.addKeyed(time, p, UDP, Request, 0)
 	}
 }
 
@@ -184,13 +187,14 @@ func (r *Recorder) addError(time int64, p *packet.Packet) {
 		Type: p.ICMPType, Code: p.ICMPCode, V6: p.Proto == packet.ProtoICMPv6, AboutOuter: p.QuoteInTunnel,
 		QuotesRequest: isRequest(quote),
 	}
-	r.sight(&e.Sighting, time, p, quote, KindOf(TCP, Error), quote.Seq)
+	r.fillSighting(&e.Sighting, time, p, quote, KindOf(TCP, Error), quote.Seq)
 	if !quote.Src.IsValid() {
 		e.Src = e.To // an error goes to the sender of the packet that it is about
 	}
+	looksLikeDNS := quote.DstPort == packet.DNSPort || quote.SrcPort == packet.DNSPort || quote.Known.Has(packet.HasDNSID)
 	switch {
 	case quote.Proto == packet.ProtoTCP:
-	case quote.Proto == packet.ProtoUDP && (quote.DstPort == packet.DNSPort || quote.SrcPort == packet.DNSPort || quote.Known.Has(packet.HasDNSID)):
+	case quote.Proto == packet.ProtoUDP && looksLikeDNS:
 		e.Kind, e.Key = KindOf(DNS, Error), uint32(quote.DNSID)
 	case quote.Proto == packet.ProtoUDP:
 		e.Kind = KindOf(UDP, Error)

@@ -19,7 +19,7 @@ const LongestPath = 40
 
 // precedence is negative if the packet passed x before y, which is on another host, and positive if after. It is the
 // larger, the surer the evidence. Each test likewise returns a negative number for x, and 0 if it cannot tell.
-func (b *builder) precedence(x, y visit, isReply bool) int {
+func (b *builder) precedence(x, y hostVisit, isReply bool) int {
 	tests := requestTests[:]
 	if isReply {
 		tests = replyTests[:]
@@ -29,19 +29,21 @@ func (b *builder) precedence(x, y visit, isReply bool) int {
 			return cmp.Compare(order, 0) * (guessWeight + len(tests) - i)
 		}
 	}
-	guess := cmp.Or(b.byHostName(x, y), byGateway(x, y), b.byRawClocks(x, y), y.entry().seen-x.entry().seen, cmp.Compare(x.entry().host, y.entry().host))
+	byAttempts, byIndex := y.entry().attempts-x.entry().attempts, cmp.Compare(x.entry().host, y.entry().host)
+	guess := cmp.Or(b.byHostName(x, y), byGateway(x, y), b.byRawClocks(x, y), byAttempts, byIndex)
 	return cmp.Compare(guess, 0) * guessWeight
 }
 
 var (
-	requestTests = [...]func(*builder, visit, visit) int{
-		(*builder).byProxiedSYN, (*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel, (*builder).byOwnership,
-		(*builder).byReply, (*builder).byRewrite, (*builder).byLookup, (*builder).byOwnMAC, (*builder).byKnownClocks,
+	requestTests = [...]func(*builder, hostVisit, hostVisit) int{
+		(*builder).byProxiedSYN, (*builder).byTTL, (*builder).byEnds, (*builder).byContinuity, (*builder).byTunnel,
+		(*builder).byOwnership, (*builder).byReply, (*builder).byRewrite, (*builder).byNeighbourWait, (*builder).byOwnMAC,
+		(*builder).byKnownClocks,
 	}
-	replyTests = [...]func(*builder, visit, visit) int{(*builder).byTTL, (*builder).byEnds, (*builder).byRequest}
+	replyTests = [...]func(*builder, hostVisit, hostVisit) int{(*builder).byTTL, (*builder).byEnds, (*builder).byRequest}
 )
 
-func (*builder) byTTL(x, y visit) int {
+func (*builder) byTTL(x, y hostVisit) int {
 	if !(x.entry().Known & y.entry().Known).Has(packet.HasTTL) {
 		return 0
 	}
@@ -54,8 +56,8 @@ func (*builder) byTTL(x, y visit) int {
 }
 
 // byEnds puts first a host that the packet only leaves, and last one that takes it in and does not send it on.
-func (*builder) byEnds(x, y visit) int {
-	stage := func(v visit) int {
+func (*builder) byEnds(x, y hostVisit) int {
+	stage := func(v hostVisit) int {
 		entry, exit := v.entry().dir, v.exit().dir
 		return preferring(entry == packet.Out && exit == packet.Out, entry.Received() && exit == packet.In)
 	}
@@ -63,33 +65,33 @@ func (*builder) byEnds(x, y visit) int {
 }
 
 // byContinuity prefers the order in which nothing changes on the wire.
-func (*builder) byContinuity(x, y visit) int {
-	joins := func(from, to *step) bool { return from.tuple == to.tuple && from.tunnelled == to.tunnelled }
+func (*builder) byContinuity(x, y hostVisit) int {
+	joins := func(from, to *pendingHop) bool { return from.tuple == to.tuple && from.tunnelled == to.tunnelled }
 	return preferring(joins(x.exit(), y.entry()), joins(y.exit(), x.entry()))
 }
 
 // byTunnel puts a tunnel's start before its end.
-func (*builder) byTunnel(x, y visit) int {
+func (*builder) byTunnel(x, y hostVisit) int {
 	if !x.entry().tunnelled && !x.exit().tunnelled || !y.entry().tunnelled && !y.exit().tunnelled {
 		return 0
 	}
 	return preferring(x.exit().tunnelled, x.entry().tunnelled) - preferring(y.exit().tunnelled, y.entry().tunnelled)
 }
 
-func preferring(x, y bool) int { return int(points(y, 1) - points(x, 1)) }
+func preferring(x, y bool) int { return int(scoreIf(y, 1) - scoreIf(x, 1)) }
 
 // byRequest has a reply retrace its request.
-func (b *builder) byRequest(x, y visit) int {
-	position := func(v visit) int {
-		return slices.IndexFunc(b.request, func(st step) bool { return st.host == v.entry().host })
+func (b *builder) byRequest(x, y hostVisit) int {
+	position := func(v hostVisit) int {
+		return slices.IndexFunc(b.request, func(st pendingHop) bool { return st.host == v.entry().host })
 	}
 	return position(y) - position(x)
 }
 
 // byOwnership puts the host that holds the destination last. Holding the source says less: it may be a NAT's.
-func (b *builder) byOwnership(x, y visit) int {
+func (b *builder) byOwnership(x, y hostVisit) int {
 	owners := b.owners()
-	holds := func(v visit, addr capture.Addr) bool {
+	holds := func(v hostVisit, addr capture.Addr) bool {
 		host := b.Hosts[v.entry().host]
 		name := addr.Name()
 		return owners[addr] == host || name == host.Name || strings.HasPrefix(name, host.Name+".")
@@ -106,7 +108,7 @@ func (b *builder) byOwnership(x, y visit) int {
 }
 
 // byReply uses the way back: a reply's TTL falls towards the client, and the client waits longest for it.
-func (b *builder) byReply(x, y visit) int {
+func (b *builder) byReply(x, y hostVisit) int {
 	var sawX, sawY bool
 	replies := b.replies()
 	for i := range replies {
@@ -116,25 +118,26 @@ func (b *builder) byReply(x, y visit) int {
 			continue
 		}
 		for j := range replies {
-			if atY := &replies[j]; atY.host == y.entry().host && packetOf(atY.Sighting) == packetOf(atX.Sighting) && !answerApart(atX, atY) {
+			atY := &replies[j]
+			if atY.host == y.entry().host && packetID(atY.Sighting) == packetID(atX.Sighting) && !fromDifferentServers(atX, atY) {
 				return cmp.Or(b.byReplyTTL(atX, atY), b.byWait(atX, atY))
 			}
 		}
 	}
-	if repeated := x.entry().seen > 1 && y.entry().seen > 1; repeated && b.flow.Proto != ICMPEcho {
+	if repeated := x.entry().attempts > 1 && y.entry().attempts > 1; repeated && b.flow.Proto != ICMPEcho {
 		return preferring(sawY, sawX) // the reply was lost between them
 	}
 	return 0
 }
 
-func (b *builder) byReplyTTL(atX, atY *seen) int {
+func (b *builder) byReplyTTL(atX, atY *placedSighting) int {
 	if atX.Kind.Role() == capture.Error || !(atX.Known & atY.Known).Has(packet.HasTTL) {
 		return 0
 	}
 	return int(atX.TTL) - int(atY.TTL)
 }
 
-func (b *builder) byWait(atX, atY *seen) int {
+func (b *builder) byWait(atX, atY *placedSighting) int {
 	waitX, timedX := b.wait(atX)
 	waitY, timedY := b.wait(atY)
 	if !timedX || !timedY {
@@ -144,7 +147,7 @@ func (b *builder) byWait(atX, atY *seen) int {
 }
 
 // wait is the time from the last request that a host saw to a reply.
-func (b *builder) wait(reply *seen) (wait int64, known bool) {
+func (b *builder) wait(reply *placedSighting) (wait int64, known bool) {
 	for i := range b.requests {
 		if s := &b.requests[i]; s.host == reply.host && s.Time <= reply.Time {
 			wait, known = reply.Time-s.Time, true
@@ -154,7 +157,7 @@ func (b *builder) wait(reply *seen) (wait int64, known bool) {
 }
 
 // byRewrite knows which way the usual changes go: an MSS is only ever lowered, and a source made public.
-func (b *builder) byRewrite(x, y visit) int {
+func (b *builder) byRewrite(x, y hostVisit) int {
 	if mssX, mssY := x.entry().MSS, y.entry().MSS; mssX != 0 && mssY != 0 && mssX != mssY {
 		return cmp.Compare(mssY, mssX)
 	}
@@ -164,8 +167,8 @@ func (b *builder) byRewrite(x, y visit) int {
 	return 0
 }
 
-func (b *builder) byOwnMAC(x, y visit) int {
-	stage := func(v visit) int {
+func (b *builder) byOwnMAC(x, y hostVisit) int {
+	stage := func(v hostVisit) int {
 		entry, exit := v.entry().point, v.exit().point
 		own, guessed := b.ownMACs()[b.Sightings.Taps[v.entry().tap]]
 		return preferring(guessed && entry.SrcMAC == own, guessed && exit.DstMAC == own)
@@ -174,8 +177,8 @@ func (b *builder) byOwnMAC(x, y visit) int {
 }
 
 // byKnownClocks uses the offsets that other flows gave, once they are known, where the gap exceeds their margin.
-func (b *builder) byKnownClocks(x, y visit) int {
-	if b.clocks == nil || packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
+func (b *builder) byKnownClocks(x, y hostVisit) int {
+	if b.clocks == nil || packetID(x.entry().Sighting) != packetID(y.entry().Sighting) {
 		return 0
 	}
 	offset, _, known := offsetBetween(b.clocks, x.entry().host, y.entry().host)
@@ -186,7 +189,7 @@ func (b *builder) byKnownClocks(x, y visit) int {
 }
 
 // byHostName goes by what people call their captures.
-func (b *builder) byHostName(x, y visit) int {
+func (b *builder) byHostName(x, y hostVisit) int {
 	return b.stagesByName[x.entry().host] - b.stagesByName[y.entry().host]
 }
 
@@ -196,28 +199,29 @@ func stageByName(name string) int {
 	hasAny := func(wanted ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
 	}
-	return preferring(hasAny("client", "source", "src", "sender"), hasAny("server", "destination", "dest", "dst", "receiver", "backend", "target"))
+	isServer := hasAny("server", "destination", "dest", "dst", "receiver", "backend", "target")
+	return preferring(hasAny("client", "source", "src", "sender"), isServer)
 }
 
 // byGateway takes a source that ends in .1 for the translated one.
-func byGateway(x, y visit) int {
-	isGateway := func(v visit) bool {
+func byGateway(x, y hostVisit) int {
+	isGateway := func(v hostVisit) bool {
 		ip := v.entry().src.IP()
 		return ip.IsValid() && ip.As16()[15] == 1
 	}
 	return preferring(isGateway(y), isGateway(x))
 }
 
-func (b *builder) byRawClocks(x, y visit) int {
+func (b *builder) byRawClocks(x, y hostVisit) int {
 	if !b.taps[x.entry().tap].timed || !b.taps[y.entry().tap].timed {
 		return 0
 	}
-	if packetOf(x.entry().Sighting) != packetOf(y.entry().Sighting) {
+	if packetID(x.entry().Sighting) != packetID(y.entry().Sighting) {
 		return 0
 	}
-	gap := rawGap(x.entry().spot, y.entry().spot, x.entry().Time-y.entry().Time)
+	gap := rawGap(x.entry().pointInfo, y.entry().pointInfo, x.entry().Time-y.entry().Time)
 	if gap.Abs() > time.Second { // that is the clocks' error, and says nothing of the packet
 		return 0
 	}
-	return cmp.Compare(cmp.Or(gap, rawGap(x.exit().spot, y.exit().spot, x.exit().Time-y.exit().Time)), 0)
+	return cmp.Compare(cmp.Or(gap, rawGap(x.exit().pointInfo, y.exit().pointInfo, x.exit().Time-y.exit().Time)), 0)
 }

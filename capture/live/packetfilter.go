@@ -12,20 +12,20 @@ import (
 	"synpath/capture/stream"
 )
 
-// Sieve decides which packets are kept, whatever their source, and cuts their payload off.
-type Sieve struct {
-	plan     *stream.Plan
-	decoder  packet.Decoder
-	filter   *bpf.VM
-	hosts    map[netip.Addr]bool
-	ranges   []netip.Prefix
-	logins   [256][]stream.Login // by the low byte of the two ports' sum
-	followed followed
+// PacketFilter decides which packets are kept, whatever their source, and cuts their payload off.
+type PacketFilter struct {
+	plan       *stream.Plan
+	decoder    packet.Decoder
+	userFilter *bpf.VM
+	hosts      map[netip.Addr]bool
+	ranges     []netip.Prefix
+	logins     [256][]stream.Login // by the low byte of the two ports' sum
+	thinner    thinner
 }
 
-// NewSieve returns the Sieve for a plan.
-func NewSieve(plan *stream.Plan, start *stream.Start) (*Sieve, error) {
-	s := &Sieve{plan: plan, hosts: map[netip.Addr]bool{}}
+// NewPacketFilter returns the PacketFilter for a plan.
+func NewPacketFilter(plan *stream.Plan, start *stream.Start) (*PacketFilter, error) {
+	s := &PacketFilter{plan: plan, hosts: map[netip.Addr]bool{}}
 	s.decoder.ExtraVXLANPorts = plan.VXLANPorts
 	for _, prefix := range start.Ranges {
 		if prefix.IsSingleIP() {
@@ -46,55 +46,56 @@ func NewSieve(plan *stream.Plan, start *stream.Start) (*Sieve, error) {
 		return nil, errors.New("the filter holds an unknown instruction")
 	}
 	var err error
-	s.filter, err = bpf.NewVM(program)
+	s.userFilter, err = bpf.NewVM(program)
 	return s, err
 }
 
 // Keep returns nil for a packet that is not wanted. Otherwise it cuts p down to its headers, and returns them decoded.
-func (s *Sieve) Keep(p *stream.Packet) *packet.Packet {
+func (s *PacketFilter) Keep(p *stream.Packet) *packet.Packet {
 	decoded := s.decoder.Decode(packet.LinkCooked2, p.Data, p.WireLen)
-	if decoded.Kind == packet.Other || !s.inRange(decoded) || s.isLogin(decoded) || !s.passesFilter(p.Data) || !s.wanted(decoded) {
+	selected := decoded.Kind != packet.Other && s.inRange(decoded) && !s.isLogin(decoded) && s.passesFilter(p.Data)
+	if !selected || !s.wanted(decoded) {
 		return nil
 	}
 	p.Data = p.Data[:decoded.HeaderLen]
 	return decoded
 }
 
-func (s *Sieve) wanted(p *packet.Packet) bool {
+func (s *PacketFilter) wanted(p *packet.Packet) bool {
 	switch {
 	case p.Kind == packet.TCP && s.plan.Follow:
-		return s.followed.keepSegment(p)
+		return s.thinner.keepSegment(p)
 	case p.Kind == packet.TCP:
 		return p.Flags&(packet.SYN|packet.RST) != 0
 	case p.Kind == packet.UDP && s.plan.Follow:
-		return s.followed.keepDatagram(p)
+		return s.thinner.keepDatagram(p)
 	case p.Kind == packet.UDP:
 		return slices.Contains(s.plan.UDPPorts, p.DstPort) || slices.Contains(s.plan.UDPPorts, p.SrcPort)
 	}
 	return true
 }
 
-func (s *Sieve) passesFilter(frame []byte) bool {
-	if s.filter == nil {
+func (s *PacketFilter) passesFilter(frame []byte) bool {
+	if s.userFilter == nil {
 		return true
 	}
-	size, _ := s.filter.Run(frame) // a program that fails passes nothing, as in the kernel
+	size, _ := s.userFilter.Run(frame) // a program that fails passes nothing, as in the kernel
 	return size > 0
 }
 
-func (s *Sieve) inRange(p *packet.Packet) bool {
+func (s *PacketFilter) inRange(p *packet.Packet) bool {
 	if len(s.hosts)+len(s.ranges) == 0 || s.covers(p.Src) || s.covers(p.Dst) {
 		return true
 	}
 	return p.Kind == packet.Neighbour && s.covers(p.Neighbour.Target)
 }
 
-func (s *Sieve) covers(addr netip.Addr) bool {
+func (s *PacketFilter) covers(addr netip.Addr) bool {
 	return slices.ContainsFunc(s.ranges, func(r netip.Prefix) bool { return r.Contains(addr) }) || s.hosts[addr]
 }
 
 // isLogin asks for only one of the addresses to match, since a NAT may stand between this host and the server.
-func (s *Sieve) isLogin(p *packet.Packet) bool {
+func (s *PacketFilter) isLogin(p *packet.Packet) bool {
 	if p.Kind != packet.TCP {
 		return false
 	}
@@ -111,3 +112,9 @@ func (s *Sieve) isLogin(p *packet.Packet) bool {
 }
 
 func portPair(a, b uint16) uint32 { return uint32(min(a, b))<<16 | uint32(max(a, b)) }
+
+// Sieve is PacketFilter's former name.
+type Sieve = PacketFilter
+
+// NewSieve is NewPacketFilter's former name.
+var NewSieve = NewPacketFilter

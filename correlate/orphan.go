@@ -8,8 +8,8 @@ import (
 	"synpath/capture/packet"
 )
 
-// An ICMP error's quote may be cut, translated or about a later segment, and a kernel log line seldom has a sequence
-// number. Both are adopted by a request with their addresses, and take its key.
+// An orphan is a sighting whose key cannot be trusted. An ICMP error's quote may be cut, translated or about a later segment,
+// and a kernel log line seldom has a sequence number. An orphan takes the key of a request that has its addresses.
 
 // partialTuple is as much of a packet's identity as an orphan gives. Its unknown parts are zero.
 type partialTuple struct {
@@ -36,56 +36,58 @@ func (shape tupleShape) of(t tuple, class capture.Class) partialTuple {
 	return partialTuple{t, class, shape}
 }
 
-// parent is a request that an orphan may belong to.
-type parent struct {
+// requestCandidate is a request that an orphan may belong to.
+type requestCandidate struct {
 	*capture.Sighting
 	host            uint32
 	reversed, outer bool // the orphan has its addresses the other way round, or those of its tunnel
 }
 
-type adoption struct {
-	*scene
-	shapes  []tupleShape
-	pairs   bitset // of the orphans' addresses, to pass over most requests quickly
-	parents map[partialTuple][]parent
-	unsent  map[uint32]uint32 // the point of each host's unsent requests
+type orphanMatcher struct {
+	*evidenceIndex
+	shapes     []tupleShape
+	pairs      bitset // of the orphans' addresses, to pass over most requests quickly
+	candidates map[partialTuple][]requestCandidate
+	unsent     map[uint32]uint32 // the point of each host's unsent requests
 	// These are nil unless an error is unquoted.
 	answered map[exchange]bool
-	claimed  map[claim]bool
+	assigned map[errorAssignment]bool
 }
 
-// adoptOrphans returns the errors and keyless packets as sightings with keys. An error's Serial indexes scene.errors.
-func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
+// keyOrphans returns the errors and keyless packets as sightings with keys. An error's Serial indexes evidenceIndex.errors.
+func (s *evidenceIndex) keyOrphans() (keyed *[capture.ShardCount]capture.Shard) {
 	all := s.Sightings
-	adopted = new([capture.ShardCount]capture.Shard)
+	keyed = new([capture.ShardCount]capture.Shard)
 	if len(all.Errors)+len(all.Keyless) == 0 {
-		return adopted
+		return keyed
 	}
-	a := adoption{scene: s, pairs: newBitset(1 << 18), parents: map[partialTuple][]parent{}, unsent: map[uint32]uint32{}}
+	a := orphanMatcher{evidenceIndex: s, pairs: newBitset(1 << 18)}
+	a.candidates, a.unsent = map[partialTuple][]requestCandidate{}, map[uint32]uint32{}
 	for i := range all.Keyless {
 		a.expect(&all.Keyless[i], false)
 	}
 	for i := range all.Errors {
 		a.expect(&all.Errors[i].Sighting, all.Errors[i].AnyClass)
 	}
-	a.gatherParents()
+	a.findCandidates()
 	for _, orphan := range all.Keyless {
 		client := orphan.Source()
 		if orphan.Kind.Role() == capture.Answer {
 			client = orphan.Destination()
 		}
 		orphan.Key = uint32(mix(uint64(client.Addr), uint64(client.Port)))
-		if found, ok := a.parentOf(&orphan, false); ok && !found.outer && found.reversed == (orphan.Kind.Role() == capture.Answer) {
+		isAnswer := orphan.Kind.Role() == capture.Answer
+		if found, ok := a.requestOf(&orphan, false); ok && !found.outer && found.reversed == isAnswer {
 			orphan.Key = found.Key
 		}
-		adopted[capture.ShardOf(orphan.Key)].Add(orphan)
+		keyed[capture.ShardOf(orphan.Key)].Add(orphan)
 	}
 	for _, e := range all.Errors {
-		sighting, found := a.adoptError(e)
-		into := &adopted[capture.ShardOf(sighting.Key)]
+		sighting, found := a.keyError(e)
+		into := &keyed[capture.ShardOf(sighting.Key)]
 		switch {
 		case found:
-		case e.QuotesRequest && a.spots[e.Point].point.Iface == "lo":
+		case e.QuotesRequest && a.points[e.Point].point.Iface == "lo":
 			into.Add(a.unsentRequest(e.Sighting))
 		// A quoted sequence number holds even if the addresses were translated where no capture saw the request.
 		case !e.Known.Has(packet.HasSeq):
@@ -93,7 +95,7 @@ func (s *scene) adoptOrphans() (adopted *[capture.ShardCount]capture.Shard) {
 		}
 		into.Add(sighting)
 	}
-	return adopted
+	return keyed
 }
 
 func partialOf(orphan *capture.Sighting, anyClass bool) partialTuple {
@@ -102,19 +104,19 @@ func partialOf(orphan *capture.Sighting, anyClass bool) partialTuple {
 
 func pairHash(a, b capture.Addr) uint64 { return mix(uint64(min(a, b)), uint64(max(a, b))<<32) }
 
-func (a *adoption) expect(orphan *capture.Sighting, anyClass bool) {
+func (a *orphanMatcher) expect(orphan *capture.Sighting, anyClass bool) {
 	key := partialOf(orphan, anyClass)
 	if !slices.Contains(a.shapes, key.shape) {
 		a.shapes = append(a.shapes, key.shape)
 	}
 	if a.answered == nil && isUnquoted(orphan) {
-		a.answered, a.claimed = map[exchange]bool{}, map[claim]bool{}
+		a.answered, a.assigned = map[exchange]bool{}, map[errorAssignment]bool{}
 	}
-	a.parents[key] = nil
+	a.candidates[key] = nil
 	a.pairs.add(pairHash(orphan.Src, orphan.Dst))
 }
 
-func (a *adoption) gatherParents() {
+func (a *orphanMatcher) findCandidates() {
 	for i := range a.Sightings.Shards {
 		for _, chunk := range a.Sightings.Shards[i].Chunks {
 			for j := range chunk {
@@ -126,66 +128,69 @@ func (a *adoption) gatherParents() {
 			}
 		}
 	}
-	for _, parents := range a.parents {
-		slices.SortFunc(parents, func(x, y parent) int {
+	for _, candidates := range a.candidates {
+		slices.SortFunc(candidates, func(x, y requestCandidate) int {
 			return cmp.Or(cmp.Compare(x.host, y.host), cmp.Compare(x.Time, y.Time), cmp.Compare(x.Key, y.Key))
 		})
 	}
 }
 
-func (a *adoption) offerRequest(s *capture.Sighting) {
-	at := &a.spots[s.Point]
+func (a *orphanMatcher) offerRequest(s *capture.Sighting) {
+	at := &a.points[s.Point]
 	if a.pairs.has(pairHash(s.Src, s.Dst)) {
-		a.offer(tupleOf(s), s.Kind.Class(), parent{Sighting: s, host: at.host})
+		a.offer(tupleOf(s), s.Kind.Class(), requestCandidate{Sighting: s, host: at.host})
 		if s.Kind.Class() != capture.UDP { // there, each direction is a request of its own
-			a.offer(tupleOf(s).reversed(), s.Kind.Class(), parent{Sighting: s, host: at.host, reversed: true})
+			a.offer(tupleOf(s).reversed(), s.Kind.Class(), requestCandidate{Sighting: s, host: at.host, reversed: true})
 		}
 	}
 	if at.tunnelled {
 		if outer := &at.point.Tunnel; a.pairs.has(pairHash(outer.Src, outer.Dst)) {
-			a.offer(tuple{outer.Src, outer.Dst, s.OuterSrcPort, outer.Port}, capture.UDP, parent{Sighting: s, host: at.host, outer: true})
+			t := tuple{outer.Src, outer.Dst, s.OuterSrcPort, outer.Port}
+			a.offer(t, capture.UDP, requestCandidate{Sighting: s, host: at.host, outer: true})
 		}
 	}
 }
 
-func (a *adoption) offer(t tuple, class capture.Class, candidate parent) {
+func (a *orphanMatcher) offer(t tuple, class capture.Class, candidate requestCandidate) {
 	for _, shape := range a.shapes {
 		key := shape.of(t, class)
-		if parents, wanted := a.parents[key]; wanted {
-			a.parents[key] = append(parents, candidate)
+		if candidates, wanted := a.candidates[key]; wanted {
+			a.candidates[key] = append(candidates, candidate)
 		}
 	}
 }
 
-// parentOf picks the request that the orphan's own numbers name; else the last one that its host saw before it; else
+// requestOf picks the request that the orphan's own numbers name; else the last one that its host saw before it; else
 // the only one that any host saw.
-func (a *adoption) parentOf(orphan *capture.Sighting, anyClass bool) (parent, bool) {
+func (a *orphanMatcher) requestOf(orphan *capture.Sighting, anyClass bool) (requestCandidate, bool) {
 	const searched = 64
-	parents, host := a.parents[partialOf(orphan, anyClass)], a.spots[orphan.Point].host
-	after, _ := slices.BinarySearchFunc(parents, orphan, func(p parent, orphan *capture.Sighting) int {
+	candidates, host := a.candidates[partialOf(orphan, anyClass)], a.points[orphan.Point].host
+	after, _ := slices.BinarySearchFunc(candidates, orphan, func(p requestCandidate, orphan *capture.Sighting) int {
 		return cmp.Or(cmp.Compare(p.host, host), cmp.Compare(p.Time, orphan.Time), -1)
 	})
-	near := parents[max(after-searched, 0):min(after+searched, len(parents))]
+	near := candidates[max(after-searched, 0):min(after+searched, len(candidates))]
 	for _, p := range slices.Backward(near) {
-		if names(orphan, p) {
+		if identifies(orphan, p) {
 			return p, true
 		}
 	}
-	if after > 0 && parents[after-1].host == host {
+	if after > 0 && candidates[after-1].host == host {
 		if isUnquoted(orphan) {
-			return a.provoker(orphan, parents[max(after-searched, 0):after])
+			return a.requestOfUnquoted(orphan, candidates[max(after-searched, 0):after])
 		}
-		p := parents[after-1]
+		p := candidates[after-1]
 		return p, orphan.Kind.Role() == capture.Error || orphan.Time-p.Time < arpPatience
 	}
-	if len(near) == 0 || slices.ContainsFunc(near, func(p parent) bool { return p.Key != near[0].Key || tupleOf(p.Sighting) != tupleOf(near[0].Sighting) }) {
-		return parent{}, false
+	if len(near) == 0 || slices.ContainsFunc(near, func(p requestCandidate) bool {
+		return p.Key != near[0].Key || tupleOf(p.Sighting) != tupleOf(near[0].Sighting)
+	}) {
+		return requestCandidate{}, false
 	}
 	return near[0], true
 }
 
-// names reports whether the orphan carries a number that picks out this request.
-func names(orphan *capture.Sighting, p parent) bool {
+// identifies reports whether the orphan carries a number that picks out this request.
+func identifies(orphan *capture.Sighting, p requestCandidate) bool {
 	switch {
 	case p.outer:
 		return false
@@ -196,12 +201,12 @@ func names(orphan *capture.Sighting, p parent) bool {
 }
 
 // unsentRequest makes a sighting of the request that a host rejected before it left, out of the error's quote.
-func (a *adoption) unsentRequest(quote capture.Sighting) capture.Sighting {
-	loopback := a.spots[quote.Point]
+func (a *orphanMatcher) unsentRequest(quote capture.Sighting) capture.Sighting {
+	loopback := a.points[quote.Point]
 	id, known := a.unsent[loopback.host]
 	if !known {
-		id = uint32(len(a.spots))
-		a.unsent[loopback.host], a.spots = id, append(a.spots, spot{
+		id = uint32(len(a.points))
+		a.unsent[loopback.host], a.points = id, append(a.points, pointInfo{
 			point: &capture.Point{Host: loopback.point.Host, Dir: packet.Out},
 			host:  loopback.host, tap: loopback.tap, place: id, dir: packet.Out, unsent: true,
 		})
@@ -210,12 +215,12 @@ func (a *adoption) unsentRequest(quote capture.Sighting) capture.Sighting {
 	return quote
 }
 
-// adoptError returns a sighting with the addresses of the flow's packet that the error is about.
-func (a *adoption) adoptError(e capture.ErrorSighting) (capture.Sighting, bool) {
+// keyError returns a sighting with the addresses of the flow's packet that the error is about.
+func (a *orphanMatcher) keyError(e capture.ErrorSighting) (capture.Sighting, bool) {
 	e.Serial = uint32(len(a.errors))
 	a.errors = append(a.errors, e)
 	s := e.Sighting
-	found, ok := a.parentOf(&s, e.AnyClass)
+	found, ok := a.requestOf(&s, e.AnyClass)
 	if !ok {
 		return s, false
 	}

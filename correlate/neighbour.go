@@ -10,20 +10,20 @@ import (
 // An ARP or NDP exchange nests as a request and its reply do: the nearer a capture is to the MAC that answers, the
 // shorter the wait there.
 
-// lookup is a host's view of one MAC's answers to another's questions.
-type lookup struct {
+// neighbourExchange is a host's view of one MAC's answers to another's questions.
+type neighbourExchange struct {
 	host            *capture.Host
 	asker, answerer packet.MAC
 }
 
-// timeLookups finds how long the first answer of each exchange took.
-func (s *scene) timeLookups() map[lookup]int64 {
+// timeNeighbourExchanges finds how long the first answer of each exchange took.
+func (s *evidenceIndex) timeNeighbourExchanges() map[neighbourExchange]int64 {
 	type question struct {
 		host   *capture.Host
 		asker  packet.MAC
 		target capture.Addr
 	}
-	asked, waits := map[question]int64{}, map[lookup]int64{}
+	asked, waits := map[question]int64{}, map[neighbourExchange]int64{}
 	for i := range s.Neighbours { // in order of host and time
 		message := &s.Neighbours[i]
 		at := message.Point
@@ -31,7 +31,7 @@ func (s *scene) timeLookups() map[lookup]int64 {
 			asked[question{at.Host, at.SrcMAC, message.Target}] = message.First
 			continue
 		}
-		exchange := lookup{at.Host, at.DstMAC, at.SrcMAC}
+		exchange := neighbourExchange{at.Host, at.DstMAC, at.SrcMAC}
 		since, found := asked[question{at.Host, at.DstMAC, message.Target}]
 		if _, timed := waits[exchange]; found && !timed && at.DstMAC != (packet.MAC{}) && message.First-since < attemptGap {
 			waits[exchange] = message.First - since
@@ -40,15 +40,15 @@ func (s *scene) timeLookups() map[lookup]int64 {
 	return waits
 }
 
-// byLookup orders two sightings of one frame by an exchange between its two MACs that both hosts saw.
-func (b *builder) byLookup(x, y visit) int {
+// byNeighbourWait orders two sightings of one frame by an exchange between its two MACs that both hosts saw.
+func (b *builder) byNeighbourWait(x, y hostVisit) int {
 	atX, atY := x.entry().point, y.entry().point
 	if atX.SrcMAC != atY.SrcMAC || atX.DstMAC != atY.DstMAC || atX.DstMAC == (packet.MAC{}) {
 		return 0
 	}
 	nearerAsker := func(asker, answerer packet.MAC) int {
-		waitX, timedX := b.lookupWaits()[lookup{atX.Host, asker, answerer}]
-		waitY, timedY := b.lookupWaits()[lookup{atY.Host, asker, answerer}]
+		waitX, timedX := b.neighbourWaits()[neighbourExchange{atX.Host, asker, answerer}]
+		waitY, timedY := b.neighbourWaits()[neighbourExchange{atY.Host, asker, answerer}]
 		if !timedX || !timedY {
 			return 0
 		}

@@ -7,13 +7,13 @@ import (
 	"synpath/capture/packet"
 )
 
-// kinship is how sure it is that one half goes on as another.
-type kinship uint8
+// matchStrength is how sure it is that one partial flow continues another.
+type matchStrength uint8
 
 const (
-	unrelated kinship = iota
-	possible          // too little to join them, and too much to call the first lost
-	byCircumstance
+	unrelated matchStrength = iota
+	possible                // too little to join them, and too much to call the first lost
+	byTimeAndPlace
 	byNumber
 )
 
@@ -21,74 +21,76 @@ const (
 type timing uint8
 
 const (
-	untold timing = iota
-	together
-	apart
+	timingUnknown timing = iota
+	simultaneous
+	notSimultaneous
 )
 
-// seam is the place where two halves would meet.
-type seam struct {
+// joinCandidate is two partial flows that may be one. out is where the first ends, and in is where the second begins.
+type joinCandidate struct {
 	*Result
-	first, second *half
-	out, in       *end
+	first, second *partialFlow
+	out, in       *flowEdge
 }
 
-func (r *Result) kinshipOf(first, second *half) kinship {
-	s := seam{r, first, second, &first.exit, &second.entry}
+func (r *Result) strengthOf(first, second *partialFlow) matchStrength {
+	s := joinCandidate{r, first, second, &first.exit, &second.entry}
 	if first.ref == second.ref || !s.fitsPlaces() || !s.fitsPackets() || !s.fitsReplies() {
 		return unrelated
 	}
 	timing := s.timing()
-	if timing == apart {
+	if timing == notSimultaneous {
 		return unrelated
 	}
-	class, inStep, forwarded := s.out.Kind.Class(), s.inStep(), s.looksForwarded()
+	class, sameRhythm, forwarded := s.out.Kind.Class(), s.sameRhythm(), s.looksForwarded()
 	sameDst, samePort := s.out.Destination() == s.in.Destination(), s.out.SrcPort == s.in.SrcPort
-	sharesEnd, bothAnswered := sameDst || samePort || isNAT64(s.out.Dst, s.in.Dst), first.reply != NoReplySeen && first.reply == second.reply
+	sharesEnd := sameDst || samePort || isNAT64(s.out.Dst, s.in.Dst)
+	bothAnswered := first.reply != NoReplySeen && first.reply == second.reply
+	mayBeOnePacket := timing == simultaneous || !s.stampsDiffer() || s.goesPublic()
 	numbered := s.sharesNumber()
 	switch {
 	case numbered && class == capture.TCP:
 		return byNumber
 	// A resolver may forward a query under its id, and 16 bits agree by chance once in a while.
-	case numbered && sharesEnd && (timing == together || forwarded && !r.large && (inStep || bothAnswered)):
+	case numbered && sharesEnd && (timing == simultaneous || forwarded && !r.large && (sameRhythm || bothAnswered)):
 		return byNumber
-	case !inStep && !numbered:
+	case !sameRhythm && !numbered:
 		return unrelated
-	case inStep && timing == together && s.passesThrough(sameDst):
-		return byCircumstance
-	case class == capture.TCP && timing == together && sameDst && samePort:
-		return byCircumstance
+	case sameRhythm && timing == simultaneous && s.passesThrough(sameDst):
+		return byTimeAndPlace
+	case class == capture.TCP && timing == simultaneous && sameDst && samePort:
+		return byTimeAndPlace
 	case class == capture.Ping && sharesEnd && forwarded && bothAnswered && s.in.attempts > 1 && !r.large:
-		return byCircumstance
+		return byTimeAndPlace
 	case numbered:
 		return possible
-	case (sharesEnd || s.isOnOneHost()) && (forwarded || samePort) && (timing == together || !s.stampsDiffer() || s.goesPublic()):
+	case (sharesEnd || s.isOnOneHost()) && (forwarded || samePort) && mayBeOnePacket:
 		return possible
 	}
 	return unrelated
 }
 
-func (s seam) isOnOneHost() bool { return s.out.host == s.in.host }
+func (s joinCandidate) isOnOneHost() bool { return s.out.host == s.in.host }
 
-// entersAndLeaves reports whether the first half goes into a host and the second comes out of it.
-func (s seam) entersAndLeaves() bool {
+// entersAndLeaves reports whether the first part goes into a host and the second comes out of it.
+func (s joinCandidate) entersAndLeaves() bool {
 	return s.isOnOneHost() && s.out.dir.Received() && s.in.dir == packet.Out
 }
 
-// fitsPlaces is false if a host saw both halves, away from the seam, or if the second starts at its own sender.
-func (s seam) fitsPlaces() bool {
+// fitsPlaces is false if a host saw both parts, away from where they meet, or if the second starts at its own sender.
+func (s joinCandidate) fitsPlaces() bool {
 	shared := s.first.hosts & s.second.hosts
 	switch {
 	case s.entersAndLeaves():
 		return true
 	case s.isOnOneHost():
 		return shared == hostBit(s.in.host) && (s.out.place != s.in.place || !s.in.definite) &&
-			(tupleOf(s.out.Sighting) == tupleOf(s.in.Sighting) || !sideBySide(&s.out.seen, &s.in.seen))
+			(tupleOf(s.out.Sighting) == tupleOf(s.in.Sighting) || !sideBySide(&s.out.placedSighting, &s.in.placedSighting))
 	}
 	return shared == 0 && (s.in.dir != packet.Out || s.ttlFalls())
 }
 
-func (s seam) fitsPackets() bool {
+func (s joinCandidate) fitsPackets() bool {
 	x, y := s.out, s.in
 	if x.Src == y.Src && x.SrcPort != y.SrcPort && !s.entersAndLeaves() { // one client's two sockets
 		return false
@@ -105,8 +107,8 @@ func (s seam) fitsPackets() bool {
 	return sameLength
 }
 
-// fitsReplies is false unless what came back to the first half can have come from the second.
-func (s seam) fitsReplies() bool {
+// fitsReplies is false unless what came back to the first part can have come from the second.
+func (s joinCandidate) fitsReplies() bool {
 	first, second := s.first, s.second
 	switch {
 	case first.reply == NoReplySeen: // a client that gets no SYN-ACK asks again
@@ -119,17 +121,17 @@ func (s seam) fitsReplies() bool {
 	return first.reply == second.reply
 }
 
-func (s seam) stampsDiffer() bool {
+func (s joinCandidate) stampsDiffer() bool {
 	return s.out.Stamp != s.in.Stamp && s.out.Stamp != 0 && s.in.Stamp != 0
 }
 
-// sharesNumber reports whether the halves have a number in common that is drawn at random.
-func (s seam) sharesNumber() bool {
+// sharesNumber reports whether the parts have a random number in common.
+func (s joinCandidate) sharesNumber() bool {
 	const guessable = 1 << 16
 	x, y := s.out, s.in
 	switch x.Kind.Class() {
 	case capture.TCP:
-		return x.Key == y.Key && x.Key > guessable && x.Destination() == y.Destination() && s.inStep() ||
+		return x.Key == y.Key && x.Key > guessable && x.Destination() == y.Destination() && s.sameRhythm() ||
 			s.first.serverSeq == s.second.serverSeq && s.first.serverSeq > guessable ||
 			x.Stamp == y.Stamp && x.Stamp > guessable && (x.Destination() == y.Destination() || x.Source() == y.Source())
 	case capture.DNS:
@@ -140,20 +142,20 @@ func (s seam) sharesNumber() bool {
 	return false
 }
 
-// gaps returns how much later the second half is, at the first attempt and at the last.
-func (s seam) gaps() (first, last time.Duration) {
+// gaps returns how much later the second part is, at the first attempt and at the last.
+func (s joinCandidate) gaps() (first, last time.Duration) {
 	return time.Duration(s.in.Time - s.out.Time), time.Duration(s.in.last.Time - s.out.last.Time)
 }
 
-func (s seam) isTimed() bool { return s.taps[s.out.tap].timed && s.taps[s.in.tap].timed }
+func (s joinCandidate) isTimed() bool { return s.taps[s.out.tap].timed && s.taps[s.in.tap].timed }
 
-// inStep reports whether both ends saw as many attempts, over as long a time.
-func (s seam) inStep() bool {
+// sameRhythm reports whether both ends saw as many attempts, over as long a time.
+func (s joinCandidate) sameRhythm() bool {
 	first, last := s.gaps()
 	return s.out.attempts == s.in.attempts && (!s.isTimed() || (first-last).Abs() < sameMoment) && s.out.Serial == s.in.Serial
 }
 
-func (s seam) timing() timing {
+func (s joinCandidate) timing() timing {
 	first, last := s.gaps()
 	within := func(least, most time.Duration) bool {
 		return least <= first && first <= most || least <= last && last <= most
@@ -161,23 +163,24 @@ func (s seam) timing() timing {
 	offset, margin, known := offsetBetween(s.Clocks, s.out.host, s.in.host)
 	switch {
 	case !s.isTimed():
-		return untold
-	case s.isOnOneHost() && within(0, sameInstant), !s.isOnOneHost() && known && within(offset-margin-sameMoment, offset+margin+sameMoment):
-		return together
+		return timingUnknown
+	case s.isOnOneHost() && within(0, sameInstant),
+		!s.isOnOneHost() && known && within(offset-margin-sameMoment, offset+margin+sameMoment):
+		return simultaneous
 	case s.isOnOneHost() || known:
-		return apart
-	case s.atOneMoment(&s.out.seen, &s.in.seen):
-		return together
+		return notSimultaneous
+	case s.atOneMoment(&s.out.placedSighting, &s.in.placedSighting):
+		return simultaneous
 	}
-	return untold
+	return timingUnknown
 }
 
-func (s seam) ttlFalls() bool {
+func (s joinCandidate) ttlFalls() bool {
 	return (s.out.Known & s.in.Known).Has(packet.HasTTL) && s.in.TTL < s.out.TTL && s.out.TTL-s.in.TTL <= LongestPath
 }
 
-// looksForwarded reports whether the second half is further from its sender than the first.
-func (s seam) looksForwarded() bool {
+// looksForwarded reports whether the second part is further from its sender than the first.
+func (s joinCandidate) looksForwarded() bool {
 	if (s.out.Known & s.in.Known).Has(packet.HasTTL) && s.in.TTL > s.out.TTL {
 		return false
 	}
@@ -185,20 +188,21 @@ func (s seam) looksForwarded() bool {
 	return s.ttlFalls() || arrives || s.entersAndLeaves() || s.goesPublic()
 }
 
-func (s seam) goesPublic() bool {
+func (s joinCandidate) goesPublic() bool {
 	return s.out.Src.IP().IsPrivate() && s.in.Src.IP().IsGlobalUnicast() && !s.in.Src.IP().IsPrivate()
 }
 
-// passesThrough reports whether one host shows the first half come and the second go. Without directions, it takes other
+// passesThrough reports whether one host shows the first part come and the second go. Without directions, it takes other
 // hosts on both sides to tell that from two clients of one server.
-func (s seam) passesThrough(sameDst bool) bool {
+func (s joinCandidate) passesThrough(sameDst bool) bool {
 	if !s.isOnOneHost() || !s.looksForwarded() || s.out.Dst == s.in.Src {
 		return false
 	}
-	here, backToBack := hostBit(s.in.host), s.areBackToBack(&s.out.seen, &s.in.seen)
+	here, backToBack := hostBit(s.in.host), s.areBackToBack(&s.out.placedSighting, &s.in.placedSighting)
 	if s.entersAndLeaves() {
 		// The host's own request would have a new TTL and a timestamp of its own.
-		mayBeOwn := s.out.dir == packet.In && !s.ttlFalls() && (s.out.Known.Has(packet.HasTTL) || s.stampsDiffer() && s.first.reply == NoReplySeen)
+		looksNew := s.out.Known.Has(packet.HasTTL) || s.stampsDiffer() && s.first.reply == NoReplySeen
+		mayBeOwn := s.out.dir == packet.In && !s.ttlFalls() && looksNew
 		return !mayBeOwn && (sameDst || backToBack)
 	}
 	return s.first.hosts != here && s.second.hosts != here && backToBack && (sameDst || s.out.Source() == s.in.Source())
