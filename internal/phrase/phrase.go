@@ -4,32 +4,62 @@ package phrase
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"synpath/internal/shellword"
 )
 
 // Text is a format and its values. The format is synpath's own wording, and is always a constant. A value is an
-// address, a number, a string from a user or a host, or another Text.
+// address, a number, a string from a user or a host, a Word, or another Text.
 type Text struct {
 	plain  string
 	format string
 	values []any
 }
 
+// Word is a value that is synpath's own wording, such as "drops" or "ARP". Render leaves it as it is.
+type Word string
+
 // F makes a Text as fmt.Sprintf makes a string. The values must not change afterwards.
 func F(format string, values ...any) Text {
 	return Text{plain: fmt.Sprintf(format, values...), format: format, values: values}
 }
 
+// Sentence is F, with a capital letter where the text starts with a value in synpath's own words.
+func Sentence(format string, values ...any) Text {
+	if strings.HasPrefix(format, "%s") {
+		values[0] = capital(values[0])
+	}
+	return F(format, values...)
+}
+
+func capital(value any) any {
+	switch words := value.(type) {
+	case Word:
+		return Word(upperFirst(string(words)))
+	case Text:
+		if strings.HasPrefix(words.format, "%s") {
+			return Sentence(words.format, slices.Clone(words.values)...)
+		}
+		return F(upperFirst(words.format), words.values...)
+	}
+	return value
+}
+
+func upperFirst(s string) string {
+	first := min(len(s), 1)
+	return strings.ToUpper(s[:first]) + s[first:]
+}
+
 // Value makes a Text of one value, such as a host's name or an error.
 func Value(value any) Text { return F("%v", value) }
 
-// Command makes a line of shell. Each value that is not a Text is quoted, so that it stays one word.
+// Command makes a line of shell. Each value that is no Text or Word is quoted, so that it stays one word.
 func Command(format string, values ...any) Text {
 	for i, value := range values {
 		switch value.(type) {
-		case Text:
+		case Text, Word:
 		case fmt.Stringer:
 			values[i] = quoted(value)
 		default:
@@ -85,9 +115,12 @@ func (t Text) Render(replace func(value any) any) string {
 	}
 	values := make([]any, len(t.values))
 	for i, value := range t.values {
-		if inner, ok := value.(Text); ok {
-			values[i] = inner.Render(replace)
-		} else {
+		switch value := value.(type) {
+		case Text:
+			values[i] = value.Render(replace)
+		case Word:
+			values[i] = value
+		default:
 			values[i] = replace(value)
 		}
 	}

@@ -31,3 +31,11 @@ func TestCommandKeepsEachValueOneWord(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestSentenceGivesACapitalOnlyToOwnWords(t *testing.T) {
+	for want, first := range map[string]any{"Ping fails.": Word("ping"), "The reply fails.": F("%s", F("the reply")), "db fails.": Value("db")} {
+		if got := Sentence("%s fails.", first).String(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
