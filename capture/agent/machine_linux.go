@@ -25,7 +25,7 @@ type localMachine struct {
 	report      *Reporter
 	socket      atomic.Pointer[live.Socket] // nil if only state is taken
 	clients     Clients
-	connections *snapshot.Connections
+	connections *snapshot.ConnectionWatcher
 	drops       *drops.Recorder
 }
 

@@ -155,6 +155,12 @@ func (p *connectionParser) finish() (Connection, bool) {
 	return p.Connection, !p.bad && p.nAddrs == len(p.addrs) && p.nPorts%len(p.ports) == 0
 }
 
+// Identity returns the entry without the fields that change during its life.
+func (c Connection) Identity() Connection {
+	c.State, c.Unreplied, c.Mark = "", false, 0
+	return c
+}
+
 func (c *Connection) isICMP() bool {
 	return c.Proto == packet.ProtoICMP || c.Proto == packet.ProtoICMPv6
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -5,31 +7,34 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"syscall"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
 	"synpath/capture/internal/sieve"
 	"synpath/capture/stream"
 )
 
-// Connections collects the conntrack and IPVS entries of the captured flows.
-type Connections struct {
+// eventBufferBytes holds a few thousand events, which is more than arrive between two polls on a busy node.
+const eventBufferBytes = 4 << 20
+
+// ConnectionWatcher collects the conntrack and IPVS entries of the captured flows.
+type ConnectionWatcher struct {
 	access      conntrackAccess
 	stopPolling func()
 
-	events   socket
-	watching bool
+	events   *nl.NetlinkSocket // nil unless events are being read
 	watchErr error
-	buffer   []byte
 	entries  sieve.Sieve[host.Connection]
 }
 
-// WatchConnections starts to note the conntrack entries that rewrite an address, since some are gone before a capture
-// ends: a refused connection's at once. Keep tells those of captured flows from the rest. It is called by Stop, and from
-// another goroutine when entries have piled up. It must not hold on to its argument.
-func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Connections {
-	c := &Connections{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
-		Keep: keep, Identity: Identity, Merge: func(kept, later *host.Connection) { *kept = *later },
+// WatchConnections starts to record the conntrack entries that rewrite an address. Some are gone before the capture
+// ends: that of a refused connection goes at once. Keep reports whether an entry belongs to a captured flow. It may be
+// called from another goroutine, and must not keep its argument.
+func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *ConnectionWatcher {
+	c := &ConnectionWatcher{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
+		Keep: keep, Identity: host.Connection.Identity, Merge: func(kept, later *host.Connection) { *kept = *later },
 		AppendLine: appendConnection, File: host.ConntrackFile, Spill: spill,
 	}}
 	switch c.access {
@@ -39,58 +44,81 @@ func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Con
 		c.watchErr = errors.New("the module nf_conntrack_netlink is not loaded")
 	case notTracking:
 	}
-	c.stopPolling = sieve.Poll(func(ctx context.Context) bool {
-		if c.drain(); c.watching {
-			c.events.await(ctx)
-		}
-		return c.watching
+	c.stopPolling = sieve.Poll(func(context.Context) bool {
+		c.drain()
+		return c.events != nil
 	})
 	return c
 }
 
-// Identity returns an entry without what changes during its life.
-func Identity(entry host.Connection) host.Connection {
-	entry.State, entry.Unreplied, entry.Mark = "", false, 0
-	return entry
-}
-
-func (c *Connections) subscribe() (err error) {
+func (c *ConnectionWatcher) subscribe() error {
 	if setting, _ := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_events"); string(setting) == "0\n" {
 		return errors.New("net.netfilter.nf_conntrack_events is 0")
 	}
-	if c.events, err = openSocket(netlinkNetfilter); err != nil {
+	events, err := nl.Subscribe(unix.NETLINK_NETFILTER, unix.NFNLGRP_CONNTRACK_NEW, unix.NFNLGRP_CONNTRACK_DESTROY)
+	if err != nil {
 		return err
 	}
-	if err := c.events.subscribeToNAT(); err != nil {
-		c.events.close()
+	if err := passOnlyNAT(events.GetFd()); err != nil {
+		events.Close()
 		return err
 	}
-	c.watching, c.buffer = true, make([]byte, receiveBufferLen)
+	// This takes a right that a user namespace lacks. If the smaller buffer overflows, a notice says so.
+	_ = events.SetReceiveBufferSize(eventBufferBytes, true)
+	c.events = events
 	return nil
 }
 
-func (c *Connections) unsubscribe() {
-	if c.watching {
-		c.watching = false
-		c.events.close()
+// passOnlyNAT makes the kernel discard the events of entries that rewrite nothing, since the packets show as much.
+func passOnlyNAT(socket int) error {
+	const (
+		findAttribute = 0xfffff000 + 12 // SKF_AD_NLATTR: the offset of the attribute of type X, searching from A
+		load          = unix.BPF_LD | unix.BPF_W
+	)
+	filter := []unix.SockFilter{
+		{Code: load | unix.BPF_IMM, K: unix.SizeofNlMsghdr + nl.SizeofNfgenmsg},
+		{Code: unix.BPF_LDX | unix.BPF_IMM, K: nl.CTA_STATUS},
+		{Code: load | unix.BPF_ABS, K: findAttribute},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: 0, Jt: 4},
+		{Code: unix.BPF_MISC | unix.BPF_TAX},
+		{Code: load | unix.BPF_IND, K: 4},
+		{Code: unix.BPF_JMP | unix.BPF_JSET, K: statusNAT, Jf: 1},
+		{Code: unix.BPF_RET, K: 0xffff},
+		{Code: unix.BPF_RET, K: 0},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	return os.NewSyscallError("attach a filter", unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program))
+}
+
+func (c *ConnectionWatcher) unsubscribe() {
+	if c.events != nil {
+		c.events.Close()
+		c.events = nil
 	}
 }
 
+// hasEvent reports whether Receive would return at once.
+func (c *ConnectionWatcher) hasEvent() bool {
+	if c.events == nil {
+		return false
+	}
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.events.GetFd()), Events: unix.POLLIN}}, 0)
+	return ready > 0
+}
+
 // drain reads the events that wait in the socket.
-func (c *Connections) drain() {
-	for read := 0; c.watching && read < sieve.Patience; read++ {
-		datagram, err := c.events.receive(c.buffer)
+func (c *ConnectionWatcher) drain() {
+	for read := 0; read < sieve.Patience && c.hasEvent(); read++ {
+		messages, _, err := c.events.Receive()
 		switch {
-		case errors.Is(err, syscall.EAGAIN):
-			return
-		case errors.Is(err, syscall.ENOBUFS):
+		case errors.Is(err, unix.ENOBUFS):
 			c.watchErr = errors.New("they came too fast")
 		case err != nil:
 			c.watchErr = err
 			c.unsubscribe()
 		}
-		for message := range messages(datagram) {
-			c.entries.Add(decodeConnection(message[headerLen:]))
+		for _, message := range messages {
+			c.entries.Add(decodeConnection(message.Data))
 		}
 		if c.entries.Overflowed { // No more would be saved, so a flood costs nothing from here on.
 			c.unsubscribe()
@@ -99,7 +127,7 @@ func (c *Connections) drain() {
 }
 
 // Stop ends the watch, and returns the files of the entries to keep. It is called once.
-func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
+func (c *ConnectionWatcher) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
 	c.stopPolling()
 	return collect(ctx, func(ctx context.Context, into *collection) {
 		c.saveConntrack(ctx, into)
@@ -107,8 +135,8 @@ func (c *Connections) Stop(ctx context.Context) (files map[string][]byte, notice
 	})
 }
 
-func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
-	// Events that come during the dump tell of entries that it may miss, and are the later news of the others.
+func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection) {
+	// The dump may miss entries that come or go while it runs, so the events are read again after it.
 	c.drain()
 	c.entries.Flush()
 	err := c.access.each(ctx, c.entries.Judge)
@@ -130,7 +158,7 @@ func (c *Connections) saveConntrack(ctx context.Context, into *collection) {
 	}
 }
 
-func (c *Connections) saveIPVS(ctx context.Context, into *collection) {
+func (c *ConnectionWatcher) saveIPVS(ctx context.Context, into *collection) {
 	var text []byte
 	count, limit := 0, sieve.Limit
 	err := scanLines(ctx, "/proc/net/ip_vs_conn", func(line string) bool {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -7,38 +9,24 @@ import (
 	"net/netip"
 	"os"
 
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
 	"synpath/capture/host"
 	"synpath/capture/packet"
 )
 
-// Conntrack's request, attributes and status bits.
+// Package netlink keeps a whole conntrack table in memory, and leaves out an entry's status and a ping's id. So entries
+// are decoded here. These are the attributes and status bits that it has no names for.
 const (
-	getConnection = 1<<8 | 1
-
-	ctaTupleOriginal = 1
-	ctaTupleReply    = 2
-	ctaStatus        = 3
-	ctaProtoInfo     = 4
-	ctaMark          = 8
-	ctaZone          = 18
-
-	ctaTupleIP    = 1
-	ctaTupleProto = 2
-
-	ctaIPv4Src = 1 // each source is followed by its destination
-	ctaIPv6Src = 3
-
-	ctaProtoNumber = 1
-	ctaSrcPort     = 2
-	ctaDstPort     = 3
-	ctaICMPID      = 4
-	ctaICMPv6ID    = 7
+	ctaICMPID   = 4
+	ctaICMPv6ID = 7
 
 	statusSeenReply = 0x2
 	statusNAT       = 0x30
 )
 
-// conntrackAccess is the way to the table that loads no module.
+// conntrackAccess says how the conntrack table can be read without loading a module.
 type conntrackAccess uint8
 
 const (
@@ -51,7 +39,7 @@ func findConntrack() conntrackAccess {
 	if _, err := os.Stat("/proc/sys/net/netfilter/nf_conntrack_count"); err != nil {
 		return notTracking
 	}
-	if loadsNothing("nf_conntrack_netlink") {
+	if hasModule("nf_conntrack_netlink") {
 		return byNetlink
 	}
 	return byProcFile
@@ -62,8 +50,9 @@ func (a conntrackAccess) each(ctx context.Context, visit func(*host.Connection))
 	var entry host.Connection
 	switch a {
 	case byNetlink:
-		return request{netlinkNetfilter, getConnection, flagDump, make([]byte, netfilterHeaderLen)}.do(ctx, func(body []byte) {
-			entry = decodeConnection(body)
+		const getEntries = unix.NFNL_SUBSYS_CTNETLINK<<8 | nl.IPCTNL_MSG_CT_GET
+		return dump(unix.NETLINK_NETFILTER, getEntries, &nl.Nfgenmsg{}, func(message []byte) {
+			entry = decodeConnection(message)
 			visit(&entry)
 		})
 	case byProcFile:
@@ -74,7 +63,7 @@ func (a conntrackAccess) each(ctx context.Context, visit func(*host.Connection))
 			return true
 		})
 		if errors.Is(err, os.ErrNotExist) {
-			return errors.New("the module nf_conntrack_netlink is not loaded, and synpath loads none (modprobe nf_conntrack_netlink)")
+			return errors.New("the module nf_conntrack_netlink is not loaded (modprobe nf_conntrack_netlink loads it)")
 		}
 		return err
 	default:
@@ -82,22 +71,22 @@ func (a conntrackAccess) each(ctx context.Context, visit func(*host.Connection))
 	}
 }
 
-func decodeConnection(body []byte) (entry host.Connection) {
-	for kind, v := range value(after(body, netfilterHeaderLen)).all() {
+func decodeConnection(message []byte) (entry host.Connection) {
+	for kind, v := range attribute(message[nl.SizeofNfgenmsg:]).all() {
 		switch kind {
-		case ctaTupleOriginal:
+		case nl.CTA_TUPLE_ORIG:
 			entry.Proto, entry.Original = decodeTuple(v, false)
-		case ctaTupleReply:
+		case nl.CTA_TUPLE_REPLY:
 			_, entry.Reply = decodeTuple(v, true)
-		case ctaStatus:
+		case nl.CTA_STATUS:
 			entry.Unreplied = v.beUint32()&statusSeenReply == 0
-		case ctaMark:
+		case nl.CTA_MARK:
 			entry.Mark = v.beUint32()
-		case ctaZone:
+		case nl.CTA_ZONE:
 			entry.Zone = v.beUint16()
-		case ctaProtoInfo:
-			const tcp, tcpState = 1, 1
-			if state := v.get(tcp).get(tcpState); state != nil && int(state.uint8()) < len(host.TCPStates) {
+		case nl.CTA_PROTOINFO:
+			state := v.get(nl.CTA_PROTOINFO_TCP).get(nl.CTA_PROTOINFO_TCP_STATE)
+			if state != nil && int(state.uint8()) < len(host.TCPStates) {
 				entry.State = host.TCPStates[state.uint8()]
 			}
 		}
@@ -105,33 +94,36 @@ func decodeConnection(body []byte) (entry host.Connection) {
 	return entry
 }
 
-func decodeTuple(tuple value, reply bool) (proto uint8, _ host.Tuple) {
+func decodeTuple(tuple attribute, reply bool) (proto uint8, _ host.Tuple) {
 	var src, dst netip.Addr
 	var srcPort, dstPort uint16
-	for kind, v := range tuple.get(ctaTupleIP).all() {
-		if kind == ctaIPv4Src || kind == ctaIPv6Src {
+	for kind, v := range tuple.get(nl.CTA_TUPLE_IP).all() {
+		if kind == nl.CTA_IP_V4_SRC || kind == nl.CTA_IP_V6_SRC {
 			src = v.addr()
 		} else {
 			dst = v.addr()
 		}
 	}
-	for kind, v := range tuple.get(ctaTupleProto).all() {
+	for kind, v := range tuple.get(nl.CTA_TUPLE_PROTO).all() {
 		switch isID := kind == ctaICMPID || kind == ctaICMPv6ID; {
-		case kind == ctaProtoNumber:
+		case kind == nl.CTA_PROTO_NUM:
 			proto = v.uint8()
-		case kind == ctaSrcPort, isID && !reply:
+		case kind == nl.CTA_PROTO_SRC_PORT, isID && !reply:
 			srcPort = v.beUint16()
-		case kind == ctaDstPort, isID:
+		case kind == nl.CTA_PROTO_DST_PORT, isID:
 			dstPort = v.beUint16()
 		}
 	}
 	return proto, host.Tuple{Src: netip.AddrPortFrom(src, srcPort), Dst: netip.AddrPortFrom(dst, dstPort)}
 }
 
-// appendConnection writes a line as conntrack -L does, less the timeout and the types of ICMP.
+var protocolNames = map[uint32]string{
+	packet.ProtoICMP: "icmp", packet.ProtoTCP: "tcp", packet.ProtoUDP: "udp", packet.ProtoICMPv6: "icmpv6",
+}
+
+// appendConnection writes a line as conntrack -L does, without the timeout and the types of ICMP.
 func appendConnection(b []byte, entry *host.Connection) []byte {
-	names := map[uint32]string{packet.ProtoICMP: "icmp", packet.ProtoTCP: "tcp", packet.ProtoUDP: "udp", packet.ProtoICMPv6: "icmpv6"}
-	b = fmt.Appendf(b, "%-8s %d ", named(uint32(entry.Proto), names), entry.Proto)
+	b = fmt.Appendf(b, "%-8s %d ", nameOrNumber(uint32(entry.Proto), protocolNames), entry.Proto)
 	if entry.State != "" {
 		b = append(append(b, entry.State...), ' ')
 	}

@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -9,7 +11,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
 )
@@ -21,47 +25,50 @@ type nfTables struct {
 	other    bool
 }
 
-func listNFTables(ctx context.Context) (nfTables, error) {
-	const getTable, tableName = 10<<8 | 1, 1
+func listNFTables() (nfTables, error) {
 	tables := nfTables{iptables: map[byte]bool{}}
-	if !loadsNothing("nf_tables") {
+	if !hasModule("nf_tables") {
 		return tables, nil
 	}
-	err := request{netlinkNetfilter, getTable, flagDump, make([]byte, netfilterHeaderLen)}.do(ctx, func(body []byte) {
-		family, name := value(body).uint8(), value(after(body, netfilterHeaderLen)).get(tableName).string()
-		if (family == familyIPv4 || family == familyIPv6) && slices.Contains([]string{"filter", "nat", "mangle", "raw", "security"}, name) {
+	const getTables = unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETTABLE
+	err := dump(unix.NETLINK_NETFILTER, getTables, &nl.Nfgenmsg{}, func(message []byte) {
+		family := nl.DeserializeNfgenmsg(message).NfgenFamily
+		name := attribute(message[nl.SizeofNfgenmsg:]).get(unix.NFTA_TABLE_NAME).string()
+		isIP := family == unix.AF_INET || family == unix.AF_INET6
+		if isIP && slices.Contains([]string{"filter", "nat", "mangle", "raw", "security"}, name) {
 			tables.iptables[family] = true
 		} else {
 			tables.other = true
 		}
 	})
-	if errors.Is(err, errInterrupted) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EPROTONOSUPPORT) {
-		err = nil // The last two are from a kernel without nftables.
+	noNFTables := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPROTONOSUPPORT)
+	if noNFTables || errors.Is(err, nl.ErrDumpInterrupted) {
+		err = nil
 	}
 	return tables, err
 }
 
-// listing is one tool's account of the rules. Its zero value says that there are none for it to show.
-type listing struct {
+// ruleDump is the output of one tool that prints rules. Its zero value means that the tool has no rules to print.
+type ruleDump struct {
 	text []byte
 	err  error
 }
 
 func saveFirewall(ctx context.Context, c *collection) {
-	tables, err := listNFTables(ctx)
+	tables, err := listNFTables()
 	if err != nil {
 		c.notice("the firewall was not saved: list nftables' tables: %v", err)
 		return
 	}
 	var running sync.WaitGroup
-	var overNFT, legacy [2]listing
-	nft := listing{text: []byte(`{"nftables": []}` + "\n")}
+	var overNFT, legacy [2]ruleDump
+	nft := ruleDump{text: []byte(`{"nftables": []}` + "\n")}
 	if tables.other || len(tables.iptables) > 0 {
 		running.Go(func() { nft.text, nft.err = runTool(ctx, "nft", "-j", "list", "ruleset") })
 	}
 	for i, ip := range []string{"ip", "ip6"} {
 		running.Go(func() { legacy[i] = listLegacy(ctx, ip) })
-		if tables.iptables[[]byte{familyIPv4, familyIPv6}[i]] {
+		if tables.iptables[[]byte{unix.AF_INET, unix.AF_INET6}[i]] {
 			running.Go(func() { overNFT[i] = listOverNFT(ctx, ip) })
 		}
 	}
@@ -92,22 +99,22 @@ func saveFirewall(ctx context.Context, c *collection) {
 	}
 }
 
-func listLegacy(ctx context.Context, ip string) listing {
+func listLegacy(ctx context.Context, ip string) ruleDump {
 	names, err := os.ReadFile("/proc/net/" + ip + "_tables_names")
 	if len(names) == 0 {
-		return listing{err: optional(err)}
+		return ruleDump{err: ignoreMissing(err)}
 	}
 	text, err := runTool(ctx, saveTool(ip, "legacy"), "-c")
-	return listing{text, err}
+	return ruleDump{text, err}
 }
 
-func listOverNFT(ctx context.Context, ip string) listing {
+func listOverNFT(ctx context.Context, ip string) ruleDump {
 	// The tool asks nft_compat about the matches that it prints.
-	if !loadsNothing("nft_compat") {
-		return listing{err: errors.New(ip + "tables-save would load the module nft_compat")}
+	if !hasModule("nft_compat") {
+		return ruleDump{err: errors.New(ip + "tables-save would load the module nft_compat")}
 	}
 	text, err := runTool(ctx, saveTool(ip, "nft"), "-c")
-	return listing{text, err}
+	return ruleDump{text, err}
 }
 
 // saveTool names the program for a back end. A system that has only one calls it plain iptables-save.

@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -11,10 +13,10 @@ import (
 	"strings"
 )
 
-// loadsNothing reports whether a question for this module can be put without the kernel loading it.
-func loadsNothing(module string) bool { return loadsNothingIn(os.DirFS("/"), module) }
+// hasModule reports whether the module is loaded or built in, so that using it makes the kernel load nothing.
+func hasModule(module string) bool { return hasModuleIn(os.DirFS("/"), module) }
 
-func loadsNothingIn(root fs.FS, module string) bool {
+func hasModuleIn(root fs.FS, module string) bool {
 	loaded, err := fs.ReadFile(root, "proc/modules")
 	if errors.Is(err, fs.ErrNotExist) { // a kernel without modules
 		return true
@@ -31,8 +33,12 @@ func loadsNothingIn(root fs.FS, module string) bool {
 	return builtIn == nil && builtInByConfig(root, module)
 }
 
+// configOptions gives the kernel configuration's name for each module that is asked about.
+var configOptions = map[string]string{
+	"nf_tables": "NF_TABLES", "nft_compat": "NFT_COMPAT", "nf_conntrack_netlink": "NF_CT_NETLINK",
+}
+
 func builtInByConfig(root fs.FS, module string) bool {
-	option := map[string]string{"nf_tables": "NF_TABLES", "nft_compat": "NFT_COMPAT", "nf_conntrack_netlink": "NF_CT_NETLINK"}[module]
 	file, err := root.Open("proc/config.gz")
 	if err != nil {
 		return false
@@ -43,5 +49,5 @@ func builtInByConfig(root fs.FS, module string) bool {
 		return false
 	}
 	config, _ := io.ReadAll(unzipped)
-	return bytes.Contains(config, []byte("\nCONFIG_"+option+"=y\n"))
+	return bytes.Contains(config, []byte("\nCONFIG_"+configOptions[module]+"=y\n"))
 }

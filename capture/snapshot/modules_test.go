@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -7,7 +9,7 @@ import (
 	"testing/fstest"
 )
 
-func TestLoadsNothing(t *testing.T) {
+func TestHasModule(t *testing.T) {
 	config := func(text string) string {
 		var zipped bytes.Buffer
 		w := gzip.NewWriter(&zipped)
@@ -32,7 +34,7 @@ func TestLoadsNothing(t *testing.T) {
 		for path, content := range test.files {
 			root[path] = &fstest.MapFile{Data: []byte(content)}
 		}
-		if got := loadsNothingIn(root, "nf_tables"); got != test.want {
+		if got := hasModuleIn(root, "nf_tables"); got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

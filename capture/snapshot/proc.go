@@ -1,9 +1,12 @@
+//go:build linux
+
 package snapshot
 
 import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -17,8 +20,8 @@ import (
 	"synpath/capture/host"
 )
 
-// optional passes over a file that the kernel does not have.
-func optional(err error) error {
+// ignoreMissing returns nil if the error is about a file that this kernel does not have.
+func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -45,7 +48,7 @@ func saveCounters(_ context.Context, c *collection) {
 	all, err := os.ReadFile("/proc/net/snmp")
 	for _, name := range []string{"netstat", "snmp6", "stat/nf_conntrack"} {
 		content, readErr := os.ReadFile("/proc/net/" + name)
-		all, err = append(all, content...), errors.Join(err, optional(readErr))
+		all, err = append(all, content...), errors.Join(err, ignoreMissing(readErr))
 	}
 	c.save(host.CountersFile, all, err)
 }
@@ -76,9 +79,11 @@ func saveSysctls(_ context.Context, c *collection) {
 	read("net/core", "somaxconn")
 	read("net/ipv4", `fib_multipath_hash_policy icmp_echo_ignore_all icmp_ratelimit ip_forward ip_local_port_range ip_no_pmtu_disc
 		neigh/default/gc_thresh3 tcp_mtu_probing tcp_syncookies tcp_tw_recycle vs/conn_reuse_mode vs/conntrack`)
-	readEachLink("net/ipv4/conf", "accept_local arp_announce arp_ignore forwarding proxy_arp route_localnet rp_filter src_valid_mark")
+	readEachLink("net/ipv4/conf", `accept_local arp_announce arp_ignore forwarding proxy_arp route_localnet rp_filter
+		src_valid_mark`)
 	readEachLink("net/ipv6/conf", "disable_ipv6 force_forwarding forwarding mtu use_tempaddr")
-	read("net/netfilter", "nf_conntrack_checksum nf_conntrack_count nf_conntrack_max nf_conntrack_tcp_be_liberal nf_conntrack_tcp_loose")
+	read("net/netfilter", `nf_conntrack_checksum nf_conntrack_count nf_conntrack_max nf_conntrack_tcp_be_liberal
+		nf_conntrack_tcp_loose`)
 	var err error
 	if text == nil {
 		err = errors.New("/proc/sys/net cannot be read")
@@ -96,7 +101,7 @@ func saveListeners(ctx context.Context, c *collection) {
 		if proto == "udp" {
 			wanted, state = unconnected, "UNCONN"
 		}
-		err = errors.Join(err, optional(scanLines(ctx, "/proc/net/"+table, func(line string) bool {
+		err = errors.Join(err, ignoreMissing(scanLines(ctx, "/proc/net/"+table, func(line string) bool {
 			fields := strings.Fields(line)
 			if len(fields) < 5 || fields[0] == "sl" {
 				return true
@@ -106,7 +111,8 @@ func saveListeners(ctx context.Context, c *collection) {
 			}
 			_, queue, _ := strings.Cut(fields[4], ":")
 			queued, _ := strconv.ParseUint(queue, 16, 32)
-			text = fmt.Appendf(text, "%-5s %-6s %-6d 0      %s %s\n", proto, state, queued, socketAddress(fields[1]), socketAddress(fields[2]))
+			local, peer := socketAddress(fields[1]), socketAddress(fields[2])
+			text = fmt.Appendf(text, "%-5s %-6s %-6d 0      %s %s\n", proto, state, queued, local, peer)
 			return true
 		})))
 	}
@@ -118,7 +124,7 @@ func ParseProcAddress(text string) netip.AddrPort {
 	addrText, portText, _ := strings.Cut(text, ":")
 	octets, _ := hex.DecodeString(addrText)
 	for word := octets; len(word) >= 4; word = word[4:] {
-		native.PutUint32(word, be.Uint32(word))
+		nativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
 	}
 	addr, _ := netip.AddrFromSlice(octets)
 	port, _ := strconv.ParseUint(portText, 16, 16)

@@ -1,7 +1,9 @@
+//go:build linux
+
 // Package snapshot collects the state of the host that it runs on, as the files that package host reads.
 //
-// It only looks. Since the kernel loads a module for whoever asks about it, as nft, ss and conntrack do, each question
-// is put only where its module is there already.
+// It changes nothing. The kernel loads a module when a tool such as nft, ss or conntrack asks about it, so this package
+// asks only about modules that are already there.
 package snapshot
 
 import (
@@ -27,7 +29,7 @@ func Before(ctx context.Context) (files map[string][]byte, notices []string) {
 	return files, notices
 }
 
-// After returns the files for the end of a capture, by name: everything but the connections, which Connections has.
+// After returns the files for the end of a capture, by name: everything but the connections, which ConnectionWatcher has.
 // It may repeat a notice of Before's, in the same words.
 func After(ctx context.Context) (files map[string][]byte, notices []string) {
 	return collect(ctx, saveFirewall, saveCounters, saveNetwork, saveSysctls, saveListeners, saveIPVS)

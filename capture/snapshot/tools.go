@@ -1,3 +1,5 @@
+//go:build linux
+
 package snapshot
 
 import (
@@ -12,7 +14,8 @@ import (
 )
 
 // toolDirs are searched after PATH, which under sudo or ssh often lacks them. The last two are NixOS's and k3s's.
-const toolDirs = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin:/var/lib/rancher/k3s/data/current/bin/aux"
+const toolDirs = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin:" +
+	"/run/current-system/sw/bin:/var/lib/rancher/k3s/data/current/bin/aux"
 
 // findTool returns a program's path, or "".
 func findTool(name string) string {
