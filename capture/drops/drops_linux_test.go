@@ -2,19 +2,17 @@ package drops
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	ebpfbtf "github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/btf"
 
 	"synpath/capture/host"
 	"synpath/capture/internal/hosttest"
 	"synpath/capture/packet"
 	"synpath/capture/stream"
-	"synpath/internal/lab"
 )
 
 // The host is 10.0.0.1 and fd00::1 on e0, and 10.9.0.1 in a VXLAN tunnel. Its peer has number 2 in each.
@@ -77,63 +75,16 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 	}
 }
 
-func TestLayoutAgreesWithTheLibrary(t *testing.T) {
-	data, err := os.ReadFile("/sys/kernel/btf/vmlinux")
-	if err != nil {
-		lab.Unavailable(t, "the kernel's BTF")
-	}
-	types, err := parseBTF(data)
-	if err != nil {
-		t.Fatal(err)
-	}
-	spec, err := ebpfbtf.LoadKernelSpec()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, name := range []string{"sk_buff", "net_device", "sock_common", "net"} {
-		var structure *ebpfbtf.Struct
-		if err := spec.TypeByName(name, &structure); err != nil {
-			t.Fatal(err)
-		}
-		for _, member := range structure.Members {
-			if got, _ := types.field(name, []string{member.Name}); member.Name != "" && uint32(got.offset) != member.Offset.Bytes() {
-				t.Errorf("%s.%s is at %d, not %d", name, member.Name, member.Offset.Bytes(), got.offset)
-			}
-		}
-	}
-}
-
-// smallBTF has an int and a struct sk_buff, and no reasons.
-func smallBTF() (data []byte) {
-	const names = "\x00sk_buff\x00"
-	for _, word := range []uint32{0x01eb9f, 24, 0, 40, 40, uint32(len(names)), 0, kindInt << 24, 4, 32, 1, kindStruct<<24 | 1, 4, 0, 2, 0} {
-		data = native.AppendUint32(data, word)
-	}
-	return append(data, names...)
-}
-
 func TestKernelWithoutReasons(t *testing.T) {
-	if _, err := readLayout(smallBTF()); err == nil || !strings.Contains(err.Error(), "5.17") {
-		t.Errorf("got %v", err)
+	builder, err := btf.NewBuilder([]btf.Type{&btf.Struct{Name: "sk_buff"}}, nil)
+	if err != nil {
+		t.Fatal(err)
 	}
-}
-
-func FuzzBTF(f *testing.F) {
-	f.Add(smallBTF())
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if types, err := parseBTF(data); err == nil {
-			if found, ok := types.field("sk_buff", []string{"tail"}); ok && found.size > 8 {
-				t.Errorf("got %+v", found)
-			}
-		}
-	})
-}
-
-func BenchmarkReadLayout(b *testing.B) {
-	for b.Loop() {
-		data, _ := os.ReadFile("/sys/kernel/btf/vmlinux")
-		if _, err := readLayout(data); err != nil {
-			b.Skip(err)
-		}
+	types, err := builder.Spec()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := readLayout(types); err == nil || !strings.Contains(err.Error(), "5.17") {
+		t.Errorf("got %v", err)
 	}
 }

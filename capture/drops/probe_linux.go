@@ -5,22 +5,25 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"time"
+	"unsafe"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
-// queueLen drops fit between two polls: about 160,000 a second, in a megabyte.
+// queueLen is how many drops can wait between two polls. That allows about 160,000 a second, in a megabyte.
 const queueLen = 4096
 
 // probe is the program on the tracepoint. The kernel removes it when the process ends, however that happens.
 type probe struct {
-	reasons   map[uint32]string
-	queue     int
-	opened    []int
-	linkNames map[uint64]string
-	bootTime  int64
+	reasons    map[uint32]string
+	queue      *ebpf.Map
+	tracepoint link.Link
+	linkNames  map[uint64]string
+	bootTime   int64
 }
 
 func attach() (*probe, error) {
@@ -28,11 +31,11 @@ func attach() (*probe, error) {
 	if err := unix.Stat("/proc/self/ns/net", &namespace); err != nil {
 		return nil, fmt.Errorf("find the network namespace: %w", err)
 	}
-	kernelBTF, err := os.ReadFile("/sys/kernel/btf/vmlinux")
+	types, err := btf.LoadKernelSpec()
 	if err != nil {
 		return nil, fmt.Errorf("it has no BTF: %w", err)
 	}
-	kernel, err := readLayout(kernelBTF)
+	kernel, err := readLayout(types)
 	if err != nil {
 		return nil, err
 	}
@@ -52,19 +55,19 @@ func attach() (*probe, error) {
 }
 
 func (p *probe) load(kernel *layout, namespace uint32) (err error) {
-	if p.queue, err = createQueue(uint32(-recordAt), queueLen); err != nil {
+	p.queue, err = ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Queue, ValueSize: uint32(unsafe.Sizeof(record{})), MaxEntries: queueLen})
+	if err != nil {
 		return fmt.Errorf("create a BPF queue: %w", err)
 	}
-	p.opened = append(p.opened, p.queue)
-	program, err := loadProgram(kernel.program(p.queue, namespace))
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "synpath_drops", Type: ebpf.RawTracepoint, Instructions: kernel.program(p.queue.FD(), namespace),
+		License: "Dual MIT/GPL", // Only a program with a license that is compatible with the kernel's may read its memory.
+	})
 	if err != nil {
-		return err
+		return fmt.Errorf("load the BPF program: %w", err)
 	}
-	p.opened = append(p.opened, program)
-	attached, err := attachToTracepoint("kfree_skb", program)
-	if err == nil {
-		p.opened = append(p.opened, attached)
-	}
+	defer program.Close() // The tracepoint keeps it loaded.
+	p.tracepoint, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "kfree_skb", Program: program})
 	return err
 }
 
@@ -73,8 +76,8 @@ func (p *probe) drain(visit func(*event)) (complete bool) {
 	var r record
 	var e event
 	for range queueLen {
-		if err := dequeue(p.queue, &r); err != nil {
-			return errors.Is(err, unix.ENOENT)
+		if err := p.queue.LookupAndDelete(nil, unsafe.Pointer(&r)); err != nil {
+			return errors.Is(err, ebpf.ErrKeyNotExist)
 		}
 		if r.in == 0 { // The route of a packet that was received leads to lo, which it never meets.
 			r.iface = cmp.Or(r.iface, r.routeIface)
@@ -103,7 +106,8 @@ func (p *probe) linkName(index uint64) string {
 }
 
 func (p *probe) close() {
-	for _, fd := range p.opened {
-		_ = unix.Close(fd)
+	if p.tracepoint != nil {
+		_ = p.tracepoint.Close()
 	}
+	_ = p.queue.Close()
 }
