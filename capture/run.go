@@ -1,6 +1,10 @@
 package capture
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"synpath/capture/host"
+)
 
 // RunFile is the name of a saved folder's Run.
 const RunFile = "synpath.json"
@@ -62,32 +66,13 @@ type Command struct {
 	Sockets []Socket `json:"sockets,omitempty"`
 }
 
-// Socket is one attempt of a traced command to reach an address, as its system calls showed it. It is there even if
-// no packet left.
-type Socket struct {
-	Proto string `json:"proto"` // "tcp", "udp" or "icmp"
-	// Local has an unspecified address, or port 0, where the kernel had chosen none or had let it go already. For
-	// "icmp" its port is the ping's id.
-	Local  netip.AddrPort `json:"local"`
-	Remote netip.AddrPort `json:"remote"` // as the command gave it, before any NAT
-	// Errno names the error that the command got, such as "ENETUNREACH", "EPERM" or "ECONNREFUSED".
-	Errno string `json:"errno,omitempty"`
-	// Answered means that the command was seen to connect, or to receive a datagram.
-	Answered bool `json:"answered,omitempty"`
-	// Began and Returned bound the first call, in Unix nanoseconds on the host's clock.
-	Began    int64 `json:"began"`
-	Returned int64 `json:"returned"`
-	// Unseen means that no captured flow belongs to it.
-	Unseen bool `json:"unseen,omitempty"`
-}
+// Socket is one attempt of a traced command to reach an address. It is defined in package host, which the agent can import
+// without the readers of Kubernetes objects.
+type Socket = host.CommandSocket
 
 // NewSocket returns an attempt whose local end is not known yet.
 func NewSocket(proto string, remote netip.AddrPort, began int64) Socket {
-	local := netip.IPv6Unspecified()
-	if remote.Addr().Is4() {
-		local = netip.IPv4Unspecified()
-	}
-	return Socket{Proto: proto, Local: netip.AddrPortFrom(local, 0), Remote: remote, Began: began}
+	return host.NewCommandSocket(proto, remote, began)
 }
 
 // Failed reports whether any run of the command failed.

@@ -49,7 +49,8 @@ func (s *session) ask(kind stream.Kind, request any, want stream.Kind) []byte {
 			s.files[name] += content
 		case kind == stream.KindPackets:
 			_ = stream.EachPacket(body, func(p *stream.Packet) error {
-				if decoded := decoder.Decode(packet.LinkCooked2, p.Data, p.WireLen); decoded.Kind == packet.TCP && decoded.Flags == packet.SYN && decoded.Dir == packet.Out {
+				decoded := decoder.Decode(packet.LinkCooked2, p.Data, p.WireLen)
+				if decoded.Kind == packet.TCP && decoded.Flags == packet.SYN && decoded.Dir == packet.Out {
 					s.syns++
 				}
 				return nil
@@ -68,7 +69,8 @@ func TestARMAgentsUnderQemu(t *testing.T) {
 			server.ServeWeb(80)
 			lab.Binary(t)
 			program := filepath.Join(l.Dir, "agent")
-			unpack := exec.Command("sh", "-c", `gzip -dc <"$0" >"$1" && chmod +x "$1"`, lab.Root(t)+"/capture/remote/agents/linux-"+arch+".gz", program)
+			packed := lab.Root(t) + "/capture/remote/agents/linux-" + arch + ".gz"
+			unpack := exec.Command("sh", "-c", `gzip -dc <"$0" >"$1" && chmod +x "$1"`, packed, program)
 			if err := unpack.Run(); err != nil {
 				t.Fatal(err)
 			}
@@ -83,12 +85,15 @@ func TestARMAgentsUnderQemu(t *testing.T) {
 			s.ask(stream.KindPrepare, stream.Plan{Follow: true, DropReasons: true}, stream.KindReady)
 			s.ask(stream.KindStart, stream.Start{}, stream.KindStarted)
 			var exit stream.Exit
-			if err := json.Unmarshal(s.ask(stream.KindRun, stream.Command{Args: []string{"curl", "-s", "http://10.0.0.2"}, LoginPID: 1}, stream.KindExited), &exit); err != nil || exit.Status != 0 || exit.Error != "" {
+			command := stream.Command{Args: []string{"curl", "-s", "http://10.0.0.2"}, LoginPID: 1}
+			err := json.Unmarshal(s.ask(stream.KindRun, command, stream.KindExited), &exit)
+			if err != nil || exit.Status != 0 || exit.Error != "" {
 				t.Errorf("the command: %+v, %v", exit, err)
 			}
 			s.ask(stream.KindStop, nil, stream.KindStopped)
 
-			if s.syns != 1 || !strings.Contains(strings.Join(s.links, ""), `"eth0"`) || !strings.Contains(s.files[host.LinksFile], "10.0.0.1") {
+			named := strings.Contains(strings.Join(s.links, ""), `"eth0"`)
+			if s.syns != 1 || !named || !strings.Contains(s.files[host.LinksFile], "10.0.0.1") {
 				t.Errorf("%d SYNs on %q, with the links %s", s.syns, s.links, s.files[host.LinksFile])
 			}
 		})

@@ -5,14 +5,13 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"synpath/capture"
 	"synpath/capture/host"
 	"synpath/capture/packet"
 )
 
-// Clients remembers the client's end of each captured flow, by which its conntrack entries and drops are told from
-// the rest: that end survives a DNAT. It forgets at random when it fills. It is safe for concurrent use, but that
-// AddPacket and Settle belong to one goroutine.
+// Clients remembers the client's end of each captured flow. That end survives a DNAT, so it identifies the flow's
+// conntrack entries and drops. When the table is full, it forgets at random. It is safe for concurrent use, except that
+// only one goroutine may call AddPacket and Settle.
 type Clients struct {
 	buckets [1 << bucketBits][4]atomic.Uint32
 	pending []clientEnd
@@ -58,7 +57,7 @@ func (c *Clients) Settle() {
 }
 
 // AddSocket notes a command's socket, whose packets may die before any capture point.
-func (c *Clients) AddSocket(socket capture.Socket) {
+func (c *Clients) AddSocket(socket host.CommandSocket) {
 	c.add(hashEnd(host.ProtoNumber(socket.Proto), netip.IPv6Unspecified(), socket.Local.Port()))
 }
 
@@ -97,7 +96,7 @@ func (c *Clients) has(proto uint8, at netip.AddrPort) bool {
 
 func (c *Clients) bucket(end clientEnd) *[4]atomic.Uint32 { return &c.buckets[end>>(64-bucketBits)] }
 
-// mark stands for the end in its bucket, where 0 is a free place.
+// mark is what a bucket stores for the end. It is never 0, which means a free slot.
 func (e clientEnd) mark() uint32 { return uint32(e) | 1 }
 
 func hashEnd(proto uint8, addr netip.Addr, port uint16) clientEnd {

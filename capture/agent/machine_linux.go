@@ -57,20 +57,20 @@ func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Repo
 	})
 	if MayCapture() {
 		parts.Go(func() error { report.State(snapshot.Before(ctx)); return nil })
-		m.connections = snapshot.WatchConnections(m.clients.HasConnection, m.spillFor(plan))
+		m.connections = snapshot.WatchConnections(m.clients.HasConnection, m.earlySenderFor(plan))
 		m.watchDrops(plan)
 	}
 	return ready, parts.Wait()
 }
 
-// spillFor lets a trace send its flows' records ahead whenever many have gathered. Only synpath can tell which are the
-// command's, so to keep just the first would let other clients crowd those out.
-func (m *localMachine) spillFor(plan *stream.Plan) stream.Spill {
+// earlySenderFor lets a trace send its flows' records whenever many have gathered. The agent cannot tell which are the
+// command's. If it kept only the first ones, a busy client could push those out.
+func (m *localMachine) earlySenderFor(plan *stream.Plan) stream.EarlySender {
 	if !plan.Follow {
-		return stream.Spill{}
+		return stream.EarlySender{}
 	}
 	const batches = 30 // about 300,000 records, well within the state that synpath takes from a host
-	return stream.NewSpill(m.report.out, batches)
+	return stream.NewEarlySender(m.report.out, batches)
 }
 
 func (m *localMachine) watchDrops(plan *stream.Plan) {
@@ -78,7 +78,7 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 		return
 	}
 	var err error
-	if m.drops, err = drops.Start(m.clients.HasDrop, m.spillFor(plan), plan.VXLANPorts); err != nil {
+	if m.drops, err = drops.Start(m.clients.HasDrop, m.earlySenderFor(plan), plan.VXLANPorts); err != nil {
 		m.report.Noticef("the kernel's reasons for dropping packets are not recorded: %v", err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/launch"
 	"synpath/capture/libpcap"
 	"synpath/capture/packet"
@@ -57,7 +57,7 @@ func (m *localMachine) Status() stream.Status {
 }
 
 func (*localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
-	return launch.Run(ctx, command, input, output, func(capture.Socket) {})
+	return launch.Run(ctx, command, input, output, func(host.CommandSocket) {})
 }
 
 func (m *localMachine) Stop(context.Context) error {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// output returns standard output. Where that is a pipe, as under sshd, it is made fit for a flood of packets.
+// output returns standard output. Where that is a pipe, as under sshd, it is enlarged for a flood of packets.
 func output() io.Writer {
 	const pipeSize = 1 << 20 // takes a block of the ring without waiting for the reader
 	if _, err := unix.FcntlInt(uintptr(unix.Stdout), unix.F_SETPIPE_SZ, pipeSize); err != nil {
@@ -35,7 +35,8 @@ func (p rawPipe) Write(b []byte) (written int, err error) {
 	err = p.conn.Write(func(fd uintptr) (finished bool) {
 		for errno = 0; errno == 0 && written < len(b); {
 			var n uintptr
-			if n, _, errno = unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&b[written])), uintptr(len(b)-written)); errno == 0 {
+			n, _, errno = unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&b[written])), uintptr(len(b)-written))
+			if errno == 0 {
 				written += int(n)
 			}
 		}

@@ -9,8 +9,8 @@ import (
 	"synpath/capture/stream"
 )
 
-// relay sends the packets that the sieve keeps, in batches, until the machine is stopped.
-func relay(machine Machine, sieve *live.Sieve, out *stream.Writer) error {
+// relay sends the packets that the filter keeps, in batches, until the machine is stopped.
+func relay(machine Machine, filter *live.PacketFilter, out *stream.Writer) error {
 	var batch []byte
 	var sendErr error
 	flush := func() {
@@ -18,14 +18,15 @@ func relay(machine Machine, sieve *live.Sieve, out *stream.Writer) error {
 			sendErr, batch = cmp.Or(sendErr, out.Send(stream.KindPackets, batch)), batch[:0]
 		}
 	}
-	named := linkSet{all: map[uint32]bool{}}
+	named := map[uint32]bool{}
 	readErr := machine.Read(func(p *stream.Packet) {
-		decoded := sieve.Keep(p)
+		decoded := filter.Keep(p)
 		if decoded == nil {
 			return
 		}
 		machine.Kept(decoded)
-		if index := p.IfIndex(); named.add(index) {
+		if index := p.IfIndex(); !named[index] {
+			named[index] = true
 			sendErr = cmp.Or(sendErr, out.SendJSON(stream.KindLink, stream.Link{Index: index, Name: machine.LinkName(index)}))
 		}
 		if batch = p.AppendTo(batch); len(batch) >= stream.ChunkLen {
@@ -34,23 +35,6 @@ func relay(machine Machine, sieve *live.Sieve, out *stream.Writer) error {
 	}, flush)
 	flush()
 	return cmp.Or(readErr, sendErr)
-}
-
-// linkSet holds interface indexes. It spares most packets a look-up in the map.
-type linkSet struct {
-	recent [256]uint32 // each an index plus one
-	all    map[uint32]bool
-}
-
-// add reports whether the index is new.
-func (s *linkSet) add(index uint32) bool {
-	if s.recent[uint8(index)] == index+1 {
-		return false
-	}
-	s.recent[uint8(index)] = index + 1
-	known := s.all[index]
-	s.all[index] = true
-	return !known
 }
 
 func (s *session) run(ctx context.Context, command *stream.Command) error {

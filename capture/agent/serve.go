@@ -1,4 +1,4 @@
-// Package agent is the host's end of a live capture: it obeys the stream, and answers with packets and state.
+// Package agent is the host's end of a live capture: it reads requests from the stream, and answers with packets and state.
 package agent
 
 import (
@@ -16,8 +16,8 @@ import (
 	"synpath/capture/stream"
 )
 
-// Machine is a host and the means of capturing on it. Its methods are called in the order below, but that Read runs
-// from Start until Stop, and Status at any time.
+// Machine is a host and the means of capturing on it. Its methods are called in the order below. But Read runs
+// from Start until Stop, and Status may be called at any time.
 type Machine interface {
 	// Open gets ready to capture, and reports the state from before.
 	Open(ctx context.Context, plan *stream.Plan, report *Reporter) (stream.Ready, error)
@@ -34,7 +34,7 @@ type Machine interface {
 	Finish(ctx context.Context)
 }
 
-// Reporter sends what a Machine has to say. A broken link shows elsewhere, so it returns no errors.
+// Reporter sends a Machine's state files and notices. A broken link shows elsewhere, so it returns no errors.
 type Reporter struct{ out *stream.Writer }
 
 // State sends files by name, and notices.
@@ -70,11 +70,11 @@ var errFinished = errors.New("finished")
 func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) error {
 	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, 2)}
 	ctx, s.end = context.WithCancelCause(ctx)
-	steps, worked := make(chan func() error, 4), make(chan struct{})
+	steps, stepsDone := make(chan func() error, 4), make(chan struct{})
 	go func() { s.end(s.listen(ctx, in, steps)) }()
-	go s.beat(ctx)
+	go s.sendHeartbeats(ctx)
 	go func() {
-		defer close(worked)
+		defer close(stepsDone)
 		for ctx.Err() == nil {
 			select {
 			case step := <-steps:
@@ -85,7 +85,7 @@ func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) er
 	}()
 	<-ctx.Done()
 	select {
-	case <-worked:
+	case <-stepsDone:
 	case <-time.After(time.Second): // it is stuck writing to a dead link
 	}
 	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
@@ -104,7 +104,7 @@ func (s *session) fail(err error) {
 	s.end(err)
 }
 
-func (s *session) beat(ctx context.Context) {
+func (s *session) sendHeartbeats(ctx context.Context) {
 	ticker := time.NewTicker(stream.Heartbeat)
 	defer ticker.Stop()
 	for {
@@ -171,14 +171,14 @@ func (s *session) start(ctx context.Context, start *stream.Start) error {
 	if s.plan.StateOnly {
 		return s.out.SendJSON(stream.KindStarted, s.machine.Status())
 	}
-	sieve, err := live.NewSieve(&s.plan, start)
+	filter, err := live.NewPacketFilter(&s.plan, start)
 	if err != nil {
 		return err
 	}
 	if err := s.machine.Start(ctx, start); err != nil {
 		return err
 	}
-	s.reading.Go(func() { s.fail(relay(s.machine, sieve, s.out)) })
+	s.reading.Go(func() { s.fail(relay(s.machine, filter, s.out)) })
 	return s.out.SendJSON(stream.KindStarted, s.machine.Status())
 }
 

@@ -9,7 +9,7 @@ import (
 	"net/netip"
 
 	"synpath/capture/host"
-	"synpath/capture/internal/sieve"
+	"synpath/capture/internal/eventlog"
 	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
@@ -18,7 +18,7 @@ import (
 type Recorder struct {
 	probe       *probe
 	decoder     packet.Decoder
-	drops       sieve.Sieve[host.Drop]
+	drops       eventlog.Log[host.Drop]
 	stopPolling func()
 	lost        bool
 }
@@ -31,21 +31,21 @@ type event struct {
 	headers   []byte // from the IP header on
 }
 
-// Start returns once drops are being recorded, or with an error that says what the kernel lacks. Keep tells the drops of
-// captured flows from the rest. It is called by Stop, and from another goroutine when drops have piled up.
-func Start(keep func(*host.Drop) bool, spill stream.Spill, vxlanPorts []uint16) (*Recorder, error) {
+// Start returns once drops are being recorded, or with an error that says what the kernel lacks. Keep reports whether a
+// drop belongs to a captured flow. It may be called from another goroutine.
+func Start(keep func(*host.Drop) bool, early stream.EarlySender, vxlanPorts []uint16) (*Recorder, error) {
 	probe, err := attach()
 	if err != nil {
 		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
 	}
-	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newSieve(keep, spill)}
-	r.stopPolling = sieve.Poll(func(context.Context) bool { return r.drain() })
+	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newLog(keep, early)}
+	r.stopPolling = eventlog.Poll(func(context.Context) bool { return r.drain() })
 	return r, nil
 }
 
-func newSieve(keep func(*host.Drop) bool, spill stream.Spill) sieve.Sieve[host.Drop] {
-	return sieve.Sieve[host.Drop]{
-		Keep: keep, File: host.DropsFile, Spill: spill,
+func newLog(keep func(*host.Drop) bool, early stream.EarlySender) eventlog.Log[host.Drop] {
+	return eventlog.Log[host.Drop]{
+		Keep: keep, File: host.DropsFile, EarlySender: early,
 		Identity: func(drop host.Drop) host.Drop {
 			drop.Count, drop.Time = 0, 0
 			return drop
@@ -68,7 +68,7 @@ func (r *Recorder) drain() (more bool) {
 	return !r.drops.Overflowed
 }
 
-// describe passes over what is not the loss of a packet that could belong to a flow.
+// describe returns false unless the event is the loss of a packet that could belong to a flow.
 func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 	const anyLength = 1 << 16
 	p := r.decoder.Decode(packet.LinkRaw, e.headers, anyLength)
@@ -84,7 +84,8 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 	}
 	// A packet or raw socket gets a copy, so the kernel frees one of the two with a reason though nothing is lost.
 	isICMP := p.Proto == packet.ProtoICMP || p.Proto == packet.ProtoICMPv6
-	if e.reason == "PACKET_SOCK_ERROR" || isICMP && (e.reason == "NO_SOCKET" || e.reason == "SOCKET_FILTER" || e.reason == "SOCKET_RCVBUFF") {
+	atSocket := e.reason == "NO_SOCKET" || e.reason == "SOCKET_FILTER" || e.reason == "SOCKET_RCVBUFF"
+	if e.reason == "PACKET_SOCK_ERROR" || isICMP && atSocket {
 		return drop, false
 	}
 	drop = host.Drop{
@@ -93,7 +94,9 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 		Seq: p.Seq, Ack: p.Ack, Flags: p.Flags,
 	}
 	if t := p.Tunnel; t.Kind != packet.NoTunnel {
-		drop.Outer = host.DropOuter{Kind: t.Kind.String(), Src: netip.AddrPortFrom(t.Src, t.SrcPort), Dst: netip.AddrPortFrom(t.Dst, t.DstPort)}
+		drop.Outer = host.DropOuter{
+			Kind: t.Kind.String(), Src: netip.AddrPortFrom(t.Src, t.SrcPort), Dst: netip.AddrPortFrom(t.Dst, t.DstPort),
+		}
 	}
 	return drop, true
 }
@@ -105,7 +108,8 @@ func (r *Recorder) Stop() (files map[string][]byte, notices []string) {
 	r.probe.close()
 	r.drops.Flush()
 	if r.drops.Overflowed {
-		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", r.drops.Spill.Lines+sieve.Limit))
+		saved := r.drops.EarlySender.Lines + eventlog.MaxKept
+		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", saved))
 	} else if r.lost {
 		notices = append(notices, "the kernel dropped packets too fast for every reason to be recorded")
 	}

@@ -25,7 +25,8 @@ setup() {
 setup 1; setup 2 'ip netns exec peer'
 ip -n peer addr add 172.16.0.2/32 dev e0
 sysctl -qw net.ipv4.conf.e0.rp_filter=1
-nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add chain inet t out { type filter hook output priority 0; }
+nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }
+	add chain inet t out { type filter hook output priority 0; }
 	add rule inet t in tcp dport 7 drop; add rule inet t out udp dport 8 drop'
 ping -c1 10.9.0.2; ping -c1 fd00::2
 `
@@ -36,7 +37,7 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 	}
 	hosttest.Sh(t, twoNamespaces)
 	began := time.Now().UnixNano()
-	recorder, err := Start(func(d *host.Drop) bool { return d.Dst.Port() != 99 }, stream.Spill{}, []uint16{9999})
+	recorder, err := Start(func(d *host.Drop) bool { return d.Dst.Port() != 99 }, stream.EarlySender{}, []uint16{9999})
 	if err != nil {
 		t.Skip(err)
 	}
@@ -49,7 +50,8 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 		nft add rule inet t in udp dport 9999 drop; try --local-port 4005 10.9.0.1:6`)
 	var got []string
 	for _, d := range hosttest.Reader(t)(recorder.Stop()).Drops {
-		if d.Time < began || d.Time > time.Now().UnixNano() || d.Proto == packet.ProtoTCP && (d.Seq == 0 || d.Flags != packet.SYN) {
+		oddTCP := d.Proto == packet.ProtoTCP && (d.Seq == 0 || d.Flags != packet.SYN)
+		if d.Time < began || d.Time > time.Now().UnixNano() || oddTCP {
 			t.Errorf("odd record: %+v", d)
 		}
 		src := d.Src.String()
@@ -60,7 +62,8 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 		if d.Outer.Kind != "" {
 			line += fmt.Sprint(" in ", d.Outer.Kind, " to ", d.Outer.Dst)
 		}
-		got = append(got, strings.Replace(line, "NO_SOCKET e0>e0", "NO_SOCKET e0>", 1)) // Some kernels have let go of the link by then.
+		// Some kernels have let go of the link by then.
+		got = append(got, strings.Replace(line, "NO_SOCKET e0>e0", "NO_SOCKET e0>", 1))
 	}
 	want := []string{
 		"NETFILTER_DROP e0>e0 10.0.0.2:4001 10.0.0.1:7",

@@ -24,7 +24,7 @@ const (
 
 	// The registers that calls leave alone.
 	skb     = asm.R6
-	holder  = asm.R7 // the device, route or socket that is being read
+	object  = asm.R7 // the device, route or socket that is being read
 	network = asm.R8 // the offset of the IP header
 )
 
@@ -42,26 +42,26 @@ func store(offset uintptr) asm.Instructions {
 	return asm.Instructions{asm.StoreMem(asm.RFP, recordAt+int16(offset), asm.R0, asm.DWord)}
 }
 
-func do(instructions ...asm.Instruction) asm.Instructions { return instructions }
+func steps(instructions ...asm.Instruction) asm.Instructions { return instructions }
 
 // program is for the raw tracepoint kfree_skb(skb, location, reason). It queues the IP packets of one namespace.
 func (l *layout) program(queue int, namespace uint32) asm.Instructions {
 	const ipv4, ipv6 = 0x0800, 0x86dd
 	var r record
 	return slices.Concat(
-		do(asm.LoadMem(skb, asm.R1, 0, asm.DWord), asm.LoadMem(asm.R0, asm.R1, 16, asm.DWord), asm.Mov.Reg32(asm.R0, asm.R0),
+		steps(asm.LoadMem(skb, asm.R1, 0, asm.DWord), asm.LoadMem(asm.R0, asm.R1, 16, asm.DWord), asm.Mov.Reg32(asm.R0, asm.R0),
 			asm.JLE.Imm(asm.R0, int32(l.unspecified), "exit")),
 		store(unsafe.Offsetof(r.reason)),
 		read(skb, l.skbProtocol),
-		do(asm.HostTo(asm.BE, asm.R0, asm.Half), asm.JEq.Imm(asm.R0, ipv4, "ip"), asm.JNE.Imm(asm.R0, ipv6, "exit"),
+		steps(asm.HostTo(asm.BE, asm.R0, asm.Half), asm.JEq.Imm(asm.R0, ipv4, "ip"), asm.JNE.Imm(asm.R0, ipv6, "exit"),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("ip")),
 		store(unsafe.Offsetof(r.routeIface)),
 		l.findNamespace(),
-		do(asm.JNE.Imm32(asm.R0, int32(namespace), "exit").WithSymbol("found")),
+		steps(asm.JNE.Imm32(asm.R0, int32(namespace), "exit").WithSymbol("found")),
 		read(skb, l.skbIn), store(unsafe.Offsetof(r.in)),
-		do(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
+		steps(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
 		l.copyHeaders(),
-		do(asm.LoadMapPtr(asm.R1, queue), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
+		steps(asm.LoadMapPtr(asm.R1, queue), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
 			asm.Mov.Imm(asm.R3, 0), asm.FnMapPushElem.Call(),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("exit"), asm.Return()),
 	)
@@ -72,12 +72,12 @@ func (l *layout) program(queue int, namespace uint32) asm.Instructions {
 func (l *layout) findNamespace() asm.Instructions {
 	var r record
 	ofDevice := func(index uintptr) asm.Instructions {
-		return slices.Concat(do(asm.Mov.Reg(holder, asm.R0)), read(holder, l.devIndex), store(index),
-			read(holder, l.devNet), read(asm.R0, l.netInode), do(asm.JNE.Imm(asm.R0, 0, "found")))
+		return slices.Concat(steps(asm.Mov.Reg(object, asm.R0)), read(object, l.devIndex), store(index),
+			read(object, l.devNet), read(asm.R0, l.netInode), steps(asm.JNE.Imm(asm.R0, 0, "found")))
 	}
 	return slices.Concat(
 		read(skb, l.skbDev), ofDevice(unsafe.Offsetof(r.iface)),
-		read(skb, l.skbRoute), do(asm.And.Imm(asm.R0, ^1)), // the lowest bit is a flag
+		read(skb, l.skbRoute), steps(asm.And.Imm(asm.R0, ^1)), // the lowest bit is a flag
 		read(asm.R0, l.routeDev), ofDevice(unsafe.Offsetof(r.routeIface)),
 		read(skb, l.skbSocket), read(asm.R0, l.socketNet), read(asm.R0, l.netInode),
 	)
@@ -87,13 +87,14 @@ func (l *layout) copyHeaders() asm.Instructions {
 	var r record
 	start := network
 	if l.skbHead.size == 4 { // On 32 bits, the tail is a pointer and not an offset.
-		start = holder
+		start = object
 	}
 	return slices.Concat(
-		read(skb, l.skbNetwork), do(asm.Mov.Reg(network, asm.R0)),
-		read(skb, l.skbHead), do(asm.Mov.Reg(holder, asm.R0), asm.Add.Reg(holder, network)),
-		read(skb, l.skbTail), do(asm.Sub.Reg(asm.R0, start), asm.JSLE.Imm(asm.R0, 0, "exit")), store(unsafe.Offsetof(r.length)),
-		do(asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, int32(recordAt)+int32(unsafe.Offsetof(r.headers))),
-			asm.Mov.Imm(asm.R2, int32(len(r.headers))), asm.Mov.Reg(asm.R3, holder), asm.FnProbeReadKernel.Call()),
+		read(skb, l.skbNetwork), steps(asm.Mov.Reg(network, asm.R0)),
+		read(skb, l.skbHead), steps(asm.Mov.Reg(object, asm.R0), asm.Add.Reg(object, network)),
+		read(skb, l.skbTail), steps(asm.Sub.Reg(asm.R0, start), asm.JSLE.Imm(asm.R0, 0, "exit")),
+		store(unsafe.Offsetof(r.length)),
+		steps(asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, int32(recordAt)+int32(unsafe.Offsetof(r.headers))),
+			asm.Mov.Imm(asm.R2, int32(len(r.headers))), asm.Mov.Reg(asm.R3, object), asm.FnProbeReadKernel.Call()),
 	)
 }

@@ -36,11 +36,11 @@ func parseConntrack(text string) ([]Connection, error) {
 	for i := range parts {
 		all, bad = append(all, read[i]...), bad+refused[i]
 	}
-	return survivors(all, bad)
+	return withSkippedLines(all, bad)
 }
 
-// survivors returns the records of a file of which some lines may have been refused.
-func survivors[T any](records []T, refused int) ([]T, error) {
+// withSkippedLines returns the records of a file of which some lines may have been refused.
+func withSkippedLines[T any](records []T, refused int) ([]T, error) {
 	if refused == 0 {
 		return records, nil
 	}

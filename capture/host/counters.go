@@ -62,7 +62,7 @@ func parseCounters(text string) (Counters, error) {
 	if err == nil && heading != nil && heading[0] != "entries" {
 		err = errors.New("its last line has no values")
 	}
-	return whole(counters, err)
+	return allOrNothing(counters, err)
 }
 
 func (c Counters) add(group string, names, values []string, base int) bool {

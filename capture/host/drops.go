@@ -14,7 +14,7 @@ func parseDrops(text string) ([]Drop, error) {
 			refused++
 		}
 	}
-	return survivors(drops, refused)
+	return withSkippedLines(drops, refused)
 }
 
 // ParseDrop reads one line of DropsFile.

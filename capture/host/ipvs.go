@@ -38,7 +38,7 @@ func parseIPVS(text string) ([]VirtualService, error) {
 		services = append(services, service)
 		return ok
 	})
-	return whole(services, err)
+	return allOrNothing(services, err)
 }
 
 // parseIPVSEndpoint tells the kernel's hexadecimal form by the address, which then has all its digits.
@@ -48,13 +48,14 @@ func parseIPVSEndpoint(text string) (netip.AddrPort, bool) {
 		return netip.AddrPort{}, false
 	}
 	base := 10
-	if addr := text[:colon]; len(addr) == 8 && !strings.ContainsAny(addr, ".[") || len(addr) == 41 && hasLeadingZero(addr) {
+	addr := text[:colon]
+	hexIPv4 := len(addr) == len("0A000001") && !strings.ContainsAny(addr, ".[")
+	hexIPv6 := len(addr) == len("[0000:0000:0000:0000:0000:0000:0000:0001]") && strings.Contains(addr, ":0")
+	if hexIPv4 || hexIPv6 {
 		base = 16
 	}
 	return parseIPVSAddrPort(text[:colon], text[colon+1:], base)
 }
-
-func hasLeadingZero(ipv6 string) bool { return strings.Contains(ipv6, ":0") }
 
 func parseIPVSAddrPort(addrText, portText string, base int) (netip.AddrPort, bool) {
 	addr, err := netip.ParseAddr(strings.Trim(addrText, "[]"))
@@ -71,11 +72,14 @@ func parseIPVSConnections(text string) ([]IPVSConnection, error) {
 	for line := range strings.Lines(text) {
 		if connection, ok := ParseIPVSConnection(line); ok {
 			connections = append(connections, connection)
-		} else if first, _, _ := strings.Cut(strings.TrimSpace(line), " "); first != "" && first != "IPVS" && !strings.EqualFold(first, "pro") {
+			continue
+		}
+		first, _, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if isHeading := first == "IPVS" || strings.EqualFold(first, "pro"); first != "" && !isHeading {
 			refused++
 		}
 	}
-	return survivors(connections, refused)
+	return withSkippedLines(connections, refused)
 }
 
 // ParseIPVSConnection reads one line of ipvsadm -Lnc or /proc/net/ip_vs_conn.

@@ -21,8 +21,8 @@ func eachLine(text string, read func(fields []string) (ok bool)) error {
 	return nil
 }
 
-// whole discards what was read before an error, since part of a table would pass for all of it.
-func whole[T any](table T, err error) (T, error) {
+// allOrNothing discards what was read before an error, since part of a table would pass for all of it.
+func allOrNothing[T any](table T, err error) (T, error) {
 	if err != nil {
 		var missing T
 		return missing, err
@@ -39,7 +39,7 @@ func parseSysctls(text string) (map[string]string, error) {
 		}
 		return ok || fields[0] == "sysctl:" // its complaint about a key that cannot be read
 	})
-	return whole(sysctls, err)
+	return allOrNothing(sysctls, err)
 }
 
 func parseMAC(text string) packet.MAC {

@@ -42,7 +42,7 @@ func (s *State) parseListeners(text string) error {
 		}
 	}
 	s.ListenersProto = only
-	s.Listeners, err = whole(listeners, err)
+	s.Listeners, err = allOrNothing(listeners, err)
 	return err
 }
 

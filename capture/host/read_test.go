@@ -16,18 +16,24 @@ import (
 
 // samples are in the forms that the tools print. Those of IPVS and Geneve follow the programs' source.
 var samples = map[string]string{
-	LinksFile: `[{"ifindex":3,"ifname":"cni0","flags":["NO-CARRIER","UP"],"mtu":1450,"address":"02:00:00:00:00:01","promiscuity":0,
+	LinksFile: `[{"ifindex":3,"ifname":"cni0","flags":["NO-CARRIER","UP"],"mtu":1450,
+		"address":"02:00:00:00:00:01","promiscuity":0,
 		"linkinfo":{"info_kind":"bridge","info_data":{"hello_timer":0.00,"nf_call_iptables":1,"nf_call_ip6tables":0}},
 		"addr_info":[{"local":"10.244.1.1","prefixlen":24,"scope":"global"},{}]},
 		{"ifindex":5,"link_index":2,"ifname":"veth1","flags":[],"master":"cni0","link_netnsid":0,"promiscuity":1,
-		"linkinfo":{"info_kind":"veth","info_slave_kind":"bridge","info_slave_data":{"state":"forwarding","hairpin":true,"id":"0x8001"}}},
-		{"ifindex":6,"link":null,"ifname":"tunl0","address":"0.0.0.0","linkinfo":{"info_kind":"ipip","info_data":{"remote":"any","local":"10.0.0.1"}}},
+		"linkinfo":{"info_kind":"veth","info_slave_kind":"bridge",
+		"info_slave_data":{"state":"forwarding","hairpin":true,"id":"0x8001"}}},
+		{"ifindex":6,"link":null,"ifname":"tunl0","address":"0.0.0.0",
+		"linkinfo":{"info_kind":"ipip","info_data":{"remote":"any","local":"10.0.0.1"}}},
 		{"ifindex":7,"ifname":"genev.1","linkinfo":{"info_kind":"geneve","info_data":{"external":true,"id":0,"port":6081}}}]`,
-	RoutesFile: `[{"type":"unreachable","dst":"default","dev":"lo","metric":9,"pref":"medium"},{"dst":"default","via":{"family":"inet6","host":"fe80::1"},"dev":"e0"}]
+	RoutesFile: `[{"type":"unreachable","dst":"default","dev":"lo","metric":9,"pref":"medium"},
+		{"dst":"default","via":{"family":"inet6","host":"fe80::1"},"dev":"e0"}]
 		[{"dst":"10.1.0.0/16","encap":"ip","id":7,"src":"0.0.0.0","dst":"192.0.2.1","tos":0,"dev":"vx","table":"200"}]`,
-	RulesFile:      `[{"priority":5,"not":null,"src":"10.0.0.0","srclen":8,"fwmark":"0xca6c","ipproto":"udp","dport":53,"uid_start":0,"table":"254","suppress_prefixlen":0}]`,
+	RulesFile: `[{"priority":5,"not":null,"src":"10.0.0.0","srclen":8,"fwmark":"0xca6c","ipproto":"udp","dport":53,
+		"uid_start":0,"table":"254","suppress_prefixlen":0}]`,
 	NeighboursFile: `[{"dst":"10.0.0.9","dev":"eth0","state":["FAILED"]}]`,
-	SysctlFile:     "net.ipv4.ip_forward = 0\nsysctl: permission denied on key 'x'\nnet.ipv4.conf.all.rp_filter = 1\nnet.ipv4.conf.genev/1.rp_filter = 2\n",
+	SysctlFile: "net.ipv4.ip_forward = 0\nsysctl: permission denied on key 'x'\n" +
+		"net.ipv4.conf.all.rp_filter = 1\nnet.ipv4.conf.genev/1.rp_filter = 2\n",
 	ListenersFile: `Netid State  Recv-Q Send-Q Local Address:Port Peer Address:PortProcess
 udp   UNCONN 0      0      127.0.0.53%lo:53        0.0.0.0:*
 udp   UNCONN 0      0      [fe80::1]%eth0:546      [::]:*
@@ -35,8 +41,10 @@ tcp   LISTEN 6      5            *:80              *:*    users:(("nginx",pid=7,
 tcp   LISTEN 0      128       [::]:81           [::]:*
 tcp   ESTAB  0      0     10.0.0.1:82       10.0.0.2:5000
 `,
-	ConntrackFile: `tcp      6 118 SYN_SENT src=10.0.0.1 dst=10.96.0.1 sport=4000 dport=443 packets=1 bytes=60 [UNREPLIED] src=10.0.0.5 dst=10.0.0.1 sport=6443 dport=9 mark=16384 zone=3 use=1 id=77
-ipv6     10 icmpv6   58 29 src=fd00:0000:0000:0000:0000:0000:0000:0001 dst=fd00::2 type=128 code=0 id=5 src=fd00::2 dst=fd00::1 type=129 code=0 id=6 mark=0 id=4000000000
+	ConntrackFile: `tcp      6 118 SYN_SENT src=10.0.0.1 dst=10.96.0.1 sport=4000 dport=443 packets=1 bytes=60 ` +
+		`[UNREPLIED] src=10.0.0.5 dst=10.0.0.1 sport=6443 dport=9 mark=16384 zone=3 use=1 id=77
+ipv6     10 icmpv6   58 29 src=fd00:0000:0000:0000:0000:0000:0000:0001 dst=fd00::2 type=128 code=0 id=5 ` +
+		`src=fd00::2 dst=fd00::1 type=129 code=0 id=6 mark=0 id=4000000000
 [1798845186.1]	[DESTROY] unknown  47 src=10.0.0.1 dst=10.0.0.2 src=10.0.0.2 dst=10.0.0.1
 conntrack v1.4.7 (conntrack-tools): 3 flow entries have been shown.
 `,
@@ -144,7 +152,12 @@ func TestOtherSystemsText(t *testing.T) {
 		},
 	} {
 		got, notices := Read(folder(samples, change))
-		diff := cmp.Diff(mustRead(t, samples), got, cmpopts.IgnoreUnexported(State{}), cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}))
+		diff := cmp.Diff(
+			mustRead(t, samples),
+			got,
+			cmpopts.IgnoreUnexported(State{}),
+			cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}),
+		)
 		if diff != "" || notices != nil {
 			t.Errorf("%s: %v\n%s", name, notices, diff)
 		}
@@ -165,7 +178,8 @@ func TestMissingIsNotEmpty(t *testing.T) {
 }
 
 func TestOnlyTCPSocketsOfAnOldSS(t *testing.T) {
-	s := mustRead(t, map[string]string{ListenersFile: "State Recv-Q Send-Q Local Address:Port Peer Address:Port\nLISTEN 0 128 [::]:80 [::]:*\nLISTEN 0 128 :::81 :::*\n"})
+	s := mustRead(t, map[string]string{ListenersFile: "State Recv-Q Send-Q Local Address:Port Peer Address:Port\n" +
+		"LISTEN 0 128 [::]:80 [::]:*\nLISTEN 0 128 :::81 :::*\n"})
 	for _, dst := range []string{"10.0.0.1:80", "10.0.0.1:81"} {
 		if listener, _ := s.Listening(6, netip.MustParseAddrPort(dst)); listener == nil {
 			t.Errorf("%s may well be listened on", dst)
@@ -209,7 +223,9 @@ func conntrackTable(entries int) string {
 
 func TestLargeConntrackTableKeepsItsOrder(t *testing.T) {
 	const entries = 20_000
-	s, notices := Read(folder(map[string]string{ConntrackFile: "\ntcp 6 src=10.0.0.1 ds\n" + conntrackTable(entries)}, strings.Clone))
+	s, notices := Read(
+		folder(map[string]string{ConntrackFile: "\ntcp 6 src=10.0.0.1 ds\n" + conntrackTable(entries)}, strings.Clone),
+	)
 	if len(s.Conntrack) != entries || len(notices) != 1 || !strings.Contains(notices[0], "1 of its 20001 lines") {
 		t.Fatalf("got %d entries and %q", len(s.Conntrack), notices)
 	}

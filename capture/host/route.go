@@ -8,7 +8,8 @@ import (
 
 // Route is an entry of a routing table.
 type Route struct {
-	Type     string       // "unicast", "local", "broadcast", "anycast", "multicast", "blackhole", "unreachable", "prohibit", "throw"
+	// Type is "unicast", "local", "broadcast", "anycast", "multicast", "blackhole", "unreachable", "prohibit" or "throw".
+	Type     string
 	Dst      netip.Prefix // 0.0.0.0/0 or ::/0 for a default route
 	From     netip.Prefix // of a source-specific IPv6 route
 	TOS      string
@@ -76,9 +77,9 @@ type Rule struct {
 	Action string // "lookup", "goto", "nop", "blackhole", "unreachable" or "prohibit"
 	Table  string
 	Goto   uint32
-	// MinPrefixLen is one more than suppress_prefixlength: a route with a shorter prefix is passed over.
+	// MinPrefixLen is one more than suppress_prefixlength: a route with a shorter prefix is ignored.
 	MinPrefixLen int
-	// SuppressGroup passes over a route by way of a link in this group.
+	// SuppressGroup ignores a route by way of a link in this group.
 	SuppressGroup string
 }
 

@@ -14,23 +14,26 @@ import (
 	"syscall"
 	"time"
 
-	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/stream"
 )
 
 const (
-	// gate holds the command back until its tracer is attached. The shell also looks it up in the user's own PATH.
-	gate = `read -r go <&3 && exec "$@" 3<&-`
-	// grace is how long an interrupted command has to sum up, as ping does.
-	grace         = 300 * time.Millisecond
-	checkInterval = 50 * time.Millisecond
+	// hold is a script that waits until the tracer is attached, and then runs the command.
+	// The shell also looks it up in the user's own PATH.
+	hold = `read -r go <&3 && exec "$@" 3<&-`
+	// interruptGrace is how long an interrupted command has to print its summary, as ping does.
+	interruptGrace = 300 * time.Millisecond
+	checkInterval  = 50 * time.Millisecond
 )
 
 // Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it. Each socket is
 // given to bound as soon as its local end is known, and perhaps again.
-func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(capture.Socket)) stream.Exit {
+func Run(
+	ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(host.CommandSocket),
+) stream.Exit {
 	done := make(chan stream.Exit)
-	go onSpareThread(func() {
+	go onOwnThread(func() {
 		exit, err := run(ctx, command, input, output, bound)
 		if err != nil {
 			exit.Error = err.Error()
@@ -40,9 +43,9 @@ func Run(ctx context.Context, command *stream.Command, input *os.File, output io
 	return <-done
 }
 
-// onSpareThread gives f a thread that ends with it, since a tracer is a thread, and so is what enters a namespace. The
-// main thread will not do: it never ends, and /proc/net shows its namespace to the whole process.
-func onSpareThread(f func()) {
+// onOwnThread runs f on a thread that ends with it, because ptrace and namespaces belong to a thread. It must not be
+// the main thread: that never ends, and /proc/net shows its namespace to the whole process.
+func onOwnThread(f func()) {
 	runtime.LockOSThread()
 	if !onMainThread() {
 		f()
@@ -50,11 +53,13 @@ func onSpareThread(f func()) {
 	}
 	defer runtime.UnlockOSThread()
 	var other sync.WaitGroup
-	other.Go(func() { onSpareThread(f) })
+	other.Go(func() { onOwnThread(f) })
 	other.Wait()
 }
 
-func run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(capture.Socket)) (exit stream.Exit, err error) {
+func run(
+	ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(host.CommandSocket),
+) (exit stream.Exit, err error) {
 	attributes, err := prepare(command)
 	if err != nil {
 		return exit, err
@@ -69,18 +74,19 @@ func run(ctx context.Context, command *stream.Command, input *os.File, output io
 		defer close(copied)
 		_, _ = io.Copy(output, c.output) // a broken link ends the command through ctx
 	}()
-	watcher, err := watch(c.pid, bound)
+	traced, err := attachTracer(c.pid, bound)
 	if err != nil {
 		exit.Blind = err.Error()
 	}
 	exit.Began = time.Now().UnixNano()
-	_, _ = c.gate.WriteString("\n") // if the shell is gone, its status says so
+	_, _ = c.hold.WriteString("\n") // if the shell is gone, its status says so
 
 	ended, stoppedEarly := make(chan struct{}), make(chan bool, 1)
-	go func() { stoppedEarly <- supervise(ctx, c.pid, watcher, command.Patience, ended) }()
-	status := watcher.wait()
+	go func() { stoppedEarly <- supervise(ctx, c.pid, traced, command.Patience, ended) }()
+	status := traced.wait()
 	close(ended)
-	exit.Ended, exit.Status, exit.StoppedEarly, exit.Sockets = time.Now().UnixNano(), status.ExitStatus(), <-stoppedEarly, watcher.sockets()
+	exit.Ended, exit.Status = time.Now().UnixNano(), status.ExitStatus()
+	exit.StoppedEarly, exit.Sockets = <-stoppedEarly, traced.sockets()
 	if status.Signaled() {
 		exit.Status = 128 + int(status.Signal())
 	}
@@ -89,10 +95,10 @@ func run(ctx context.Context, command *stream.Command, input *os.File, output io
 	case <-copied:
 	case <-time.After(stream.Silence): // an untraced process left the group, and holds the pipe
 	}
-	return exit, errors.Join(c.output.Close(), c.gate.Close())
+	return exit, errors.Join(c.output.Close(), c.hold.Close())
 }
 
-// actAs gives the command to the user, unless it is the user's already.
+// actAs makes the command run as the user, unless it would do so already.
 func actAs(user *stream.User, attributes *syscall.ProcAttr) {
 	if user == nil || int(user.UID) == os.Geteuid() || attributes.Sys.Credential != nil {
 		return
@@ -111,45 +117,45 @@ func actAs(user *stream.User, attributes *syscall.ProcAttr) {
 
 type child struct {
 	pid          int
-	output, gate *os.File
+	output, hold *os.File
 }
 
 func start(args []string, attributes *syscall.ProcAttr, input *os.File) (c child, err error) {
-	var childOutput, childGate *os.File
+	var childOutput, childHold *os.File
 	if c.output, childOutput, err = os.Pipe(); err != nil {
 		return c, err
 	}
 	defer childOutput.Close()
-	if childGate, c.gate, err = os.Pipe(); err != nil {
+	if childHold, c.hold, err = os.Pipe(); err != nil {
 		return c, err
 	}
-	defer childGate.Close()
+	defer childHold.Close()
 	attributes.Sys.Setsid = true
-	attributes.Files = []uintptr{input.Fd(), childOutput.Fd(), childOutput.Fd(), childGate.Fd()}
-	c.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "-c", gate, "sh"}, args...), attributes)
+	attributes.Files = []uintptr{input.Fd(), childOutput.Fd(), childOutput.Fd(), childHold.Fd()}
+	c.pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "-c", hold, "sh"}, args...), attributes)
 	return c, err
 }
 
-// supervise ends the command when ctx is cancelled, or when it has waited in vain. It reports the second case.
-func supervise(ctx context.Context, pid int, w *watcher, patience time.Duration, ended <-chan struct{}) (inVain bool) {
+// supervise ends the command when ctx is cancelled, or when it has waited too long for an answer. It reports the second case.
+func supervise(ctx context.Context, pid int, w *tracer, patience time.Duration, ended <-chan struct{}) (timedOut bool) {
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
-	for !inVain && ctx.Err() == nil {
+	for !timedOut && ctx.Err() == nil {
 		select {
 		case <-ended:
 			return false
 		case <-ctx.Done():
 		case <-ticker.C:
-			inVain = w.waited() > patience && patience > 0
+			timedOut = w.longestWait() > patience && patience > 0
 		}
 	}
 	signalGroup(pid, syscall.SIGINT)
 	select {
 	case <-ended:
-	case <-time.After(grace):
+	case <-time.After(interruptGrace):
 		signalGroup(pid, syscall.SIGKILL)
 	}
-	return inVain
+	return timedOut
 }
 
 func signalGroup(pid int, signal syscall.Signal) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/stream"
 	"synpath/internal/lab"
 )
@@ -42,20 +42,27 @@ func TestSocketsAreLearnt(t *testing.T) {
 		{script: "sleep 0.5"},
 	} {
 		// The second way is that of kernels before 5.6.
-		for _, borrowsSockets = range []bool{true, false} {
+		for _, duplicatesSockets = range []bool{true, false} {
 			var output bytes.Buffer
-			command := &stream.Command{Args: []string{"bash", "-c", test.script}, LoginPID: os.Getpid(), Netns: client.NetNS(), Patience: 300 * time.Millisecond}
+			command := &stream.Command{
+				Args:     []string{"bash", "-c", test.script},
+				LoginPID: os.Getpid(),
+				Netns:    client.NetNS(),
+				Patience: 300 * time.Millisecond,
+			}
 			announced := map[netip.AddrPort]bool{}
-			exit := Run(t.Context(), command, input, &output, func(s capture.Socket) { announced[s.Local] = true })
+			exit := Run(t.Context(), command, input, &output, func(s host.CommandSocket) { announced[s.Local] = true })
 			var got []string
 			for _, s := range exit.Sockets {
-				got = append(got, fmt.Sprint(s.Proto, " ", s.Local.Addr(), " ", s.Remote, " ", s.Errno+map[bool]string{true: "answered"}[s.Answered]))
+				result := s.Errno + map[bool]string{true: "answered"}[s.Answered]
+				got = append(got, fmt.Sprint(s.Proto, " ", s.Local.Addr(), " ", s.Remote, " ", result))
 				if s.Local.Port() == 0 || !announced[s.Local] {
-					t.Errorf("%s (borrowing: %v): no local port, or none was announced", test.script, borrowsSockets)
+					t.Errorf("%s (borrowing: %v): no local port, or none was announced", test.script, duplicatesSockets)
 				}
 			}
-			if diff := cmp.Diff(test.want, strings.Join(got, "\n")); diff != "" || exit.StoppedEarly != test.stopped || exit.Error+exit.Blind != "" {
-				t.Errorf("%s (borrowing: %v): %+v\n%s%s", test.script, borrowsSockets, exit, diff, &output)
+			diff := cmp.Diff(test.want, strings.Join(got, "\n"))
+			if diff != "" || exit.StoppedEarly != test.stopped || exit.Error+exit.Blind != "" {
+				t.Errorf("%s (borrowing: %v): %+v\n%s%s", test.script, duplicatesSockets, exit, diff, &output)
 			}
 		}
 	}
@@ -68,7 +75,8 @@ func TestCallsOfEachArchitecture(t *testing.T) {
 		numberAt, number, secondAt int
 	}{{"amd64", 8, 27, 15, 42, 13}, {"arm64", 8, 34, 8, 203, 1}, {"arm", 4, 18, 7, 283, 1}} {
 		registers := make([]byte, test.word*test.count)
-		registers[test.word*test.numberAt], registers[test.word*test.numberAt+1], registers[test.word*test.secondAt] = byte(test.number), byte(test.number>>8), 99
+		registers[test.word*test.numberAt], registers[test.word*test.numberAt+1] = byte(test.number), byte(test.number>>8)
+		registers[test.word*test.secondAt] = 99
 		if c := callOf(1, registers); c.kind != connect || c.args[1] != 99 {
 			t.Errorf("%s: got %+v", test.name, c)
 		}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/stream"
 )
 
@@ -21,12 +21,12 @@ func prepare(command *stream.Command) (*syscall.ProcAttr, error) {
 
 func onMainThread() bool { return false }
 
-type watcher struct{ pid int }
+type tracer struct{ pid int }
 
-func watch(pid int, _ func(capture.Socket)) (*watcher, error) {
-	return &watcher{pid}, errors.New("system calls are traced on Linux only")
+func attachTracer(pid int, _ func(host.CommandSocket)) (*tracer, error) {
+	return &tracer{pid}, errors.New("system calls are traced on Linux only")
 }
 
-func (w *watcher) wait() syscall.WaitStatus { return waitFor(w.pid) }
-func (*watcher) waited() time.Duration      { return 0 }
-func (*watcher) sockets() []capture.Socket  { return nil }
+func (w *tracer) wait() syscall.WaitStatus    { return waitFor(w.pid) }
+func (*tracer) longestWait() time.Duration    { return 0 }
+func (*tracer) sockets() []host.CommandSocket { return nil }

@@ -145,7 +145,8 @@ func overlayEtc(files map[string][]byte) error {
 // bypassResolvers keeps look-ups from systemd-resolved and nscd, which would answer with the host's settings.
 func bypassResolvers(files map[string][]byte) {
 	if hosts, err := os.ReadFile("/etc/nsswitch.conf"); err == nil && files["nsswitch.conf"] == nil {
-		lines := slices.DeleteFunc(strings.Split(string(hosts), "\n"), func(line string) bool { return strings.HasPrefix(line, "hosts:") })
+		isHostsLine := func(line string) bool { return strings.HasPrefix(line, "hosts:") }
+		lines := slices.DeleteFunc(strings.Split(string(hosts), "\n"), isHostsLine)
 		files["nsswitch.conf"] = []byte(strings.Join(append(lines, "hosts: files dns\n"), "\n"))
 	}
 	_ = unix.Mount("tmpfs", "/var/run/nscd", "tmpfs", unix.MS_RDONLY, "") // most hosts have no nscd

@@ -8,15 +8,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"synpath/capture"
+	"synpath/capture/host"
 )
 
-// watcher follows the system calls of a process and of all its threads and children. It uses nothing newer than
-// Linux 3.8. All but its ledger belongs to the thread that called watch.
-type watcher struct {
+// tracer follows the system calls of a process and of all its threads and children. It uses nothing newer than
+// Linux 3.8. All but its socketLog belongs to the thread that called attachTracer.
+type tracer struct {
 	pid     int
 	threads map[int]*thread // nil if the process could not be traced
-	ledger
+	socketLog
 }
 
 type thread struct {
@@ -25,12 +25,12 @@ type thread struct {
 	call   call
 }
 
-// watch seizes a process that has not yet run the command. Since root seizes it, setuid programs such as ping keep
+// attachTracer seizes a process that has not yet run the command. Since root seizes it, setuid programs such as ping keep
 // their rights, which they would lose had the process asked to be traced.
-func watch(pid int, bound func(capture.Socket)) (*watcher, error) {
+func attachTracer(pid int, bound func(host.CommandSocket)) (*tracer, error) {
 	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK |
 		unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL
-	w := &watcher{pid: pid, ledger: ledger{bound: bound}}
+	w := &tracer{pid: pid, socketLog: socketLog{bound: bound}}
 	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(pid), 0, options, 0, 0); errno != 0 {
 		return w, fmt.Errorf("ptrace: %w", errno)
 	}
@@ -39,7 +39,7 @@ func watch(pid int, bound func(capture.Socket)) (*watcher, error) {
 }
 
 // wait returns the status of the first process, once it has ended and the others have been killed.
-func (w *watcher) wait() (result syscall.WaitStatus) {
+func (w *tracer) wait() (result syscall.WaitStatus) {
 	if w.threads == nil {
 		return waitFor(w.pid)
 	}
@@ -69,7 +69,7 @@ func (w *watcher) wait() (result syscall.WaitStatus) {
 
 func onMainThread() bool { return unix.Gettid() == unix.Getpid() }
 
-func (w *watcher) resume(id int, status syscall.WaitStatus) {
+func (w *tracer) resume(id int, status syscall.WaitStatus) {
 	const syscallStop = syscall.SIGTRAP | 0x80
 	t := w.threads[id]
 	if t == nil {
@@ -91,7 +91,7 @@ func (w *watcher) resume(id int, status syscall.WaitStatus) {
 	_ = unix.PtraceSyscall(id, int(deliver)) // it may have been killed meanwhile
 }
 
-func (w *watcher) atSyscall(t *thread) {
+func (w *tracer) atSyscall(t *thread) {
 	if t.inCall = !t.inCall; t.inCall {
 		if t.call = callOf(t.id, registers(t.id)); t.call.kind != unwatched {
 			w.entered(&t.call)
@@ -106,7 +106,9 @@ func registers(id int) []byte {
 	buffer := make([]byte, 512)
 	vector := unix.Iovec{Base: &buffer[0]}
 	vector.SetLen(len(buffer))
-	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(id), generalRegisters, uintptr(unsafe.Pointer(&vector)), 0, 0); errno != 0 {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(id), generalRegisters,
+		uintptr(unsafe.Pointer(&vector)), 0, 0)
+	if errno != 0 {
 		return nil
 	}
 	return buffer[:vector.Len]

@@ -51,14 +51,14 @@ func (s *socket) is(table string) bool { return strings.HasPrefix(s.table, table
 
 func (s *socket) open() bool { return socketInode(s.thread, s.fd) == s.inode }
 
-// borrowsSockets is turned off by tests, to stand for a kernel before 5.6.
-var borrowsSockets = true
+// duplicatesSockets is turned off by tests, to stand for a kernel before 5.6.
+var duplicatesSockets = true
 
 // inspect returns the socket's own address, and whether it has a peer. A raw socket's port is its protocol.
 func (s *socket) inspect() (local netip.AddrPort, connected bool) {
-	fd, err := s.borrow()
+	fd, err := s.duplicate()
 	if err != nil {
-		return s.lookUp()
+		return s.findInProc()
 	}
 	defer unix.Close(fd)
 	_, noPeer := unix.Getpeername(fd)
@@ -71,10 +71,10 @@ func (s *socket) inspect() (local netip.AddrPort, connected bool) {
 	return local, noPeer == nil
 }
 
-func (s *socket) borrow() (int, error) {
+func (s *socket) duplicate() (int, error) {
 	status, _ := os.ReadFile(procPath(s.thread, "status"))
 	process := statusNumbers(status, "Tgid")
-	if !borrowsSockets || len(process) == 0 {
+	if !duplicatesSockets || len(process) == 0 {
 		return 0, unix.ENOSYS
 	}
 	handle, err := unix.PidfdOpen(int(process[0]), 0)
@@ -85,8 +85,8 @@ func (s *socket) borrow() (int, error) {
 	return unix.PidfdGetfd(handle, s.fd, 0)
 }
 
-// lookUp finds the socket in /proc/net. One that was refused already is no longer there.
-func (s *socket) lookUp() (local netip.AddrPort, connected bool) {
+// findInProc finds the socket in /proc/net. One that was refused already is no longer there.
+func (s *socket) findInProc() (local netip.AddrPort, connected bool) {
 	const localColumn, stateColumn, inodeColumn, synSent, closed = 1, 3, 9, "02", "07"
 	table, err := os.Open(procPath(s.thread, "net/"+s.table))
 	if err != nil {
@@ -97,7 +97,8 @@ func (s *socket) lookUp() (local netip.AddrPort, connected bool) {
 	for lines := bufio.NewScanner(table); lines.Scan(); {
 		if row := strings.Fields(lines.Text()); len(row) > inodeColumn && row[inodeColumn] == inode {
 			local = snapshot.ParseProcAddress(row[localColumn])
-			return netip.AddrPortFrom(local.Addr().Unmap(), local.Port()), row[stateColumn] != synSent && row[stateColumn] != closed
+			connected = row[stateColumn] != synSent && row[stateColumn] != closed
+			return netip.AddrPortFrom(local.Addr().Unmap(), local.Port()), connected
 		}
 	}
 	return local, false

@@ -16,7 +16,8 @@ import (
 // Available reports whether this build has libpcap.
 const Available = false
 
-var errAbsent = errors.New("this synpath was built without libpcap: install its headers (libpcap-dev or libpcap-devel) and run make again")
+var errAbsent = errors.New("this synpath was built without libpcap: " +
+	"install its headers (libpcap-dev or libpcap-devel) and run make again")
 
 // Compile fails in this build.
 func Compile(packet.LinkType, string) ([]bpf.RawInstruction, error) { return nil, errAbsent }

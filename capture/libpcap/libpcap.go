@@ -51,8 +51,8 @@ type Source struct {
 }
 
 type device struct {
-	handle *pcap.Handle
-	cooker live.Cooker
+	handle  *pcap.Handle
+	encoder live.SLL2Encoder
 }
 
 // Open fails only if no interface could be opened.
@@ -68,7 +68,7 @@ func (s *Source) Open(plan *stream.Plan) error {
 			failure = cmp.Or(failure, err)
 			continue
 		}
-		s.devices = append(s.devices, &device{handle, live.Cooker{Interface: link}})
+		s.devices = append(s.devices, &device{handle, live.SLL2Encoder{Interface: link}})
 	}
 	if len(s.devices) == 0 {
 		return cmp.Or(failure, errors.New("no interface is up"))
@@ -80,7 +80,7 @@ func (s *Source) Open(plan *stream.Plan) error {
 func (s *Source) Start(start *stream.Start) error {
 	s.began = time.Now()
 	for _, d := range s.devices {
-		// Some link types cannot take the expression. The filter only saves work: the sieve has the last word.
+		// Some link types cannot take the expression. The filter only saves work: live.PacketFilter decides.
 		_ = d.handle.SetBPFFilter(live.TcpdumpFilter(s.plan, start.Logins))
 	}
 	return nil
@@ -113,9 +113,9 @@ func (s *Source) read(d *device, visit func(*stream.Packet)) error {
 		switch data, info, err := d.handle.ZeroCopyReadPacketData(); {
 		case errors.Is(err, pcap.NextErrorTimeoutExpired):
 		case err != nil:
-			return fmt.Errorf("capture on %s: %w", d.cooker.Interface.Name, err)
+			return fmt.Errorf("capture on %s: %w", d.encoder.Interface.Name, err)
 		case !info.Timestamp.Before(s.began):
-			if p := d.cooker.Cook(link, data, info.Length, info.Timestamp.UnixNano()); p != nil {
+			if p := d.encoder.Encode(link, data, info.Length, info.Timestamp.UnixNano()); p != nil {
 				visit(p)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
-	"synpath/capture/internal/sieve"
+	"synpath/capture/internal/eventlog"
 	"synpath/capture/stream"
 )
 
@@ -26,16 +26,16 @@ type ConnectionWatcher struct {
 
 	events   *nl.NetlinkSocket // nil unless events are being read
 	watchErr error
-	entries  sieve.Sieve[host.Connection]
+	entries  eventlog.Log[host.Connection]
 }
 
 // WatchConnections starts to record the conntrack entries that rewrite an address. Some are gone before the capture
 // ends: that of a refused connection goes at once. Keep reports whether an entry belongs to a captured flow. It may be
 // called from another goroutine, and must not keep its argument.
-func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *ConnectionWatcher {
-	c := &ConnectionWatcher{access: findConntrack(), entries: sieve.Sieve[host.Connection]{
+func WatchConnections(keep func(*host.Connection) bool, early stream.EarlySender) *ConnectionWatcher {
+	c := &ConnectionWatcher{access: findConntrack(), entries: eventlog.Log[host.Connection]{
 		Keep: keep, Identity: host.Connection.Identity, Merge: func(kept, later *host.Connection) { *kept = *later },
-		AppendLine: appendConnection, File: host.ConntrackFile, Spill: spill,
+		AppendLine: appendConnection, File: host.ConntrackFile, EarlySender: early,
 	}}
 	switch c.access {
 	case byNetlink:
@@ -44,7 +44,7 @@ func WatchConnections(keep func(*host.Connection) bool, spill stream.Spill) *Con
 		c.watchErr = errors.New("the module nf_conntrack_netlink is not loaded")
 	case notTracking:
 	}
-	c.stopPolling = sieve.Poll(func(context.Context) bool {
+	c.stopPolling = eventlog.Poll(func(context.Context) bool {
 		c.drain()
 		return c.events != nil
 	})
@@ -87,7 +87,8 @@ func passOnlyNAT(socket int) error {
 		{Code: unix.BPF_RET, K: 0},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	return os.NewSyscallError("attach a filter", unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program))
+	err := unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
+	return os.NewSyscallError("attach a filter", err)
 }
 
 func (c *ConnectionWatcher) unsubscribe() {
@@ -108,7 +109,7 @@ func (c *ConnectionWatcher) hasEvent() bool {
 
 // drain reads the events that wait in the socket.
 func (c *ConnectionWatcher) drain() {
-	for read := 0; read < sieve.Patience && c.hasEvent(); read++ {
+	for read := 0; read < eventlog.MaxPending && c.hasEvent(); read++ {
 		messages, _, err := c.events.Receive()
 		switch {
 		case errors.Is(err, unix.ENOBUFS):
@@ -139,7 +140,7 @@ func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection)
 	// The dump may miss entries that come or go while it runs, so the events are read again after it.
 	c.drain()
 	c.entries.Flush()
-	err := c.access.each(ctx, c.entries.Judge)
+	err := c.access.each(ctx, c.entries.AddNow)
 	c.drain()
 	c.unsubscribe()
 	c.entries.Flush()
@@ -152,7 +153,7 @@ func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection)
 	case err != nil:
 		into.notice("the conntrack table was not read: %v", err)
 	case c.entries.Overflowed:
-		into.notice("only the first %d conntrack entries were saved", c.entries.Spill.Lines+sieve.Limit)
+		into.notice("only the first %d conntrack entries were saved", c.entries.EarlySender.Lines+eventlog.MaxKept)
 	case c.watchErr != nil:
 		into.notice("conntrack entries that ended during the capture may be missing: %v", c.watchErr)
 	}
@@ -160,15 +161,15 @@ func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection)
 
 func (c *ConnectionWatcher) saveIPVS(ctx context.Context, into *collection) {
 	var text []byte
-	count, limit := 0, sieve.Limit
+	count, limit := 0, eventlog.MaxKept
 	err := scanLines(ctx, "/proc/net/ip_vs_conn", func(line string) bool {
 		conn, ok := host.ParseIPVSConnection(line)
 		if ok && c.entries.Keep(new(conn.AsConnection())) {
 			text, count = append(append(text, line...), '\n'), count+1
 		}
-		if count == limit && c.entries.Spill.HasRoom() {
-			c.entries.Spill.Send(host.IPVSConnsFile, text)
-			text, limit = nil, limit+sieve.Limit
+		if count == limit && c.entries.EarlySender.HasRoom() {
+			c.entries.EarlySender.Send(host.IPVSConnsFile, text)
+			text, limit = nil, limit+eventlog.MaxKept
 		}
 		return count < limit
 	})

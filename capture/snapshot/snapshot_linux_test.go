@@ -68,7 +68,8 @@ func TestAgreesWithTheTools(t *testing.T) {
 	got := read(After(t.Context()))
 	for name, command := range map[string]string{
 		host.LinksFile: "ip -d -j addr", host.RoutesFile: "ip -j route show table all", host.RulesFile: "ip -j rule",
-		host.Rules6File: "ip -6 -j rule", host.NeighboursFile: "ip -j neigh", host.ListenersFile: "ss -lntu", host.SysctlFile: "sysctl -a -r ^net",
+		host.Rules6File: "ip -6 -j rule", host.NeighboursFile: "ip -j neigh",
+		host.ListenersFile: "ss -lntu", host.SysctlFile: "sysctl -a -r ^net",
 	} {
 		byHand[name] = hosttest.Sh(t, command)
 	}
@@ -106,7 +107,7 @@ func TestLookingChangesNothing(t *testing.T) {
 	}
 	const look = "cat /proc/net/ip*_tables_names || true; nft list ruleset; sysctl -a -r '^net' | grep -v _count"
 	before, read := hosttest.Sh(t, look), hosttest.Reader(t)
-	connections := WatchConnections(func(*host.Connection) bool { return true }, stream.Spill{})
+	connections := WatchConnections(func(*host.Connection) bool { return true }, stream.EarlySender{})
 	state := read(After(t.Context()))
 	read(connections.Stop(t.Context()))
 	if diff := cmp.Diff(string(before), string(hosttest.Sh(t, look))); diff != "" {
@@ -131,7 +132,8 @@ func TestFirewallBeforeAndAfter(t *testing.T) {
 	after.CountersBefore = before.CountersBefore
 	for want, dump := range map[string][]byte{
 		"[0:0] -A INPUT -p tcp": before.FirewallBefore.IPTables, "[1:60] -A INPUT -p tcp": after.Firewall.IPTables,
-		"--match-set banned": after.Firewall.IPTables, `"native"`: after.Firewall.NFT, "add banned 127.0.0.9": after.Firewall.IPSet,
+		"--match-set banned": after.Firewall.IPTables, `"native"`: after.Firewall.NFT,
+		"add banned 127.0.0.9": after.Firewall.IPSet,
 	} {
 		if !bytes.Contains(dump, []byte(want)) {
 			t.Errorf("no %s in:\n%s", want, dump)
@@ -141,7 +143,8 @@ func TestFirewallBeforeAndAfter(t *testing.T) {
 		t.Errorf("%d connections were counted", rise)
 	}
 	for _, counter := range []string{
-		host.ConntrackInsertFailed, host.ConntrackDrop, host.ConntrackEarlyDrop, host.ConntrackInvalid, host.ReversePathFilter, host.ListenDrops,
+		host.ConntrackInsertFailed, host.ConntrackDrop, host.ConntrackEarlyDrop, host.ConntrackInvalid,
+		host.ReversePathFilter, host.ListenDrops,
 		host.ListenOverflows, host.IPChecksumErrors, host.TCPChecksumErrors, host.UDPChecksumErrors, host.UDP6ChecksumErrors,
 	} {
 		if _, known := after.Growth(counter); !known {
@@ -185,8 +188,12 @@ func TestConnections(t *testing.T) {
 	}
 	hosttest.Sh(t, `nft 'add table inet t; add chain inet t out { type nat hook output priority -100; }
 		add chain inet t in { type filter hook input priority 0; }
-		add rule inet t out tcp dport 7 redirect to 8; add rule inet t out tcp dport 9 ct mark set 5 redirect to 10; add rule inet t in tcp dport 10 drop'`)
-	watch := WatchConnections(func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") }, stream.Spill{})
+		add rule inet t out tcp dport 7 redirect to 8; add rule inet t out tcp dport 9 ct mark set 5 redirect to 10
+		add rule inet t in tcp dport 10 drop'`)
+	watch := WatchConnections(
+		func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") },
+		stream.EarlySender{},
+	)
 	var asked []host.Tuple
 	for _, address := range []string{"127.0.0.1:7", "[::1]:7", "127.0.0.1:9", "[::1]:9"} { // refused, then unanswered
 		asked = append(asked, host.Tuple{Src: dial("tcp", address), Dst: netip.MustParseAddrPort(address)})
@@ -195,12 +202,18 @@ func TestConnections(t *testing.T) {
 	hosttest.Sh(t, "ping -c1 127.0.0.1; ping -c1 ::1; echo > /dev/udp/127.0.0.1/53")
 	read := hosttest.Reader(t)
 	saved := read(watch.Stop(t.Context())).Conntrack
-	live := read(map[string][]byte{host.ConntrackFile: hosttest.Sh(t, "conntrack -L -f ipv4; conntrack -L -f ipv6 -o extended")}, nil).Conntrack
+	live := read(
+		map[string][]byte{host.ConntrackFile: hosttest.Sh(t, "conntrack -L -f ipv4; conntrack -L -f ipv6 -o extended")},
+		nil,
+	).Conntrack
 	if len(live) != 5 || len(saved) != len(live)+2 {
 		t.Errorf("only the two refused connections should be gone:\nlive  %v\nsaved %v", live, saved)
 	}
 	for _, tuple := range asked {
-		if !slices.ContainsFunc(saved, func(c host.Connection) bool { return c.Original == tuple && c.Reply.Src.Port() == tuple.Dst.Port()+1 }) {
+		if !slices.ContainsFunc(
+			saved,
+			func(c host.Connection) bool { return c.Original == tuple && c.Reply.Src.Port() == tuple.Dst.Port()+1 },
+		) {
 			t.Errorf("the rewrite of %v is not among %v", tuple, saved)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/net/bpf"
 
-	"synpath/capture"
+	"synpath/capture/host"
 )
 
 // Kind says what a frame's body is.
@@ -130,7 +130,7 @@ type Pod struct {
 type Exit struct {
 	Status       int // 128 and the signal's number, if one ended it
 	StoppedEarly bool
-	Sockets      []capture.Socket
+	Sockets      []host.CommandSocket
 	// Blind says why the sockets could not be learnt. Began and Ended, on the host's clock, then are all there is.
 	Blind        string
 	Began, Ended int64

@@ -9,30 +9,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/stream"
 )
 
-// ledger turns system calls into the list of what the command tried to reach.
-type ledger struct {
-	bound func(capture.Socket)
+// socketLog turns system calls into the list of what the command tried to reach.
+type socketLog struct {
+	bound func(host.CommandSocket)
 
 	mu       sync.Mutex
 	byInode  map[uint64]*socket
 	attempts []*attempt
-	// failedProbe is a datagram socket's failed connect, if nothing came after it. Resolvers and ping connect such
+	// failedRouteQuery is a datagram socket's failed connect, if nothing came after it. Resolvers and ping connect such
 	// sockets only to ask for a route, so that one matters only where the command then gave up.
-	failedProbe *attempt
-	connected   bool  // over TCP
-	lastAnswer  int64 // to a datagram
+	failedRouteQuery *attempt
+	connected        bool  // over TCP
+	lastAnswer       int64 // to a datagram
 }
 
 type attempt struct {
-	capture.Socket
+	host.CommandSocket
 	socket *socket
 }
 
-func (l *ledger) socketOf(c *call) *socket {
+func (l *socketLog) socketOf(c *call) *socket {
 	inode := socketInode(c.thread, c.fd())
 	if inode == 0 {
 		return nil
@@ -52,7 +52,7 @@ func (l *ledger) socketOf(c *call) *socket {
 }
 
 // entered records an attempt before its call returns, since a blocking connect may never do so.
-func (l *ledger) entered(c *call) {
+func (l *socketLog) entered(c *call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if c.socket = l.socketOf(c); c.socket == nil || c.kind > sendMessage {
@@ -73,7 +73,7 @@ func (l *ledger) entered(c *call) {
 	if at := slices.IndexFunc(s.attempts, func(a *attempt) bool { return a.Remote == next.Remote }); at >= 0 {
 		c.attempt = s.attempts[at]
 	} else if len(l.attempts) < stream.MaxSockets {
-		c.attempt, s.attempts, l.attempts, l.failedProbe = next, append(s.attempts, next), append(l.attempts, next), nil
+		c.attempt, s.attempts, l.attempts, l.failedRouteQuery = next, append(s.attempts, next), append(l.attempts, next), nil
 	}
 }
 
@@ -92,19 +92,19 @@ func newAttempt(c *call, remote netip.AddrPort) *attempt {
 			proto = "tcp"
 		}
 	}
-	a := &attempt{capture.NewSocket(proto, remote, time.Now().UnixNano()), c.socket}
+	a := &attempt{host.NewCommandSocket(proto, remote, time.Now().UnixNano()), c.socket}
 	a.Local = netip.AddrPortFrom(a.Local.Addr(), id)
 	return a
 }
 
-func (l *ledger) returned(c *call, result int) {
+func (l *socketLog) returned(c *call, result int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s, a, errno := c.socket, c.attempt, unix.Errno(max(-result, 0))
 	if c.kind == connect && !s.is("tcp") {
 		if errno != 0 && s.peer.IsValid() {
-			l.failedProbe = newAttempt(c, s.peer)
-			l.failedProbe.Returned, l.failedProbe.Errno = l.failedProbe.Began, unix.ErrnoName(errno)
+			l.failedRouteQuery = newAttempt(c, s.peer)
+			l.failedRouteQuery.Returned, l.failedRouteQuery.Errno = l.failedRouteQuery.Began, unix.ErrnoName(errno)
 		}
 		return
 	}
@@ -130,17 +130,17 @@ func (l *ledger) returned(c *call, result int) {
 
 func isFailure(errno unix.Errno) bool {
 	const firstRestartCode = 512
-	passing := []unix.Errno{0, unix.EINPROGRESS, unix.EALREADY, unix.EISCONN, unix.EAGAIN, unix.EINTR, unix.ENOTCONN}
-	return errno < firstRestartCode && !slices.Contains(passing, errno)
+	temporary := []unix.Errno{0, unix.EINPROGRESS, unix.EALREADY, unix.EISCONN, unix.EAGAIN, unix.EINTR, unix.ENOTCONN}
+	return errno < firstRestartCode && !slices.Contains(temporary, errno)
 }
 
-func (l *ledger) answered(a *attempt) {
+func (l *socketLog) answered(a *attempt) {
 	a.Answered, l.lastAnswer = true, time.Now().UnixNano()
 	l.connected = l.connected || a.socket.is("tcp")
 }
 
 // refresh takes what the kernel has chosen for an attempt by now.
-func (l *ledger) refresh(a *attempt) {
+func (l *socketLog) refresh(a *attempt) {
 	if a.Returned == 0 {
 		a.Returned = time.Now().UnixNano()
 	}
@@ -153,19 +153,20 @@ func (l *ledger) refresh(a *attempt) {
 		port = local.Port()
 	}
 	a.Local = netip.AddrPortFrom(addr, port)
-	l.bound(a.Socket)
+	l.bound(a.CommandSocket)
 	if connected && a.socket.is("tcp") {
 		l.answered(a)
 	}
 }
 
-// waited returns how long a command that never connected has been waiting for an answer.
-func (l *ledger) waited() (longest time.Duration) {
+// longestWait returns how long a command that never connected has been waiting for an answer.
+func (l *socketLog) longestWait() (longest time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, a := range l.attempts {
 		age := time.Duration(time.Now().UnixNano() - a.Began)
-		if a.Answered || a.Errno != "" && a.Proto == "tcp" || age < checkInterval || !a.socket.open() {
+		finished := a.Answered || a.Errno != "" && a.Proto == "tcp"
+		if finished || age < checkInterval || !a.socket.open() {
 			continue
 		}
 		if a.socket.is("tcp") {
@@ -181,15 +182,15 @@ func (l *ledger) waited() (longest time.Duration) {
 	return longest
 }
 
-func (l *ledger) sockets() (sockets []capture.Socket) {
+func (l *socketLog) sockets() (sockets []host.CommandSocket) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, a := range l.attempts {
 		a.Returned = max(a.Returned, a.Began)
-		sockets = append(sockets, a.Socket)
+		sockets = append(sockets, a.CommandSocket)
 	}
-	if l.failedProbe != nil {
-		sockets = append(sockets, l.failedProbe.Socket)
+	if l.failedRouteQuery != nil {
+		sockets = append(sockets, l.failedRouteQuery.CommandSocket)
 	}
 	return sockets
 }
