@@ -68,6 +68,27 @@ func TestSocketsAreLearnt(t *testing.T) {
 	}
 }
 
+func TestStoppedProcessWaitsToBeContinued(t *testing.T) {
+	input, err := os.Open(os.DevNull)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer input.Close()
+	for _, signal := range []string{"STOP", "STOP $$; kill -STOP"} {
+		script := `sh -c 'kill -` + signal + ` $$; echo continued' & sleep 0.3; echo waited
+			while kill -CONT $! 2>/dev/null && ! grep -qs zombie /proc/$!/status; do sleep 0.05; done; wait`
+		var output bytes.Buffer
+		command := &stream.Command{Args: []string{"sh", "-c", script}, LoginPID: os.Getpid()}
+		exit := Run(t.Context(), command, input, &output, func(host.CommandSocket) {})
+		if exit.Blind != "" {
+			lab.Unavailable(t, exit.Blind)
+		}
+		if output.String() != "waited\ncontinued\n" || exit.Status != 0 {
+			t.Errorf("%s: got %q, %+v", signal, &output, exit)
+		}
+	}
+}
+
 func TestCallsOfEachArchitecture(t *testing.T) {
 	for _, test := range []struct {
 		name                       string

@@ -85,6 +85,10 @@ func (w *tracer) resume(id int, status syscall.WaitStatus) {
 			delete(w.threads, int(former))
 		}
 		t.inCall, t.call = true, call{}
+	case event == unix.PTRACE_EVENT_STOP && status.StopSignal() != syscall.SIGTRAP:
+		// A signal such as SIGSTOP has stopped the process. PTRACE_LISTEN leaves it stopped until SIGCONT.
+		_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_LISTEN, uintptr(id), 0, 0, 0, 0)
+		return
 	case event == 0:
 		deliver = status.StopSignal()
 	}
