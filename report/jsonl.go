@@ -20,7 +20,7 @@ func writeJSONL(w *bufio.Writer, analysis *Analysis, clean *sanitizer) error {
 	})
 }
 
-// flowEncoder writes flows as JSON without reflection or allocation, since there may be millions.
+// flowEncoder writes flows as JSON by hand. There may be millions, and with encoding/json the whole run takes twice as long.
 type flowEncoder struct {
 	result *correlate.Result
 	clean  *sanitizer

@@ -25,6 +25,9 @@ var (
 		`KUBE-[A-Z]{2,3}-([A-Z0-9]{16})|((?:veth|cali)[0-9a-f]{8})`)
 )
 
+// privateRanges are the first addresses of ranges that stay as they are.
+var privateRanges = []string{"10.0.0.0", "172.16.0.0", "192.168.0.0", "100.64.0.0", "169.254.0.0", "fe80::", "fd00::"}
+
 // originals returns the addresses and names in a recording, as text, and the addresses as bytes.
 func originals(t *testing.T, folder string) (texts, octets []string) {
 	t.Helper()
@@ -42,7 +45,7 @@ func originals(t *testing.T, folder string) (texts, octets []string) {
 		}
 		for _, text := range addressPattern.FindAllString(string(content), -1) {
 			if addr, err := netip.ParseAddr(text); err == nil && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) &&
-				!strings.HasPrefix(text, "255.") {
+				!strings.HasPrefix(text, "255.") && !slices.Contains(privateRanges, text) {
 				texts, octets = append(texts, text), append(octets, string(addr.AsSlice()))
 			} else if mac, err := net.ParseMAC(text); err == nil && mac[0] != 0 && mac[0] != 0xff {
 				// A MAC that is nearly all zeros is also a run of a pcapng block's own fields.
@@ -82,14 +85,23 @@ func TestRedactionLeavesNoOriginalValue(t *testing.T) {
 		for _, format := range report.Formats {
 			options := report.Options{Format: report.Format(format), Redact: true, All: true,
 				Baseline: analyze(t, recordings+"/virbr0-snat")}
-			out, notices := draw(t, a, options)
-			if options.Format == report.Pcapng {
-				checkOctets(t, a, out, octets)
-				out = strings.Join(printableRun.FindAllString(out, -1), "\n")
+			// A stand-in can be another real address of its class by chance, but not under several keys.
+			leak := ""
+			for range 4 {
+				out, notices := draw(t, a, options)
+				if options.Format == report.Pcapng {
+					checkOctets(t, a, out, octets)
+					out = strings.Join(printableRun.FindAllString(out, -1), "\n")
+				}
+				all := english.ReplaceAllString(out+notices, "")
+				at := original.FindStringIndex(all)
+				if leak = ""; at == nil {
+					break
+				}
+				leak = all[max(at[0]-30, 0):at[1]]
 			}
-			all := english.ReplaceAllString(out+notices, "")
-			if at := original.FindStringIndex(all); at != nil {
-				t.Errorf("%s leaks %q", format, all[max(at[0]-30, 0):at[1]])
+			if leak != "" {
+				t.Errorf("%s leaks %q", format, leak)
 			}
 			options.Redact = false
 			if plain, _ := draw(t, a, options); !original.MatchString(plain) && len(a.Result.Paths) > 0 {

@@ -5,12 +5,16 @@ import (
 	"sync"
 
 	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
-// reserved returns the ranges that map to themselves, so that no address gains or loses a special meaning.
+// reserved returns the ranges that map to themselves, so that each address keeps its class: private, public, link-local,
+// multicast and so on.
 var reserved = sync.OnceValue(func() (prefixes []netip.Prefix) {
 	for _, text := range []string{
-		"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/24", "255.0.0.0/8", "::/127", "::ffff:0:0/96", "fe80::/64", "ff02::/16",
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", netfacts.SharedRange.String(), "169.254.0.0/16", "198.18.0.0/15",
+		"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/24", "224.0.0.0/4", "255.0.0.0/8",
+		"2000::/3", "fc00::/8", "fd00::/8", "fe80::/64", "ff02::/16", "64:ff9b::/96", "::/127", "::ffff:0:0/96",
 	} {
 		prefixes = append(prefixes, netip.MustParsePrefix(text))
 	}
@@ -36,8 +40,8 @@ func (r *Redactor) Addr(addr netip.Addr) netip.Addr {
 		original := octets[bit/8] & mask
 		before[bit/8] |= mask // marks the length, so that 10.0 and 10.0.0 get different random bits
 		r.cipher.Encrypt(random[:], before[:])
-		// The ends of the first two octets always flip, so that no network is left looking as it did by chance.
-		if bit >= fixed && (random[addr.BitLen()/128]&1 == 1 || bit == 7 || bit == 15) {
+		// The first octet that may change always does, so that no network keeps its real address by chance.
+		if bit >= fixed && (random[addr.BitLen()/128]&1 == 1 || bit == fixed|7) {
 			octets[bit/8] ^= mask
 		}
 		before[bit/8] = before[bit/8]&^mask | original

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
 func commonBits(a, b netip.Addr) (n int) {
@@ -29,22 +30,33 @@ func TestAddrPreservesPrefixes(t *testing.T) {
 		if got := commonBits(r.Addr(a), r.Addr(b)); got != bit {
 			t.Fatalf("%s and %s share %d bits, but %s and %s share %d", a, b, bit, r.Addr(a), r.Addr(b), got)
 		}
-		if mapped := r.Addr(a); mapped.IsLoopback() != a.IsLoopback() || mapped.IsMulticast() != a.IsMulticast() {
+		if mapped := r.Addr(a); classOf(mapped) != classOf(a) {
 			t.Fatalf("%s became %s, which has another meaning", a, mapped)
 		}
 	}
 }
 
-func TestAddrDependsOnTheKeyAndLeavesItsNetwork(t *testing.T) {
-	for _, text := range []string{"10.244.2.2", "192.168.122.9", "172.17.0.1", "240.1.2.3", "fd00:10:244::2", "2001:db8::1"} {
+func classOf(a netip.Addr) [6]bool {
+	return [...]bool{
+		a.IsLoopback(), a.IsMulticast(), a.IsPrivate(), a.IsLinkLocalUnicast(), netfacts.IsPublic(a),
+		netfacts.SharedRange.Contains(a),
+	}
+}
+
+func TestAddrDependsOnTheKeyAndKeepsOnlyItsClass(t *testing.T) {
+	// The number is how many leading bits the stand-in may have in common with the address.
+	for text, mostBits := range map[string]int{
+		"10.244.2.2": 15, "192.168.122.9": 23, "172.17.0.1": 15, "100.64.1.2": 15, "169.254.20.10": 23, "93.184.216.34": 7,
+		"172.32.0.1": 15, "fd00:10:244::2": 15, "2a00:1450::1": 7,
+	} {
 		addr, seen := netip.MustParseAddr(text), map[netip.Addr]bool{}
 		for range 20 {
 			mapped := New().Addr(addr)
-			if seen[mapped] = true; commonBits(addr, mapped) >= 8 {
-				t.Errorf("%s became %s, in the same /8", addr, mapped)
+			if seen[mapped] = true; commonBits(addr, mapped) > mostBits || classOf(mapped) != classOf(addr) {
+				t.Errorf("%s became %s", addr, mapped)
 			}
 		}
-		if len(seen) < 19 {
+		if len(seen) < 17 {
 			t.Errorf("20 keys gave %s only %d stand-ins", addr, len(seen))
 		}
 	}

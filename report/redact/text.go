@@ -25,7 +25,8 @@ const quoted = `"(?:[^"\\]|\\.)*"`
 var (
 	comments = pattern(` ?(?:(?:-m comment )?--comment (?:` + quoted + `|\\".*?\\"|'[^']*'|\S+)` +
 		`|\bcomment ` + quoted + `|/\*.*?\*/)`)
-	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string) )(?:` + quoted + `|\S+)|(prefix |rule )?` + quoted)
+	freeText = pattern(`((?:--log-prefix|--nflog-prefix|--string|--hex-string|--u32|--bytecode) )` +
+		`(?:` + quoted + `|\S+)|(prefix |rule )?` + quoted)
 
 	macAddress = pattern(`^(?i)[0-9a-f]{2}(?::[0-9a-f]{2}){5}\b`)
 	ipAddress  = pattern(`^(?i)(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)`)
@@ -33,8 +34,13 @@ var (
 	// The chains of kube-proxy's nftables mode end in the names of a namespace, a Service and its port.
 	serviceChain = pattern(`^(service|endpoint|external|firewall|affinity)-[A-Z0-9]{8}-[\w./-]*\w`)
 
-	// A mark is kept only if it has too few digits to be an address.
-	quantity      = pattern(`^(?:\d+(?:\.\d+|-\d+)?|(?:\d+(?:\.\d+)?(?:[nµm]?s|[mhx]|[kKMG]i?B))+|0x0*(?:[0-9a-f]{0,4}0*|f+0*))$`)
+	// rawMatch is nftables' way to name any bytes of a packet. What it is compared with may be an address, as a number.
+	rawMatch = pattern(`@(?:ll|nh|th|ih),\d+,\d+`)
+	rawValue = pattern(`@\w+,\d+,\d+|\b(?:0x[0-9a-fA-F]+|\d+)(?:\.\d+)*\b`)
+
+	// A number is kept only if it is too small to be an address. A mark may also be one digit and zeros, or a mask.
+	quantity = pattern(`^(?:\d{1,7}(?:\.\d+|-\d{1,7})?|(?:\d+(?:\.\d+)?(?:[nµm]?s|[mhx]|[kKMG]i?B))+|` +
+		`0x0*(?:[0-9a-f]{0,4}0{0,2}|[0-9a-f]0*|f+0*))$`)
 	numberedLink  = pattern(`^(?:([a-z]+)\d{0,3}|(?:en|wl|ib)(?:(?:[opsfdv]|np)\d{1,3})+)(?:\.\d{1,4})?$`)
 	generatedLink = pattern(`^(veth|cali|lxc|tap|br|enx|wlx|vxlan|vlan|gke|eni|azv)[-_.0-9a-f]`)
 )
@@ -48,7 +54,7 @@ func (r *Redactor) Text(text string) string {
 	}
 	var out strings.Builder
 	previous := ""
-	for rest := dropFreeText(text); rest != ""; {
+	for rest := dropRawValues(dropFreeText(text)); rest != ""; {
 		token, replacement := r.next(rest, previous)
 		out.WriteString(replacement)
 		if rest = rest[len(token):]; token != " " {
@@ -71,6 +77,20 @@ func dropFreeText(text string) string {
 		}
 		lead := freeText().FindStringSubmatch(match)
 		return lead[1] + lead[2] + `"…"`
+	})
+}
+
+// dropRawValues drops every number after a rule's first raw match, since a set or a map can put the values anywhere.
+func dropRawValues(text string) string {
+	at := rawMatch().FindStringIndex(text)
+	if at == nil {
+		return text
+	}
+	return text[:at[0]] + rawValue().ReplaceAllStringFunc(text[at[0]:], func(value string) string {
+		if value[0] == '@' || strings.Contains(value, ".") {
+			return value
+		}
+		return "…"
 	})
 }
 

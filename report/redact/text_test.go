@@ -49,10 +49,16 @@ func TestText(t *testing.T) {
 		{`-m comment --comment input -j LOG --log-prefix input`, `-j LOG --log-prefix "…"`},
 		{`iifname "eth0" log prefix "no way" drop comment "input"`, `iifname "eth0" log prefix "…" drop`},
 		{`by the rule "-p tcp --comment \"drop all\" -j DROP" or "drop all"`, `by the rule "-p tcp -j DROP" or "…"`},
+		{"tcp dport 81 @nh,96,32 167837698 drop", "tcp dport 81 @nh,96,32 … drop"},
+		{"@nh,96,16 . @th,16,16 { 2561 . 80, 0xa02 . 81 } snat to 10.0.0.9",
+			"@nh,96,16 . @th,16,16 { … . …, … . … } snat to {10.0.0.9}"},
+		{`-m u32 --u32 "0xc&0xffff0000=0xa010000" -j DROP`, `-m u32 --u32 "…" -j DROP`},
+		{"meta mark 0xa010000 ct mark 167837698 1-167837698", "meta mark name-a ct mark name-b name-c"},
+		{"--mark 0x1000000/0xffff0000 0x110000", "--mark 0x1000000/0xffff0000 0x110000"},
 		{"сервер 東京", "name-a name-b"},
 	} {
 		r := declared()
-		want := regexp.MustCompile(`\{.*?\}`).ReplaceAllStringFunc(test.want, func(original string) string {
+		want := regexp.MustCompile(`\{\S+?\}`).ReplaceAllStringFunc(test.want, func(original string) string {
 			original = strings.Trim(original, "{}")
 			if prefix, err := netip.ParsePrefix(original); err == nil {
 				return netip.PrefixFrom(r.Addr(prefix.Addr()), prefix.Bits()).Masked().String()
