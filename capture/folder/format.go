@@ -50,7 +50,23 @@ func checkText(start []byte) error {
 		return fmt.Errorf("%w. A capture starts after %d bytes, as when a login's or tcpdump's messages went to the same file: "+
 			"cut them off with tail -c +%d", errNotCapture, at, at+1)
 	}
+	if isBinary(start) {
+		return errNotCapture
+	}
 	return nil
+}
+
+// isBinary reports whether more than a twentieth of the bytes are control codes that no terminal log has. In random or
+// compressed data, a tenth are. Zeros do not count, since UTF-16 is half zeros.
+func isBinary(start []byte) bool {
+	controls := 0
+	for _, b := range start {
+		if b < ' ' && bytes.IndexByte([]byte("\x00\a\b\t\n\r\x1b"), b) < 0 {
+			controls++
+		}
+	}
+	isUTF16 := starts.WithAny(string(start), "\xff\xfe", "\xfe\xff")
+	return controls > len(start)/20 && !isUTF16
 }
 
 // isArchive knows zip, 7z, xz, bzip2, lz4 and tar.

@@ -63,6 +63,9 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 	if err != nil {
 		return nil, err
 	}
+	if err := checkStateSize(in); err != nil {
+		return nil, err
+	}
 	if options.StateOnly {
 		in.files = nil
 	}

@@ -83,12 +83,12 @@ func TestFileNamesGiveHostNames(t *testing.T) {
 
 func TestLayoutsGiveHosts(t *testing.T) {
 	raw := pcapfile.Interface{Link: packet.LinkRaw}
-	plain, origins := pcapng(t, raw), recorded(t, "virbr0-snat/master/ip-addr.json")
+	plain, links := pcapng(t, raw), recorded(t, "virbr0-snat/master/ip-addr.json")
 	named := func(name string) pcapfile.Interface { return pcapfile.Interface{Link: packet.LinkRaw, Name: name} }
 	inFolder(t, map[string][]byte{
 		"flat/a.pcap": plain, "flat/a.pcap1": plain, "flat/b.pcap": plain, "flat/README": []byte("notes\n"), "flat/.hidden": nil,
 		"nested/a/eth0.pcap": plain, "nested/a/cni0.pcap": plain, "nested/b/x.pcap": plain, "nested/b/more/x.pcap1": plain,
-		"outer/hosts/a/x.pcap": plain, "outer/hosts/b/x.pcap": plain, "master/eth0.pcap": plain, "master/ip-addr.json": origins,
+		"outer/hosts/a/x.pcap": plain, "outer/hosts/b/x.pcap": plain, "master/eth0.pcap": plain, "master/ip-addr.json": links,
 		"merged.pcapng": pcapng(t, named("a/eth0"), named("b/")), "switch.pcapng": pcapng(t, named("Ethernet1/2")),
 		"k=v.pcap": plain,
 	})

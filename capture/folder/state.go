@@ -3,7 +3,6 @@ package folder
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 
@@ -19,7 +18,7 @@ func (l *loader) readRun(paths []string) (*capture.Run, error) {
 	var merged *capture.Run
 	slices.Sort(paths)
 	for _, path := range paths {
-		data, err := os.ReadFile(path)
+		data, err := readStateFile(path)
 		if err != nil {
 			return nil, pathError(path, err)
 		}
@@ -89,7 +88,7 @@ func (l *loader) readState(in *inputs) *cluster.State {
 	}
 	for name, dir := range in.stateDirs {
 		group.Go(func() error {
-			state, problems := host.Read(os.DirFS(dir))
+			state, problems := host.Read(stateFS{dir})
 			l.collector.Host(name).State = state
 			for _, problem := range problems {
 				l.collector.Notice(name, "%s", problem)
@@ -106,7 +105,7 @@ func (l *loader) readCluster(paths []string) *cluster.State {
 	for _, other := range paths[1:] {
 		l.collector.Notice("", "%s is left out: the cluster's state is from %s", other, paths[0])
 	}
-	data, err := os.ReadFile(paths[0])
+	data, err := readStateFile(paths[0])
 	var state *cluster.State
 	if err == nil {
 		state, err = cluster.Parse(data)

@@ -91,7 +91,7 @@ func (w *worker) readWhole(f *file) error {
 		if err := checkText(start); err != nil {
 			return err
 		}
-		return w.readText(f, in)
+		return w.readText(f, &fewZeros{Reader: in})
 	}
 	reader, err := pcapfile.NewReader(in, w.buffer)
 	if errors.Is(err, pcapfile.ErrTruncated) {

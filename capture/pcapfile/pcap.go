@@ -39,6 +39,9 @@ func (r *Reader) nextRecords() (int, error) {
 	if captured > maxRecord {
 		return 0, r.damaged("a packet of %d bytes", captured)
 	}
+	if le.Uint64(r.unread)|le.Uint64(r.unread[8:]) == 0 {
+		return 0, r.damaged("zeros in place of a packet")
+	}
 	if err := r.fill(r.recordHeader + int(captured)); err != nil {
 		return 0, err
 	}
@@ -58,7 +61,7 @@ func (r *Reader) walkRecords(b []byte) (count, at int) {
 		}
 		start := at + recordHeader
 		end := uint64(start) + lengths&math.MaxUint32
-		if end > uint64(len(b)) {
+		if end > uint64(len(b)) || time|lengths == 0 {
 			break
 		}
 		at = int(end)

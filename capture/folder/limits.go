@@ -1,0 +1,117 @@
+package folder
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"synpath/capture/host"
+)
+
+// State is held in memory whole, so its size is limited. The limits are in bytes.
+const (
+	// maxStateFile holds a full internet routing table, or a conntrack table of a million entries.
+	maxStateFile = 256 << 20
+	// maxStateTotal holds the rules of 10,000 Services on 100 hosts.
+	maxStateTotal = 2 << 30
+	// maxStateLine is far more than any tool prints in a line of text. JSON is one line, so it is exempt.
+	maxStateLine = 1 << 20
+)
+
+var (
+	errLargeStateFile = fmt.Errorf("it is larger than %d MiB", maxStateFile>>20)
+	errLongStateLine  = fmt.Errorf("it has a line of more than %d MiB", maxStateLine>>20)
+)
+
+// checkStateSize refuses too much state before any of it is read.
+func checkStateSize(in *inputs) error {
+	var total int64
+	add := func(path string) {
+		if info, err := os.Stat(path); err == nil && info.Size() <= maxStateFile {
+			total += info.Size()
+		}
+	}
+	for _, path := range slices.Concat(in.clusterFiles, in.runFiles) {
+		add(path)
+	}
+	for _, dir := range in.stateDirs {
+		// What cannot be listed cannot be read either, and reading reports that.
+		_ = fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, _ error) error {
+			if host.IsStateFile(filepath.Base(path)) {
+				add(filepath.Join(dir, path))
+			}
+			return nil
+		})
+	}
+	if total > maxStateTotal {
+		return fmt.Errorf("the hosts' saved state is %d MiB in all, and the limit is %d MiB: give fewer hosts' folders",
+			total>>20, maxStateTotal>>20)
+	}
+	return nil
+}
+
+// stateFS is a folder whose files cannot be read past the limits.
+type stateFS struct{ dir string }
+
+func (s stateFS) Stat(name string) (fs.FileInfo, error) { return fs.Stat(os.DirFS(s.dir), name) }
+
+func (s stateFS) Open(name string) (fs.File, error) {
+	info, err := s.Stat(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return nil, errors.New("it is not a regular file")
+	case info.Size() > maxStateFile:
+		return nil, errLargeStateFile
+	}
+	file, err := os.DirFS(s.dir).Open(name)
+	if err != nil || info.IsDir() || filepath.Ext(name) == ".json" {
+		return file, err
+	}
+	return &shortLines{File: file}, nil
+}
+
+func readStateFile(path string) ([]byte, error) {
+	return fs.ReadFile(stateFS{filepath.Dir(path)}, filepath.Base(path))
+}
+
+// shortLines fails once a line has grown past maxStateLine.
+type shortLines struct {
+	fs.File
+	lineLen int
+}
+
+func (s *shortLines) Read(b []byte) (int, error) {
+	n, err := s.File.Read(b[:min(len(b), maxStateLine)])
+	if end := bytes.LastIndexAny(b[:n], "\r\n"); end >= 0 {
+		s.lineLen = n - end
+	} else if s.lineLen += n; s.lineLen > maxStateLine {
+		return 0, errLongStateLine
+	}
+	return n, err
+}
+
+// maxZeros is the longest run of zero bytes in text. A crash can leave some blocks of them in a log.
+const maxZeros = 16 << 20
+
+// fewZeros fails once it has read maxZeros zero bytes in a row, since a sparse file or a device may have no end of them.
+type fewZeros struct {
+	io.Reader
+	zeros int
+}
+
+func (f *fewZeros) Read(b []byte) (int, error) {
+	n, err := f.Reader.Read(b)
+	if n > 0 && (b[0] != 0 || bytes.Count(b[:n], []byte{0}) < n) {
+		f.zeros = 0
+	} else if f.zeros += n; f.zeros > maxZeros {
+		return 0, fmt.Errorf("%w: it holds more than %d MiB of zero bytes in a row", errNotCapture, maxZeros>>20)
+	}
+	return n, err
+}
