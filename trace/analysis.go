@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 
 	"synpath/capture"
 	"synpath/capture/folder"
@@ -31,10 +32,19 @@ func Analyze(ctx context.Context, inputs []string, options AnalysisOptions) (*re
 	options.Select.MaxPaths = max(int(cmp.Or(options.Read.Limit, capture.DefaultLimit)/sightingsPerPath), 1)
 	result := correlate.Correlate(evidence, options.Select)
 	if result.ExcessPaths > 0 {
-		return nil, fmt.Errorf("the flows take %d distinct paths, and the limit is %d. Narrow the run with --address, --port or a range. "+
-			"With memory to spare, raise --max-sightings", result.ExcessPaths, options.Select.MaxPaths)
+		return nil, fmt.Errorf("the flows take %d distinct paths, and the limit is %d. "+
+			"Narrow the run with --address, --port or a range. With memory to spare, "+
+			"raise --max-sightings", result.ExcessPaths, options.Select.MaxPaths)
 	}
 	evidence.Notices = append(evidence.Notices, result.Notices...)
 	diagnosis := diagnose.Diagnose(evidence, result, evidence.KnownRanges(options.Select.Ranges))
 	return &report.Analysis{Evidence: evidence, Result: result, Diagnosis: diagnosis}, nil
+}
+
+// AsInput returns a path that an analysis cannot take for HOST=PATH, or for standard input.
+func AsInput(dir string) string {
+	if filepath.IsAbs(dir) {
+		return dir
+	}
+	return "./" + dir
 }

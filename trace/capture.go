@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"synpath/capture/stream"
+	"synpath/trace/fleet"
 )
 
 // captureFile is the name of a host's packets.
@@ -15,7 +16,7 @@ const captureFile = "any.pcapng"
 
 // CaptureOptions say how long to capture.
 type CaptureOptions struct {
-	Options
+	fleet.Options
 	// Duration is 0 for no limit.
 	Duration time.Duration
 	// UntilFailure keeps only about the last Window, and stops soon after a flow has failed.
@@ -25,34 +26,34 @@ type CaptureOptions struct {
 
 // Capture saves the hosts' handshakes and state in a folder.
 func Capture(ctx context.Context, options *CaptureOptions) error {
-	f, err := newFleet(&options.Options)
+	f, err := fleet.New(&options.Options)
 	if err != nil {
 		return err
 	}
-	f.run.HandshakeOnly = true
+	f.Run.HandshakeOnly = true
 	file, watch := captureFile, func() {}
 	if options.UntilFailure {
-		w := &window{fleet: f, length: options.Window}
+		w := &window{Fleet: f, length: options.Window}
 		file, watch = w.fileName(), w.watch
 	}
-	if err = f.open(); err == nil {
-		err = f.start(file)
+	if err = f.Open(); err == nil {
+		err = f.Start(file)
 	}
 	if err != nil {
-		return f.abandon(err)
+		return f.Abandon(err)
 	}
-	f.Console.Printf("capturing on %s %s", f.describe(), options.until())
+	f.Console.Printf("capturing on %s %s", f.Describe(), options.until())
 	if options.Duration > 0 {
-		defer time.AfterFunc(options.Duration, func() { f.halt(nil) }).Stop()
+		defer time.AfterFunc(options.Duration, func() { f.Halt(nil) }).Stop()
 	}
-	f.attend(watch)
-	f.finish(ctx)
-	defer f.closing.Wait()
-	err = f.saveLast()
-	for _, notice := range f.summary().Notices {
+	waitForEnd(f, watch)
+	f.Finish(ctx)
+	defer f.Close()
+	err = f.SaveLast()
+	for _, notice := range f.Summary().Notices {
 		f.Console.Printf("note: %s", strings.TrimPrefix(notice.Host+": "+notice.Text, ": "))
 	}
-	f.Console.Printf("%s", f.counts())
+	f.Console.Printf("%s", f.Counts())
 	return err
 }
 
@@ -68,69 +69,57 @@ func (o *CaptureOptions) until() string {
 	return "until Ctrl-C"
 }
 
-// describe names the hosts that are alive, or counts them if they are many.
-func (f *fleet) describe() string {
-	const maxNamed = 8
-	var names []string
-	for _, p := range f.alive() {
-		names = append(names, p.name)
-	}
-	text := strings.Join(names, ", ")
-	if len(names) > maxNamed {
-		text = fmt.Sprintf("%d hosts", len(names))
-	}
-	if len(names) < len(f.probes) {
-		text += fmt.Sprintf(" (%d of %d)", len(names), len(f.probes))
-	}
-	return text
-}
-
-// attend shows progress until the capture should stop. It keeps the run's file fresh, so that after a crash the
+// waitForEnd shows progress until the capture should stop. It keeps the run's file fresh, so that after a crash the
 // folder still says how long each host was captured.
-func (f *fleet) attend(watch func()) {
+func waitForEnd(f *fleet.Fleet, watch func()) {
 	const refresh, logEvery = 250 * time.Millisecond, 5 * time.Second
 	ticker := time.NewTicker(refresh)
 	defer ticker.Stop()
-	defer f.Console.showStatus("")
-	told := map[*probe]bool{}
-	for tick := time.Duration(0); f.running.Err() == nil; tick += refresh {
-		for _, p := range f.probes {
-			if err := p.failure(); err != nil && !told[p] {
-				told[p] = true
-				f.Console.Printf("going on without %s: %v", p.name, err)
+	defer f.Console.ShowStatus("")
+	reported := map[*fleet.Host]bool{}
+	for tick := time.Duration(0); f.Running.Err() == nil; tick += refresh {
+		for _, h := range f.Hosts {
+			if err := h.Failure(); err != nil && !reported[h] {
+				reported[h] = true
+				f.Console.Printf("going on without %s: %v", h.Name, err)
 			}
 		}
-		if len(told) == len(f.probes) {
-			f.halt(errors.New("no host is left"))
+		if len(reported) == len(f.Hosts) {
+			f.Halt(errors.New("no host is left"))
 		}
-		if f.Console.showStatus(f.counts()); f.Console.Width == 0 && tick > 0 && tick%logEvery == 0 {
-			f.Console.Printf("%s", f.counts())
+		if f.Console.ShowStatus(f.Counts()); f.Console.Width == 0 && tick > 0 && tick%logEvery == 0 {
+			f.Console.Printf("%s", f.Counts())
 		}
 		if tick%stream.Heartbeat == 0 {
-			if err := f.save(); err != nil {
-				f.stopFor(err)
+			if err := f.Save(); err != nil {
+				f.StopFor(err)
 			}
 		}
 		watch()
 		select {
 		case <-ticker.C:
-		case <-f.running.Done():
+		case <-f.Running.Done():
 		}
 	}
 }
 
-func (f *fleet) counts() string {
-	var total int64
-	var each []string
-	for _, p := range f.probes {
-		packets, _ := p.store.progress()
-		text := fmt.Sprintf("%s %d", p.name, packets)
-		if record := p.summary(); record.Failure != "" {
-			text += " (failed)"
-		} else if record.Dropped > 0 {
-			text += fmt.Sprintf(" (%d dropped)", record.Dropped)
-		}
-		total, each = total+packets, append(each, text)
+// CollectState saves the hosts' state, and the cluster's, without capturing or sending any traffic.
+func CollectState(ctx context.Context, options *fleet.Options) error {
+	f, err := fleet.New(options)
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf("%d packets, %s: %s", total, Size(f.MaxSize-f.room.Load()), strings.Join(each, ", "))
+	f.Plan.StateOnly = true
+	if err = f.Open(); err == nil {
+		err = f.Start("")
+	}
+	if err == nil {
+		f.Finish(ctx)
+		err = f.CheckAlive()
+	}
+	if err != nil {
+		return f.Abandon(err)
+	}
+	defer f.Close()
+	return f.SaveLast()
 }

@@ -15,8 +15,10 @@ func TestCapture(t *testing.T) {
 	s.noteFiles()
 	capture := s.capture("--vxlan-port", "5000", "--udp-port", "9")
 	// These interfaces are younger than the capture.
-	s.client.Sh("ip link add overlay type vxlan id 7 remote 10.0.2.2 dstport 5000; ip addr add 172.16.0.1/24 dev overlay; ip link set overlay up")
-	s.server.Sh("ip link add overlay type vxlan id 7 remote 10.0.1.2 dstport 5000; ip addr add 172.16.0.2/24 dev overlay; ip link set overlay up")
+	s.client.Sh("ip link add overlay type vxlan id 7 remote 10.0.2.2 dstport 5000; ip addr add 172.16.0.1/24 dev overlay; " +
+		"ip link set overlay up")
+	s.server.Sh("ip link add overlay type vxlan id 7 remote 10.0.1.2 dstport 5000; ip addr add 172.16.0.2/24 dev overlay; " +
+		"ip link set overlay up")
 	s.client.Sh("curl -s http://172.16.0.2/big?hush-hush; echo hush-hush >/dev/udp/10.0.2.2/9")
 	if links := s.router.Sh("ip -d link"); strings.Contains(links, "promiscuity 1") {
 		t.Errorf("an interface is promiscuous:\n%s", links)
@@ -75,6 +77,7 @@ func TestFilterNarrowsTheCapture(t *testing.T) {
 }
 
 func TestUntilFailure(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	capture := s.capture("--until-failure", "--window", "2s")
 	stop := s.rival("curl -s http://10.0.2.2")

@@ -3,11 +3,14 @@ package trace_test
 import (
 	"strings"
 	"testing"
+
+	"synpath/internal/lab"
 )
 
 func TestTcpdumpStandsIn(t *testing.T) {
 	s := newSite(t, "tcpdump", "strace")
-	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
+	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; " +
+		"iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
 	forbidPrograms(s.client)
 	forbidPrograms(s.router)
 	s.noteFiles()
@@ -16,7 +19,8 @@ func TestTcpdumpStandsIn(t *testing.T) {
 	stop()
 	s.ended(result, 0, "tcpdump", "noexec", "ops\n<it's\n$x>", "10.96.0.1:80", "inside", "outside")
 	s.wantFlows(healthyFlow)
-	s.contains(s.read("client/iptables-save.txt")+s.read("client/iptables-save-before.txt")+s.read("router/ip-addr.json"), "MASQUERADE", "outside")
+	s.contains(s.read("client/iptables-save.txt")+s.read("client/iptables-save-before.txt")+s.read("router/ip-addr.json"),
+		"MASQUERADE", "outside")
 	s.wantPrivate("hush-hush")
 	s.wantNothingLeft()
 }
@@ -37,19 +41,23 @@ func TestTcpdumpCapturesInATunnel(t *testing.T) {
 	for _, h := range s.hosts() {
 		forbidPrograms(h)
 	}
-	const overlay = "ip link add overlay up type vxlan id 7 remote %s dstport 8472; ip addr add %s/24 dev overlay; ip addr add %s/64 dev overlay"
+	const overlay = "ip link add overlay up type vxlan id 7 remote %s dstport 8472; ip addr add %s/24 dev overlay; " +
+		"ip addr add %s/64 dev overlay"
 	s.client.Shf(overlay, "10.0.2.2", "172.16.0.1", "fd00::1")
 	s.server.Shf(overlay, "10.0.1.2", "172.16.0.2", "fd00::2")
 	s.server.ServeDNS("172.16.0.2")
 	capture := s.capture()
-	s.client.Sh("echo nameserver 172.16.0.2 >/etc/resolv.conf; curl -4s http://web.default.svc.cluster.local; curl -s http://[fd00::2]")
+	s.client.Sh("echo nameserver 172.16.0.2 >/etc/resolv.conf; curl -4s http://web.default.svc.cluster.local; " +
+		"curl -s http://[fd00::2]")
 	s.stop(capture)
 	s.contains(strings.Join(s.flows(), "\n"),
-		"tcp 172.16.0.2:80 ok client router server", "tcp [fd00::2]:80 ok client router server", "udp 172.16.0.2:53 ok client router server")
+		"tcp 172.16.0.2:80 ok client router server", "tcp [fd00::2]:80 ok client router server",
+		"udp 172.16.0.2:53 ok client router server")
 	s.contains(s.packets("router"), "web.default.svc.cluster.local")
 }
 
 func TestTcpdumpShowsAStall(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "tcpdump", "strace")
 	for _, h := range s.hosts() {
 		forbidPrograms(h)
@@ -60,6 +68,7 @@ func TestTcpdumpShowsAStall(t *testing.T) {
 }
 
 func TestTcpdumpStopsOnlyACommandThatWaitedInVain(t *testing.T) {
+	lab.Long(t)
 	const blackHole = "exec 4<>/dev/tcp/10.0.2.2/82"
 	for name, test := range map[string]struct {
 		script          string
@@ -92,6 +101,7 @@ func TestTcpdumpStopsOnlyACommandThatWaitedInVain(t *testing.T) {
 }
 
 func TestTcpdumpStopsAnUnansweredLookUp(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "tcpdump", "strace")
 	forbidPrograms(s.client)
 	s.router.Sh("iptables -A FORWARD -j DROP")
@@ -104,6 +114,7 @@ func TestTcpdumpStopsAnUnansweredLookUp(t *testing.T) {
 
 // strace never learns the port of a connect that does not finish, so only the time ties the SYN to it.
 func TestTcpdumpKeepsASYNThatWaitedForARP(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "tcpdump", "strace")
 	forbidPrograms(s.client)
 	s.client.Sh("ip neigh flush all")

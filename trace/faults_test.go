@@ -37,6 +37,7 @@ func TestHostKilledMidCapture(t *testing.T) {
 }
 
 func TestHostPartitionedMidTrace(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "tcpdump")
 	forbidPrograms(s.router)
 	s.noteFiles()
@@ -51,10 +52,12 @@ func TestHostPartitionedMidTrace(t *testing.T) {
 }
 
 func TestUnreachableAndHangingHosts(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	s.router.WriteFile("/home/ops/.bashrc", "cat >/dev/null\n", 0o644)
 	s.server.Sh("iptables -A INPUT -p tcp --dport 22 -j DROP")
-	s.contains(s.trace("--login-timeout", "3s", "curl", "-s", "http://10.0.2.2").Stderr, "router: not captured", "no answer", "server: not captured", "timed out")
+	s.contains(s.trace("--login-timeout", "3s", "curl", "-s", "http://10.0.2.2").Stderr, "router: not captured", "no answer",
+		"server: not captured", "timed out")
 	s.wantFlows("tcp 10.0.2.2:80 ok client")
 	s.wantNothingLeft()
 }
@@ -63,7 +66,8 @@ func TestSynpathKilled(t *testing.T) {
 	s := newSite(t, "tcpdump")
 	forbidPrograms(s.router)
 	s.noteFiles()
-	trace := s.admin.Start(s.traceArgs("sh", "-c", "trap '' INT TERM HUP; curl -s http://10.0.2.2; setsid sleep 600 & sleep 600")...)
+	trace := s.admin.Start(s.traceArgs("sh", "-c",
+		"trap '' INT TERM HUP; curl -s http://10.0.2.2; setsid sleep 600 & sleep 600")...)
 	lab.Eventually(t, "the flow to be saved", func() bool { return slices.Contains(s.flows(), healthyFlow) })
 	trace.Signal(syscall.SIGKILL)
 	s.wantNothingLeft()
@@ -93,7 +97,8 @@ func TestCtrlCTwice(t *testing.T) {
 	s.router.Sh("iptables -A FORWARD -j ACCEPT")
 	capture := s.capture()
 	s.fetch()
-	s.router.Sh(`printf '#!/bin/sh\nexec sleep 600\n' >/home/slow; chmod +x /home/slow; mount --bind /home/slow "$(command -v nft)"`)
+	s.router.Sh(`printf '#!/bin/sh\nexec sleep 600\n' >/home/slow; chmod +x /home/slow; ` +
+		`mount --bind /home/slow "$(command -v nft)"`)
 	pressCtrlC(t, capture)
 	s.admin.Await("test -e " + s.saved + "/client/ip-addr.json")
 	time.Sleep(200 * time.Millisecond) // any sooner, it is taken for a copy of the first
@@ -104,12 +109,14 @@ func TestCtrlCTwice(t *testing.T) {
 }
 
 func TestRepeatedSignalEndsACaptureInGoodOrder(t *testing.T) {
+	lab.Long(t)
 	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
 			s := newSite(t)
 			s.router.Sh("iptables -A FORWARD -j ACCEPT")
 			capture := s.capture()
-			s.router.Sh(`printf '#!/bin/sh\nsleep 1\n' >/home/slow; chmod +x /home/slow; mount --bind /home/slow "$(command -v nft)"`)
+			s.router.Sh(`printf '#!/bin/sh\nsleep 1\n' >/home/slow; chmod +x /home/slow; ` +
+				`mount --bind /home/slow "$(command -v nft)"`)
 			capture.Signal(signal)
 			capture.Await("stopping")
 			capture.Signal(signal)
@@ -123,6 +130,7 @@ func TestRepeatedSignalEndsACaptureInGoodOrder(t *testing.T) {
 }
 
 func TestNohupIsRespected(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "nohup")
 	capture := s.admin.Start("nohup", "synpath", "capture", "--hosts", allHosts, "--duration", "0", "-w", s.saved)
 	capture.Await("capturing on")
@@ -134,6 +142,7 @@ func TestNohupIsRespected(t *testing.T) {
 }
 
 func TestLostTerminalOrPipeLeavesNoFolder(t *testing.T) {
+	lab.Long(t)
 	const trace = "env TMPDIR=/run/temporary synpath trace --hosts " + allHosts + " --from client sh -c "
 	const endless = trace + "'while curl -s http://10.0.2.2; do sleep 0.1; done'"
 	for name, run := range map[string]func(*site){
@@ -176,7 +185,8 @@ func (s *site) sendSYNs(count int, pause time.Duration) {
 		for i := range count {
 			binary.BigEndian.PutUint16(syn, uint16(1024+i%30_000))
 			binary.BigEndian.PutUint32(syn[4:], uint32(i)*2654435761)
-			if err := syscall.Sendto(fd, syn, 0, to); err != nil && !errors.Is(err, syscall.EPERM) { // the client's own rules may drop it
+			if err := syscall.Sendto(fd, syn, 0, to); err != nil &&
+				!errors.Is(err, syscall.EPERM) { // the client's own rules may drop it
 				return err
 			}
 			if i%burst == 0 {
@@ -188,6 +198,7 @@ func (s *site) sendSYNs(count int, pause time.Duration) {
 }
 
 func TestFloodStopsAtTheSizeCap(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	capture := s.capture("--max-size", "2M")
 	s.fetch()
@@ -201,8 +212,10 @@ func TestFloodStopsAtTheSizeCap(t *testing.T) {
 }
 
 func TestTraceInAFlood(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
-	trace := s.admin.Start(s.traceArgs("sh", "-c", "until [ -e /tmp/go ]; do sleep 0.05; done; curl -s http://10.0.2.2; until [ -e /tmp/end ]; do sleep 0.05; done")...)
+	trace := s.admin.Start(s.traceArgs("sh", "-c",
+		"until [ -e /tmp/go ]; do sleep 0.05; done; curl -s http://10.0.2.2; until [ -e /tmp/end ]; do sleep 0.05; done")...)
 	trace.Await("capturing on")
 	s.flood(20_000)
 	s.client.Sh("touch /tmp/go")
@@ -213,8 +226,10 @@ func TestTraceInAFlood(t *testing.T) {
 }
 
 func TestFloodDoesNotCrowdOutTheCommandsState(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
-	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
+	s.client.Sh("iptables -t nat -A OUTPUT -d 10.96.0.1 -j DNAT --to 10.0.2.2; " +
+		"iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE --random-fully")
 	s.client.Sh("iptables -A OUTPUT -p tcp --dport 83 -j DROP")
 	s.router.Sh("iptables -A FORWARD -p tcp -m multiport --dports 82,99 -j DROP")
 	trace := s.admin.Start(s.traceArgs("--patience", "0", "sh", "-c", `until [ -e /tmp/go ]; do sleep 0.05; done
@@ -230,7 +245,8 @@ func TestFloodDoesNotCrowdOutTheCommandsState(t *testing.T) {
 	s.reported(trace.Wait())
 
 	s.wantFlows("tcp 10.0.2.2:81 refused client router server", "tcp 10.0.2.2:82 no_reply client router")
-	if entries := s.read("client/conntrack.txt"); strings.Count(entries, "dst=10.96.0.1") != 1 || strings.Contains(entries, "dport=99 ") {
+	if entries := s.read("client/conntrack.txt"); strings.Count(entries, "dst=10.96.0.1") != 1 ||
+		strings.Contains(entries, "dport=99 ") {
 		t.Errorf("want the command's rewrite once, and nothing of the flood:\n%.2000s", entries)
 	}
 	if _, err := os.Stat(filepath.Join(s.saved, "router/drops.jsonl")); err == nil { // an old kernel gives no reasons
@@ -240,6 +256,7 @@ func TestFloodDoesNotCrowdOutTheCommandsState(t *testing.T) {
 }
 
 func TestFullDiskHere(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	s.admin.Shf("mount -t tmpfs -o size=1m tmpfs %s", filepath.Dir(s.saved))
 	capture := s.capture()
@@ -251,13 +268,15 @@ func TestFullDiskHere(t *testing.T) {
 }
 
 func TestFullDiskThere(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t, "tcpdump")
 	const shrink = "for dir in %s; do mount -o remount,size=$(($(df --output=used $dir | tail -1) + 256))k $dir; done"
 	s.client.Shf(shrink, "/run")
 	s.router.Shf(shrink, "/run /tmp /var/tmp /dev/shm")
 	s.noteFiles()
 	result := s.trace("curl", "-s", "http://10.0.2.2")
-	if s.contains(result.Stderr, "router: captured with the host's tcpdump", "No space left"); strings.Contains(result.Stderr, "client: ") {
+	if s.contains(result.Stderr, "router: captured with the host's tcpdump", "No space left"); strings.Contains(result.Stderr,
+		"client: ") {
 		t.Error("the client did not use another folder")
 	}
 	s.wantFlows(healthyFlow)
@@ -267,7 +286,8 @@ func TestFullDiskThere(t *testing.T) {
 func TestSudoPassword(t *testing.T) {
 	s := newSite(t)
 	s.admin.WriteFile("/run/askpass", "#!/bin/sh\necho \"$1\" >>/run/prompts\ncat /run/password\n", 0o755)
-	args := []string{"SUDO_ASKPASS=/run/askpass", "synpath", "trace", "--hosts", "client,careful@router,careful@server", "--from", "client", "curl", "-s", "http://10.0.2.2"}
+	args := []string{"SUDO_ASKPASS=/run/askpass", "synpath", "trace", "--hosts", "client,careful@router,careful@server", "--from",
+		"client", "curl", "-s", "http://10.0.2.2"}
 
 	s.ended(s.admin.Run(args[1:]...), 0, "sudo wants a password")
 	s.admin.WriteFile("/run/password", "touch /tmp/ran\n", 0o600)
@@ -295,10 +315,13 @@ func (s *site) onTerminal(line string) (*lab.Process, *os.File) {
 
 func TestQuestionsOnTheTerminal(t *testing.T) {
 	s := newSite(t, "script")
-	s.admin.Sh("sed -i '/^192.168.0.3 /d' /etc/ssh/ssh_known_hosts; echo 'UserKnownHostsFile /run/known' >>/etc/ssh/ssh_config; sed -i '1i UserKnownHostsFile /run/known' /etc/ssh/ssh_config")
+	s.admin.Sh("sed -i '/^192.168.0.3 /d' /etc/ssh/ssh_known_hosts; " +
+		"echo 'UserKnownHostsFile /run/known' >>/etc/ssh/ssh_config; " +
+		"sed -i '1i UserKnownHostsFile /run/known' /etc/ssh/ssh_config")
 	capture, keyboard := s.onTerminal("synpath capture --hosts client,careful@router,server -w " + s.saved)
 	for _, step := range [][2]string{
-		{"continue connecting", "yes\n"}, {"sudo password for router:", "wrong\n"}, {"was refused", lab.SudoPassword + "\n"}, {"capturing on client, router, server ", ""},
+		{"continue connecting", "yes\n"}, {"sudo password for router:", "wrong\n"}, {"was refused",
+			lab.SudoPassword + "\n"}, {"capturing on client, router, server ", ""},
 	} {
 		capture.Await(step[0])
 		if strings.Contains(step[1], lab.SudoPassword) { // the prompt comes just before echo goes off
@@ -308,7 +331,8 @@ func TestQuestionsOnTheTerminal(t *testing.T) {
 	}
 	s.fetch()
 	_, _ = keyboard.WriteString("\x03")
-	if result := s.ended(capture.Wait(), 0); strings.Contains(result.Stdout, lab.SudoPassword) || strings.Contains(result.Stdout, "note:") {
+	if result := s.ended(capture.Wait(), 0); strings.Contains(result.Stdout, lab.SudoPassword) ||
+		strings.Contains(result.Stdout, "note:") {
 		t.Errorf("the password shows, or a host was lost:\n%s", result.Stdout)
 	}
 	s.contains(s.read("router/ip-addr.json"), "outside")
@@ -350,7 +374,8 @@ func TestTwoCapturesAtOnce(t *testing.T) {
 	s.client.Sh("curl -s http://10.0.2.2")
 	s.stop(first)
 	s.saved = firstFolder
-	s.wantFlows(healthyFlow, healthyFlow, "tcp 192.168.0.2:22 ok client", "tcp 192.168.0.3:22 ok router", "tcp 192.168.0.4:22 ok server")
+	s.wantFlows(healthyFlow, healthyFlow, "tcp 192.168.0.2:22 ok client", "tcp 192.168.0.3:22 ok router",
+		"tcp 192.168.0.4:22 ok server")
 	s.wantNothingLeft()
 }
 
@@ -367,7 +392,8 @@ func TestHostIsNotTrusted(t *testing.T) {
 		printf "@$mark %s\n" 'login 1' 'ready Linux x86_64' running >&2; echo $mark; cat /home/lies; cat >/dev/null; exit`, 0o644)
 
 	result := s.trace("curl", "-s", "http://10.0.2.2")
-	if s.contains(result.Stderr, "no part of a capture", `\x1b]0;title`); strings.ContainsAny(result.String(), "\x1b\a") || strings.Contains(result.Stderr, "not the command's") {
+	if s.contains(result.Stderr, "no part of a capture", `\x1b]0;title`); strings.ContainsAny(result.String(), "\x1b\a") ||
+		strings.Contains(result.Stderr, "not the command's") {
 		t.Errorf("the host wrote to the terminal: %q", result)
 	}
 	s.admin.Shf("! find %s | grep escaped", filepath.Dir(filepath.Dir(s.saved)))
@@ -375,15 +401,18 @@ func TestHostIsNotTrusted(t *testing.T) {
 }
 
 func TestJumpHostIsNotOverrun(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	const count = 24
-	config := "Host twin*\n HostName 192.168.0.4\n User ops\n IdentityFile " + s.lab.Dir + "/ssh-key\n KexAlgorithms curve25519-sha256\n ProxyJump router\n"
+	config := "Host twin*\n HostName 192.168.0.4\n User ops\n IdentityFile " + s.lab.Dir + "/ssh-key\n" +
+		" KexAlgorithms curve25519-sha256\n ProxyJump router\n"
 	s.admin.Feed(config, "tee", "-a", "/etc/ssh/ssh_config")
 	var hosts []string
 	for i := range count {
 		hosts = append(hosts, "twin"+strconv.Itoa(i))
 	}
-	result := s.ended(s.admin.Run("synpath", "capture", "--duration", "10ms", "--hosts", strings.Join(hosts, ","), "-w", s.saved), 0)
+	result := s.ended(s.admin.Run("synpath", "capture", "--duration", "10ms", "--hosts", strings.Join(hosts, ","), "-w", s.saved),
+		0)
 	if reached := 1 + strings.Count(result.Stderr, "same machine"); reached != count {
 		t.Errorf("%d of %d logins succeeded:\n%s", reached, count, result.Stderr)
 	}

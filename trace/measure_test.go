@@ -55,7 +55,10 @@ func TestMeasureStartUp(t *testing.T) {
 
 			var logins, ready, traces []time.Duration
 			for range 3 {
-				logins = append(logins, timed(func() { admin.Shf("for host in %s; do ssh -n $host sudo true & done; wait", strings.Join(names, " ")) }))
+				logins = append(logins, timed(func() {
+					admin.Shf("for host in %s; do ssh -n $host sudo true & done; wait",
+						strings.Join(names, " "))
+				}))
 				var capture *lab.Process
 				ready = append(ready, timed(func() {
 					capture = admin.Start("synpath", "capture", "--hosts", strings.Join(names, ","), "-w", t.TempDir())
@@ -71,14 +74,16 @@ func TestMeasureStartUp(t *testing.T) {
 			}
 			login := median(logins)
 			t.Logf("%d hosts: ssh sudo true %v; capture ready %v (%.1fx); whole trace %v (%.1fx)",
-				count, login, median(ready), float64(median(ready))/float64(login), median(traces), float64(median(traces))/float64(login))
+				count, login, median(ready), float64(median(ready))/float64(login),
+				median(traces), float64(median(traces))/float64(login))
 		})
 	}
 }
 
 // usage returns the CPU time and the peak memory of the host's process of that name.
 func usage(h *lab.Host, name string) (cpu time.Duration, peak string) {
-	const script = `for dir in /proc/[0-9]*; do [ "$(cat $dir/comm 2>/dev/null)" != %s ] || { grep VmHWM $dir/status; cat $dir/task/*/schedstat; }; done`
+	const script = `for dir in /proc/[0-9]*; do [ "$(cat $dir/comm 2>/dev/null)" != %s ] || { grep VmHWM $dir/status; ` +
+		`cat $dir/task/*/schedstat; }; done`
 	lines := strings.Split(strings.TrimSpace(h.Shf(script, name)), "\n")
 	for _, line := range lines[1:] {
 		nanoseconds, _ := strconv.ParseInt(strings.Fields(line)[0], 10, 64)
@@ -93,7 +98,8 @@ func TestMeasureBesideTcpdump(t *testing.T) {
 	const syns = 1_000_000
 	s := newSite(t, "tcpdump")
 	s.router.Sh("iptables -A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT")
-	tcpdump := s.router.Start("tcpdump", "-i", "any", "-p", "-Z", "root", "-s", "512", "-w", "/tmp/flood.pcap", "arp or icmp or udp port 53 or tcp[13] & 6 != 0")
+	tcpdump := s.router.Start("tcpdump", "-i", "any", "-p", "-Z", "root", "-s", "512", "-w", "/tmp/flood.pcap",
+		"arp or icmp or udp port 53 or tcp[13] & 6 != 0")
 	capture := s.admin.Start("synpath", "capture", "--hosts", "router", "--duration", "0", "-w", s.saved)
 	capture.Await("capturing on")
 	tcpdump.Await("listening on")
@@ -108,8 +114,11 @@ func TestMeasureBesideTcpdump(t *testing.T) {
 	s.stop(capture)
 	const count = "tcpdump --count -r - <%s 'tcp[13] = 2 and dst port 99' 2>/dev/null"
 	t.Logf("%d SYNs in %v, each seen twice", syns, took)
-	t.Logf("agent:   %s saved, %v of CPU and %v to start, %s at most", strings.TrimSpace(s.admin.Shf(count, filepath.Join(s.saved, "router/any.pcapng"))),
+	t.Logf("agent:   %s saved, %v of CPU and %v to start, %s at most",
+		strings.TrimSpace(s.admin.Shf(count, filepath.Join(s.saved, "router/any.pcapng"))),
 		agentCPU-agentAtStart, agentAtStart, agentPeak)
-	t.Logf("tcpdump: %s saved, %v of CPU and %v to start, %s at most; %s", strings.TrimSpace(s.router.Shf(count, "/tmp/flood.pcap")),
-		tcpdumpCPU-tcpdumpAtStart, tcpdumpAtStart, tcpdumpPeak, regexp.MustCompile(`\d+ packets dropped`).FindString(tcpdump.Wait().Stderr))
+	t.Logf("tcpdump: %s saved, %v of CPU and %v to start, %s at most; %s",
+		strings.TrimSpace(s.router.Shf(count, "/tmp/flood.pcap")),
+		tcpdumpCPU-tcpdumpAtStart, tcpdumpAtStart, tcpdumpPeak,
+		regexp.MustCompile(`\d+ packets dropped`).FindString(tcpdump.Wait().Stderr))
 }

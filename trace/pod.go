@@ -8,19 +8,21 @@ import (
 
 	"synpath/capture/cluster"
 	"synpath/capture/stream"
+	"synpath/trace/fleet"
 )
 
 // findPod puts the command in the pod that was asked for, and returns that pod's node. Without a pod it returns nil.
-func (t *tracer) findPod(reading *clusterReading) (*cluster.Node, error) {
+func (t *tracer) findPod(fetch *fleet.ClusterFetch) (*cluster.Node, error) {
 	if t.options.Pod == "" {
 		return nil, nil
 	}
-	<-reading.done
-	if reading.saved == nil {
-		return nil, fmt.Errorf("--pod needs the cluster: %s\nwithout it, give the pod's node with --from and its namespace with --netns",
-			strings.Join(reading.notices, "; "))
+	saved, notices := fetch.Wait()
+	if saved == nil {
+		return nil, fmt.Errorf("--pod needs the cluster: %s\n"+
+			"without it, give the pod's node with --from and its namespace with --netns",
+			strings.Join(notices, "; "))
 	}
-	state, err := cluster.Parse(reading.saved)
+	state, err := cluster.Parse(saved)
 	if err != nil {
 		return nil, err
 	}
@@ -56,13 +58,13 @@ func resolvConf(dns cluster.DNS) (text string) {
 // findNodeByAddress replaces a pod's node that could not be reached by the cluster's name for it, if one of the user's
 // hosts turns out to be that node.
 func (t *tracer) findNodeByAddress(node *cluster.Node) {
-	if node == nil || t.options.From != "" || t.runner.failure() == nil {
+	if node == nil || t.options.From != "" || t.Client.Failure() == nil {
 		return
 	}
-	for _, p := range t.alive() {
-		if slices.ContainsFunc(node.Addrs, func(addr netip.Addr) bool { return slices.Contains(p.ready.Addrs, addr) }) {
-			t.forget(t.runner)
-			t.runner = p
+	for _, h := range t.Alive() {
+		if slices.ContainsFunc(node.Addrs, func(addr netip.Addr) bool { return slices.Contains(h.Ready.Addrs, addr) }) {
+			t.Remove(t.Client)
+			t.Client = h
 			return
 		}
 	}

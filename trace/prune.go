@@ -18,34 +18,35 @@ import (
 	"synpath/capture/packet"
 	"synpath/capture/pcapfile"
 	"synpath/correlate"
+	"synpath/trace/fleet"
 )
 
-// keepOwn takes every other client's packets, conntrack entries and drops out of the folder.
-func (t *tracer) keepOwn(ctx context.Context) error {
-	o := &owner{run: t.summary(), command: t.run.Command}
-	if state, _ := host.Read(os.DirFS(t.runner.store.dir)); state != nil {
-		o.translated = state.Conntrack
+// keepOwnFlows takes every other client's packets, conntrack entries and drops out of the folder.
+func (t *tracer) keepOwnFlows(ctx context.Context) error {
+	m := &socketMatcher{run: t.Summary(), command: t.Run.Command}
+	if state, _ := host.Read(os.DirFS(t.Client.Dir())); state != nil {
+		m.conntrack = state.Conntrack
 		for _, connection := range state.IPVSConns {
-			o.translated = append(o.translated, connection.AsConnection())
+			m.conntrack = append(m.conntrack, connection.AsConnection())
 		}
 	}
-	record := o.hostRecord(o.command.Host)
-	o.captured = slices.Contains(t.probes, t.runner) && record.Failure == "" && record.Dropped == 0
-	attempts := o.attempts()
-	t.run.UDPPorts = withUDPPorts(t.run.UDPPorts, attempts)
+	record := m.hostRecord(m.command.Host)
+	m.captured = slices.Contains(t.Hosts, t.Client) && record.Failure == "" && record.Dropped == 0
+	attempts := m.attempts()
+	t.Run.UDPPorts = withUDPPorts(t.Run.UDPPorts, attempts)
 
-	evidence, err := folder.Load(ctx, []string{AsInput(t.Dir)}, folder.Options{UDPPorts: t.run.UDPPorts})
+	evidence, err := folder.Load(ctx, []string{AsInput(t.Dir)}, folder.Options{UDPPorts: t.Run.UDPPorts})
 	if err == nil {
-		o.neighbours = evidence.Neighbours
+		m.neighbours = evidence.Neighbours
 		index := correlate.Correlate(evidence, correlate.Options{Keep: t.mayBeOwn(evidence, attempts)}).Index()
-		own := o.choose(attempts, index.Matches)
-		for i := range t.blind {
-			for _, match := range o.guess(&t.blind[i], index.Matches) {
+		own := m.choose(attempts, index.Matches)
+		for i := range t.untraced {
+			for _, match := range m.guessByTime(&t.untraced[i], index.Matches) {
 				own[match] = true
 			}
 		}
 		addRelayed(own, index.Matches)
-		err = newPruner(evidence, index, own, attempts, o.command.Host).prune(t.Dir)
+		err = newPruner(evidence, index, own, attempts, m.command.Host).prune(t.Dir)
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nthe folder still holds other clients' packet headers", err)
@@ -57,9 +58,9 @@ func (t *tracer) keepOwn(ctx context.Context) error {
 func withUDPPorts(ports []uint16, attempts []attempt) []uint16 {
 	ports = slices.Clone(ports)
 	for _, a := range attempts {
-		for _, form := range a.forms {
-			if a.proto == packet.ProtoUDP && form.Dst.Port() != packet.DNSPort && form.Dst.Port() != 0 {
-				ports = append(ports, form.Dst.Port())
+		for _, tuple := range a.tuples {
+			if a.proto == packet.ProtoUDP && tuple.Dst.Port() != packet.DNSPort && tuple.Dst.Port() != 0 {
+				ports = append(ports, tuple.Dst.Port())
 			}
 		}
 	}
@@ -67,36 +68,38 @@ func withUDPPorts(ports []uint16, attempts []attempt) []uint16 {
 	return slices.Compact(ports)
 }
 
-// mayBeOwn spares a copy of every flow of a flood. It gives up hand-offs, which cannot be told in one anyway.
+// mayBeOwn returns a cheap first filter, so that the flows of a flood are not all copied. It is nil for a smaller capture,
+// because it also filters out the connections that a proxy opens for the command.
 func (t *tracer) mayBeOwn(evidence *capture.Evidence, attempts []attempt) func(*correlate.Flow) bool {
-	const flood = 500_000
-	if evidence.Packets < flood || len(t.blind) > 0 {
+	const floodPackets = 500_000
+	if evidence.Packets < floodPackets || len(t.untraced) > 0 {
 		return nil
 	}
 	ports, portless := map[uint16]bool{}, map[netip.Addr]bool{}
 	for _, a := range attempts {
-		for _, form := range a.forms {
-			ports[form.Src.Port()] = true
-			portless[form.Dst.Addr()] = portless[form.Dst.Addr()] || form.Src.Port() == 0
+		for _, tuple := range a.tuples {
+			ports[tuple.Src.Port()] = true
+			portless[tuple.Dst.Addr()] = portless[tuple.Dst.Addr()] || tuple.Src.Port() == 0
 		}
 	}
 	return func(flow *correlate.Flow) bool {
-		return flow.Proto != correlate.TCP || ports[flow.Origin.Src.Port] || ports[flow.Hops[0].Src.Port] || portless[flow.Origin.Dst.Addr.IP()]
+		fromOwnPort := ports[flow.Origin.Src.Port] || ports[flow.Hops[0].Src.Port]
+		return flow.Proto != correlate.TCP || fromOwnPort || portless[flow.Origin.Dst.Addr.IP()]
 	}
 }
 
-// pruner knows what belongs to a command.
+// pruner rewrites a folder so that it holds only what belongs to the command.
 type pruner struct {
 	evidence *capture.Evidence
 	index    *correlate.Index
-	own      map[*correlate.Match]bool
+	own      flowSet
 
-	// requests are the command's, in every form that they took, by protocol and source port.
+	// requests are the command's, in every tuple that they took, by protocol and source port.
 	requests map[protoPort][]host.Tuple
-	// addrs are those whose ARP and NDP could explain the command's fate.
+	// addrs are those whose ARP and NDP could explain what happened to the command's packets.
 	addrs map[netip.Addr]bool
 	hosts map[string]bool // that its packets passed
-	// asked holds the sender and target of the questions that those hosts put, wherever else they were heard.
+	// asked holds the sender and target of the ARP and NDP requests that those hosts sent.
 	asked map[[2]netip.Addr]bool
 }
 
@@ -105,19 +108,19 @@ type protoPort struct {
 	port  uint16
 }
 
-func newPruner(evidence *capture.Evidence, index *correlate.Index, own map[*correlate.Match]bool, attempts []attempt, from string) *pruner {
+func newPruner(evidence *capture.Evidence, index *correlate.Index, own flowSet, attempts []attempt, from string) *pruner {
 	p := &pruner{
 		evidence: evidence, index: index, own: own,
 		requests: map[protoPort][]host.Tuple{}, addrs: map[netip.Addr]bool{}, hosts: map[string]bool{from: true},
 		asked: map[[2]netip.Addr]bool{},
 	}
 	for _, a := range attempts {
-		for _, form := range a.forms {
-			p.addRequest(a.proto, form)
+		for _, tuple := range a.tuples {
+			p.addRequest(a.proto, tuple)
 		}
 	}
 	for match := range own {
-		p.addRequest(uint8(match.Flow.Proto), ends(match.Flow)[0])
+		p.addRequest(uint8(match.Flow.Proto), requestsOnFirstHost(match.Flow)[0])
 		for _, hop := range slices.Concat(match.Flow.Hops, match.Flow.ReplyHops) {
 			p.hosts[hop.Host.Name] = true
 			for _, addr := range []capture.Addr{hop.Src.Addr, hop.Dst.Addr, hop.Tunnel.Src, hop.Tunnel.Dst} {
@@ -138,12 +141,12 @@ func (p *pruner) addRequest(proto uint8, request host.Tuple) {
 
 func (p *pruner) hasRequest(proto uint8, request host.Tuple) bool {
 	return slices.ContainsFunc(p.requests[protoPort{packet.PlainProto(proto), request.Src.Port()}], func(own host.Tuple) bool {
-		return fits(own.Src, request.Src) && own.Dst == request.Dst
+		return isLocalEnd(own.Src, request.Src) && own.Dst == request.Dst
 	})
 }
 
 func (p *pruner) ownsConnection(entry *host.Connection) bool {
-	came, left := request(entry)
+	came, left := requestTuples(entry)
 	return p.hasRequest(entry.Proto, came) || p.hasRequest(entry.Proto, left)
 }
 
@@ -151,7 +154,7 @@ func (p *pruner) ownsConnection(entry *host.Connection) bool {
 func (p *pruner) ownsDrop(drop *host.Drop) bool {
 	for _, ends := range [...][2]netip.AddrPort{{drop.Src, drop.Dst}, {drop.Dst, drop.Src}} {
 		if slices.ContainsFunc(p.requests[protoPort{packet.PlainProto(drop.Proto), ends[0].Port()}], func(own host.Tuple) bool {
-			return ends[0].Port() != 0 && fits(own.Src, ends[0])
+			return ends[0].Port() != 0 && isLocalEnd(own.Src, ends[0])
 		}) {
 			return true
 		}
@@ -178,15 +181,15 @@ func (p *pruner) prune(dir string) error {
 		}
 	}
 	for path, content := range files {
-		if replaceContent(path, content.Bytes()) != nil { // on a full disk, only the file's own room is left
-			err = errors.Join(err, os.WriteFile(path, content.Bytes(), fileMode))
+		if fleet.ReplaceFile(path, content.Bytes()) != nil { // on a full disk there is no space for a copy
+			err = errors.Join(err, os.WriteFile(path, content.Bytes(), 0o600))
 		}
 	}
 	return err
 }
 
-// learnRequests takes each form of the requests from their packets, which alone show a ping's rewritten id, and from
-// conntrack, which alone shows a form that never left its host.
+// learnRequests collects the addresses that the requests had after each NAT. It needs both the packets and conntrack: only
+// packets show a ping's rewritten id, and only conntrack shows a rewritten packet that never left its host.
 func (p *pruner) learnRequests() error {
 	err := folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
 		if match, back := p.index.Find(source.Host, frame.Time, decoded); p.own[match] && !back {
@@ -198,7 +201,7 @@ func (p *pruner) learnRequests() error {
 	for _, h := range p.evidence.Hosts {
 		for i := 0; h.State != nil && i < len(h.State.Conntrack); i++ {
 			if entry := &h.State.Conntrack[i]; p.ownsConnection(entry) {
-				_, left := request(entry)
+				_, left := requestTuples(entry)
 				p.addRequest(entry.Proto, left)
 			}
 		}
@@ -245,17 +248,18 @@ func (p *pruner) ownFrames() (map[string]*bytes.Buffer, error) {
 	for _, h := range p.evidence.Hosts {
 		for _, source := range h.Sources {
 			files[source.Path] = &bytes.Buffer{}
-			writer, err := newPacketWriter(files[source.Path], "")
+			writer, err := fleet.NewPacketWriter(files[source.Path], "")
 			if err != nil {
 				return nil, err
 			}
 			writers[source] = writer
 		}
 	}
-	return files, folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
+	err := folder.EachFrame(p.evidence, func(source *capture.Source, frame *pcapfile.Frame, decoded *packet.Packet) error {
 		if match, _ := p.index.Find(source.Host, frame.Time, decoded); p.own[match] || p.ownsNeighbour(decoded) {
 			return writers[source].Write(frame, "")
 		}
 		return nil
 	})
+	return files, err
 }

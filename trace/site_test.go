@@ -38,7 +38,8 @@ func newSite(t *testing.T, tools ...string) *site {
 	t.Parallel()
 	l := lab.New(t, append(tools, "curl", "iptables")...)
 	l.InstallSynpath()
-	s := &site{T: t, lab: l, admin: l.Workstation("admin"), client: l.Host("client"), router: l.Host("router"), server: l.Host("server")}
+	s := &site{T: t, lab: l, admin: l.Workstation("admin"), client: l.Host("client"), router: l.Host("router"),
+		server: l.Host("server")}
 	s.saved = filepath.Join(t.TempDir(), "saved")
 	management := l.Switch("management")
 	management.Plug(s.admin, "mgmt", "192.168.0.1/24")
@@ -78,7 +79,8 @@ func (s *site) reported(result lab.Result) lab.Result {
 // capture starts a capture that runs until it is stopped, and returns once the hosts are capturing.
 func (s *site) capture(args ...string) *lab.Process {
 	s.Helper()
-	process := s.admin.Start(append([]string{"synpath", "capture", "--hosts", allHosts, "--duration", "0", "-w", s.saved}, args...)...)
+	process := s.admin.Start(append([]string{"synpath", "capture", "--hosts", allHosts, "--duration", "0", "-w", s.saved},
+		args...)...)
 	process.Await("capturing on")
 	return process
 }
@@ -122,7 +124,8 @@ func (s *site) flows() (lines []string) {
 		for _, hop := range flow.Hops {
 			hosts = append(hosts, hop.Host)
 		}
-		lines = append(lines, strings.Join(append([]string{flow.Proto, flow.Hops[0].Dst, flow.Outcome}, slices.Compact(hosts)...), " "))
+		lines = append(lines,
+			strings.Join(append([]string{flow.Proto, flow.Hops[0].Dst, flow.Outcome}, slices.Compact(hosts)...), " "))
 	}
 	slices.Sort(lines)
 	return lines
@@ -210,7 +213,8 @@ func (s *site) wantNothingLeft() {
 
 // rival has another program on the client call a URL, until the returned function is called.
 func (s *site) rival(command string) (stop func()) {
-	process := s.client.Start("bash", "-c", "trap 'exit' TERM; for i in {1..2000}; do "+command+" >/dev/null; echo called; sleep 0.02; done")
+	process := s.client.Start("bash", "-c",
+		"trap 'exit' TERM; for i in {1..2000}; do "+command+" >/dev/null; echo called; sleep 0.02; done")
 	process.Await("called")
 	return func() {
 		process.Signal(syscall.SIGTERM)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"synpath/capture/cluster"
 	"synpath/capture/remote"
 	"synpath/capture/stream"
+	"synpath/trace/fleet"
 )
 
 const (
@@ -22,12 +22,13 @@ const (
 	handOffTime = 10 * time.Millisecond
 	// answerTime lets an answer arrive after a command that did not wait for it.
 	answerTime = 1200 * time.Millisecond
-	hintAfter  = 8 * time.Second
+	// hintAfter is when a user starts to wonder whether synpath hangs.
+	hintAfter = 8 * time.Second
 )
 
 // CommandOptions say what to trace, and where.
 type CommandOptions struct {
-	Options
+	fleet.Options
 	Args []string
 	// From names one of the hosts, or is a further one. Without it and Pod, the command runs on this machine.
 	From       string
@@ -41,151 +42,144 @@ type CommandOptions struct {
 
 // tracer is a fleet with a command.
 type tracer struct {
-	*fleet
+	*fleet.Fleet
 	options *CommandOptions
 	command stream.Command
-	// blind are the runs whose sockets could not be learnt.
-	blind []stream.Exit
+	// untraced are the runs whose sockets could not be learnt.
+	untraced []stream.Exit
 }
 
 // Trace captures around a command, and leaves in the folder only what is the command's. It calls analyse once the
 // folder is complete, while the hosts are still hanging up.
 func Trace(ctx context.Context, options *CommandOptions, analyse func() error) error {
-	f, err := newFleet(&options.Options)
+	f, err := fleet.New(&options.Options)
 	if err != nil {
 		return err
 	}
-	f.plan.Follow = true
-	t := &tracer{fleet: f, options: options, command: stream.Command{Args: options.Args, Netns: options.Netns, Patience: options.Patience}}
+	f.Plan.Follow = true
+	t := &tracer{Fleet: f, options: options}
+	t.command = stream.Command{Args: options.Args, Netns: options.Netns, Patience: options.Patience}
 	if err = t.open(); err == nil {
-		err = t.start(captureFile)
+		err = t.Start(captureFile)
 	}
 	if err == nil {
 		err = t.runAll(ctx)
 	}
 	if err != nil {
-		return f.abandon(err)
+		return f.Abandon(err)
 	}
-	f.finish(ctx)
-	defer f.closing.Wait()
-	_ = f.save() // saveLast tries again, when there is more room
-	if err := errors.Join(t.keepOwn(context.WithoutCancel(ctx)), f.saveLast()); err != nil {
+	f.Finish(ctx)
+	defer f.Close()
+	_ = f.Save() // SaveLast tries again, when there is more room
+	if err := errors.Join(t.keepOwnFlows(context.WithoutCancel(ctx)), f.SaveLast()); err != nil {
 		return err
 	}
 	return analyse()
 }
 
+// open reaches the hosts and the cluster, and chooses the host that runs the command.
 func (t *tracer) open() error {
-	reading, err := t.readCluster()
+	fetch, err := t.FetchCluster()
 	if err != nil {
 		return err
 	}
-	node, err := t.findPod(reading)
-	runner := 0
+	node, err := t.findPod(fetch)
 	if err == nil {
-		runner, err = t.chooseRunner(node)
+		t.Client, err = t.chooseClient(node)
 	}
 	if err == nil {
-		err = t.connect(runner)
+		err = t.Connect()
 	}
-	if err = errors.Join(err, t.saveCluster(reading)); err != nil {
+	if err = errors.Join(err, t.SaveCluster(fetch)); err != nil {
 		return err
 	}
 	t.findNodeByAddress(node)
-	if err := t.runner.failure(); err != nil {
-		return fmt.Errorf("%s, where the command is to run: %w", t.runner.name, err)
+	if err := t.Client.Failure(); err != nil {
+		return fmt.Errorf("%s, where the command is to run: %w", t.Client.Name, err)
 	}
-	if err := t.sortOut(); err != nil {
+	if err := t.DropDuplicates(); err != nil {
 		return err
 	}
-	t.run.Command = &capture.Command{Args: t.options.Args, Host: t.runner.name, Netns: t.options.Netns, Pod: t.options.Pod}
+	t.Run.Command = &capture.Command{Args: t.options.Args, Host: t.Client.Name, Netns: t.options.Netns, Pod: t.options.Pod}
 	return nil
 }
 
-// chooseRunner returns the index of the target that runs the command, which it adds if need be.
-func (t *tracer) chooseRunner(node *cluster.Node) (int, error) {
+// chooseClient returns the host that runs the command, and adds it if it is new. The node is that of --pod, or nil.
+func (t *tracer) chooseClient(node *cluster.Node) (*fleet.Host, error) {
 	if t.options.From == "" && node != nil {
-		err := t.addNodes(*node)
-		return t.targetOfNode(node), err
+		err := t.AddNodes(*node)
+		return t.HostOfNode(node), err
 	}
-	runner := remote.Local()
-	runner.Optional = len(t.targets) > 0
+	client := remote.Local()
+	client.Optional = len(t.Hosts) > 0
 	if t.options.From != "" {
 		var err error
-		if runner, err = remote.ParseTarget(t.options.From); err != nil {
-			return 0, fmt.Errorf("--from: %w", err)
+		if client, err = remote.ParseTarget(t.options.From); err != nil {
+			return nil, fmt.Errorf("--from: %w", err)
 		}
 	}
-	named := slices.IndexFunc(t.targets, func(target remote.Target) bool { return strings.EqualFold(target.Name, runner.Name) })
-	switch same := slices.IndexFunc(t.targets, func(target remote.Target) bool { return target.Address == runner.Address }); {
-	case named >= 0 && t.options.From == runner.Name:
-		return named, nil
-	case same >= 0:
-		return same, nil
-	case named >= 0 && runner.Address != "": // the same host as another user
-		t.targets[named] = runner
-		return named, nil
-	case named >= 0:
-		runner.Name += "-local"
+	sameName := t.Find(func(h *fleet.Host) bool { return strings.EqualFold(h.Name, client.Name) })
+	sameAddress := t.Find(func(h *fleet.Host) bool { return h.Target.Address == client.Address })
+	switch {
+	case sameName != nil && t.options.From == client.Name:
+		return sameName, nil
+	case sameAddress != nil:
+		return sameAddress, nil
+	case sameName != nil && client.Address != "": // the same host as another user
+		sameName.Target.Address = client.Address
+		return sameName, nil
+	case sameName != nil:
+		client.Name += "-local"
 	}
-	t.targets = append(t.targets, runner)
-	return len(t.targets) - 1, nil
+	return t.Add(client), nil
 }
 
+// runAll runs the command as often as was asked, and then waits for answers that may still be on their way.
 func (t *tracer) runAll(ctx context.Context) error {
-	t.Console.Printf("capturing on %s; running %s on %s", t.describe(), t.options.Args[0], t.runner.name)
-	t.runner.output.Store(t.Console)
-	t.command.LoginPID, t.command.User = t.runner.conn.LoginPID, t.runner.conn.User
-	if t.command.Input = t.options.Input != nil; t.command.Input {
-		go t.feed()
-	}
-	defer context.AfterFunc(t.running, func() { _ = t.runner.out.Send(stream.KindInterrupt) })()
-	linger, record := handOffTime, t.run.Command
+	t.Console.Printf("capturing on %s; running %s on %s", t.Describe(), t.options.Args[0], t.Client.Name)
+	defer context.AfterFunc(t.Running, t.Client.Interrupt)()
+	linger, input := handOffTime, t.options.Input
 	for range t.options.Count {
-		exit := t.runOnce(ctx)
-		if exit.Error != "" && len(record.Exits) == 0 {
-			return fmt.Errorf("%s: %s", t.runner.name, clip(exit.Error))
+		exit := t.runOnce(ctx, input)
+		if exit.Error != "" && len(t.Run.Command.Exits) == 0 {
+			return fmt.Errorf("%s: %s", t.Client.Name, fleet.Clip(exit.Error))
 		}
-		linger = max(handOffTime, t.note(&exit))
-		if t.command.Input = false; exit.Error != "" || t.running.Err() != nil || t.runner.failure() != nil {
+		linger, input = max(handOffTime, t.recordRun(&exit)), nil
+		if exit.Error != "" || t.Running.Err() != nil || t.Client.Failure() != nil {
 			break
 		}
 	}
-	t.Console.showStatus("")
+	t.Console.ShowStatus("")
 	select {
 	case <-time.After(linger):
-	case <-t.running.Done():
+	case <-t.Running.Done():
 	}
 	return nil
 }
 
-func (t *tracer) runOnce(ctx context.Context) (exit stream.Exit) {
+func (t *tracer) runOnce(ctx context.Context, input io.Reader) stream.Exit {
 	hint := time.AfterFunc(hintAfter, func() {
 		t.Console.Printf("%s is still running: Ctrl-C ends it and gives the report", t.options.Args[0])
 	})
 	defer hint.Stop()
-	began := time.Now().UnixNano() + t.runner.summary().ClockOffset
-	if !t.runner.ask(ctx, stream.KindRun, t.command, stream.KindExited, &exit) {
-		const hungUp = 128 + 1
-		return stream.Exit{Status: hungUp, Began: began, Blind: "the host was lost while the command ran"}
-	}
-	return exit
+	return t.Client.RunCommand(ctx, t.command, input, t.Console)
 }
 
-// note records a run, and returns how long an answer to it may still take.
-func (t *tracer) note(exit *stream.Exit) (linger time.Duration) {
-	record := t.run.Command
+// recordRun records a run, and returns how long an answer to it may still take.
+func (t *tracer) recordRun(exit *stream.Exit) (linger time.Duration) {
+	record := t.Run.Command
 	if exit.Error != "" {
-		t.noticef(record.Host, "the command could not be run again: %s", clip(exit.Error))
+		t.Noticef(record.Host, "the command could not be run again: %s", fleet.Clip(exit.Error))
 		return 0
 	}
 	record.Exits, record.StoppedEarly = append(record.Exits, exit.Status), record.StoppedEarly || exit.StoppedEarly
 	if exit.Blind != "" {
-		t.blind = append(t.blind, *exit)
-		t.noticef(record.Host, "the command's sockets are unknown (%s), so other programs' connections from that moment may be among its own", clip(exit.Blind))
+		t.untraced = append(t.untraced, *exit)
+		t.Noticef(record.Host, "the command's sockets are unknown (%s), "+
+			"so other programs' connections from that moment may be among its own", fleet.Clip(exit.Blind))
 	}
 	if len(exit.Sockets) >= stream.MaxSockets {
-		t.noticef(record.Host, "only the command's first %d connections are followed", stream.MaxSockets)
+		t.Noticef(record.Host, "only the command's first %d connections are followed", stream.MaxSockets)
 	}
 	for _, socket := range exit.Sockets {
 		if socket.Remote.IsValid() && socket.Local.IsValid() {
@@ -196,16 +190,4 @@ func (t *tracer) note(exit *stream.Exit) (linger time.Duration) {
 		}
 	}
 	return linger
-}
-
-// feed sends the command its standard input.
-func (t *tracer) feed() {
-	defer func() { _ = t.runner.out.Send(stream.KindInput) }()
-	chunk := make([]byte, stream.ChunkLen)
-	for {
-		size, err := t.options.Input.Read(chunk)
-		if size > 0 && !t.runner.sendInput(chunk[:size]) || err != nil {
-			return
-		}
-	}
 }

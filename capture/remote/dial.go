@@ -43,7 +43,7 @@ func (c *Conn) Failure() error { return c.shell.failure() }
 // DialAll reaches all the targets at once. It calls visit, on a goroutine for each, as soon as that target's agent
 // runs or has failed, and returns when every call has.
 func (d *Dialer) DialAll(ctx context.Context, targets []Target, visit func(index int, conn *Conn, err error)) {
-	passwords := &passwordDesk{undecided: len(targets), ask: func(hosts []string, again bool) (string, error) {
+	passwords := &passwordPrompt{pending: len(targets), ask: func(hosts []string, again bool) (string, error) {
 		return askPassword(ctx, hosts, again)
 	}}
 	var dials sync.WaitGroup
@@ -56,14 +56,14 @@ func (d *Dialer) DialAll(ctx context.Context, targets []Target, visit func(index
 	dials.Wait()
 }
 
-func (d *Dialer) dial(ctx context.Context, target Target, crowded bool, passwords *passwordDesk) (*Conn, error) {
-	l, err := d.logIn(ctx, target, crowded, privilegeScript(target))
+func (d *Dialer) dial(ctx context.Context, target Target, manyHosts bool, passwords *passwordPrompt) (*Conn, error) {
+	l, err := d.logIn(ctx, target, manyHosts, privilegeScript(target))
 	if err != nil {
-		passwords.decided()
+		passwords.markDone()
 		return nil, fmt.Errorf("cannot log in: %w", err)
 	}
 	platform, err := d.becomeRoot(ctx, l, target.Name, passwords)
-	passwords.decided()
+	passwords.markDone()
 	conn := &Conn{Reader: l.shell, Writer: l.stdin, LoginPID: l.pid, Login: l.connection, shell: l.shell, stop: func() {}}
 	if target.Address == "" {
 		conn.User = caller()
@@ -71,7 +71,7 @@ func (d *Dialer) dial(ctx context.Context, target Target, crowded bool, password
 	if err == nil {
 		err = d.startAgent(ctx, conn, target, platform)
 	}
-	if reason, ok := errors.AsType[cannotRun](err); ok {
+	if reason, ok := errors.AsType[noAgentError](err); ok {
 		conn.Notice, err = fmt.Sprintf("captured with the host's tcpdump, since %v", reason), nil
 		serveWithTcpdump(conn)
 	}
@@ -82,15 +82,15 @@ func (d *Dialer) dial(ctx context.Context, target Target, crowded bool, password
 	return conn, nil
 }
 
-// cannotRun is why a host gets no agent. Its shell is still there.
-type cannotRun string
+// noAgentError is why a host gets no agent. Its shell is still there.
+type noAgentError string
 
-func (c cannotRun) Error() string { return string(c) }
+func (c noAgentError) Error() string { return string(c) }
 
 func (d *Dialer) startAgent(ctx context.Context, conn *Conn, target Target, platform string) error {
 	if target.Address == "" {
 		if runtime.GOOS != "linux" && !libpcap.Available {
-			return cannotRun("this synpath was built without libpcap")
+			return noAgentError("this synpath was built without libpcap")
 		}
 		self, err := os.Executable()
 		if err == nil {

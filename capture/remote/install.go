@@ -50,7 +50,8 @@ func (d *Dialer) install(ctx context.Context, s *shell, p *program) error {
 		case "running":
 			return nil
 		case "unusable":
-			return cannotRun("the agent cannot run there (" + cmp.Or(lastLines(e.text), "no folder is both private and writable") + ")")
+			reason := cmp.Or(lastLines(e.text), "no folder is both private and writable")
+			return noAgentError("the agent cannot run there (" + reason + ")")
 		}
 	}
 	return errors.New("cannot start the agent: the host's answers make no sense")

@@ -81,7 +81,8 @@ func (k *Kubectl) Run(ctx context.Context, args ...string) ([]byte, error) {
 func (k *Kubectl) runOnHost(ctx context.Context, args []string) ([]byte, error) {
 	k.turn.Lock()
 	defer k.turn.Unlock()
-	k.login.send(`complaint=$($kubectl %s 3>&2 2>&1 >&3 </dev/null); say status $?; printf %%s "$complaint" >&2; say done`, quote(args...))
+	k.login.send(`complaint=$($kubectl %s 3>&2 2>&1 >&3 </dev/null); say status $?; printf %%s "$complaint" >&2; say done`,
+		quote(args...))
 	output, err := k.login.next(ctx, 0)
 	var complaint event
 	if err == nil {

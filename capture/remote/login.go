@@ -76,8 +76,8 @@ func (d *Dialer) command(target Target, interactive bool) []string {
 
 // logIn first tries without a terminal, beside other hosts. A host that has questions, about its key or a password,
 // is tried again with the terminal to itself. The script runs as soon as there is a shell.
-func (d *Dialer) logIn(ctx context.Context, target Target, crowded bool, script string) (*login, error) {
-	slots := d.slotsFor(ctx, target, crowded)
+func (d *Dialer) logIn(ctx context.Context, target Target, manyHosts bool, script string) (*login, error) {
+	slots := d.slotsFor(ctx, target, manyHosts)
 	select {
 	case slots <- struct{}{}:
 	case <-ctx.Done():
@@ -97,7 +97,8 @@ func (d *Dialer) logIn(ctx context.Context, target Target, crowded bool, script 
 }
 
 func hasQuestions(err error) bool {
-	signs := []string{"Host key verification failed", "Permission denied", "a terminal is required", "a password is required", "Connection closed by UNKNOWN"}
+	signs := []string{"Host key verification failed", "Permission denied", "a terminal is required", "a password is required",
+		"Connection closed by UNKNOWN"}
 	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
 }
 
@@ -106,11 +107,11 @@ func canAsk() bool {
 	return err == nil && terminal.Close() == nil || os.Getenv("SSH_ASKPASS") != ""
 }
 
-func (d *Dialer) slotsFor(ctx context.Context, target Target, crowded bool) chan struct{} {
+func (d *Dialer) slotsFor(ctx context.Context, target Target, manyHosts bool) chan struct{} {
 	d.setUp.Do(func() {
 		d.direct, d.jump = make(chan struct{}, cmp.Or(d.MaxLogins, maxDirectLogins)), make(chan struct{}, maxJumpLogins)
 	})
-	if !crowded || d.MaxLogins > 0 || target.Address == "" {
+	if !manyHosts || d.MaxLogins > 0 || target.Address == "" {
 		return d.direct
 	}
 	if d.Via != "" {

@@ -35,7 +35,7 @@ func programFor(platform string) (*program, error) {
 	system, machine, _ := strings.Cut(platform, " ")
 	arch := goArch(machine)
 	if system != "Linux" {
-		return nil, cannotRun("there is no agent for " + platform)
+		return nil, noAgentError("there is no agent for " + platform)
 	}
 	load, _ := programs.LoadOrStore(arch, sync.OnceValues(func() (*program, error) { return loadProgram(arch) }))
 	return load.(func() (*program, error))()
@@ -66,7 +66,7 @@ func loadProgram(arch string) (p *program, err error) {
 		p.isSelf = true
 		p.plain, err = os.ReadFile("/proc/self/exe")
 	default:
-		return nil, cannotRun("this build has no agent for linux/" + arch)
+		return nil, noAgentError("this build has no agent for linux/" + arch)
 	}
 	p.hash = fmt.Sprintf("%x", sha256.Sum256(p.plain))
 	return p, err

@@ -19,7 +19,8 @@ func TestReachGivesTheEntriesAsTyped(t *testing.T) {
 			t.Errorf("%s is reached as %s", typed[i], got)
 		}
 	}
-	if want := []string{"--via", "lxc exec {host} --", "--context=home", "--kube-host", "ops@node-2"}; !slices.Equal(reach.Flags, want) || reach.Local != Local().Name {
+	if want := []string{"--via", "lxc exec {host} --", "--context=home", "--kube-host", "ops@node-2"}; !slices.Equal(reach.Flags,
+		want) || reach.Local != Local().Name {
 		t.Errorf("got %+v", reach)
 	}
 }

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	_ "embed"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -57,17 +58,8 @@ func TestQuotedWordsArriveAsTheyAre(t *testing.T) {
 	}
 }
 
-const straceSample = `7 100.000100 connect(4<UDP:[11]>, {sa_family=AF_INET, sin_port=htons(53), sin_addr=inet_addr("10.0.0.53")}, 16) = 0 <0.000010>
-7 100.000200 sendto(4<UDP:[10.0.0.1:5000->10.0.0.53:53]>, ""..., 30, MSG_NOSIGNAL, NULL, 0) = 30 <0.000050>
-7 100.000400 recvfrom(4<UDP:[10.0.0.1:5000->10.0.0.53:53]>, ""..., 1024, 0, NULL, NULL) = 46 <0.000010>
-7 100.000500 connect(4<UDP:[12]>, {sa_family=AF_INET, sin_port=htons(80), sin_addr=inet_addr("10.0.0.2")}, 16) = 0 <0.000010>
-6 100.001000 connect(5<TCPv6:[13]>, {sa_family=AF_INET6, sin6_port=htons(80), sin6_flowinfo=htonl(0), inet_pton(AF_INET6, "fd00::2", &sin6_addr), sin6_scope_id=0}, 28 <unfinished ...>
-7 100.001100 write(1<pipe:[9]>, ""..., 3) = 3 <0.000010>
-6 100.001200 <... connect resumed>) = -1 ENETUNREACH (Network is unreachable) <0.000200>
-6 100.002000 connect(5<TCP:[14]>, {sa_family=AF_INET, sin_port=htons(80), sin_addr=inet_addr("10.0.0.2")}, 16) = -1 EINPROGRESS (Operation now in progress) <0.000300>
-6 100.002400 getsockname(5<TCP:[14]>, {sa_family=AF_INET, sin_port=htons(6000), sin_addr=inet_addr("10.0.0.1")}, [128 => 16]) = 0 <0.000010>
-6 100.003000 connect(5<TCP:[15]>, {sa_family=AF_INET, sin_port=htons(81), sin_addr=inet_addr("10.0.0.1")}, 16) = -1 EINPROGRESS (Operation now in progress) <0.000030>
-6 100.005000 getsockopt(5<TCP:[15]>, SOL_SOCKET, SO_ERROR, [ECONNREFUSED], [4]) = 0 <0.000010>`
+//go:embed testdata/strace.txt
+var straceSample string
 
 func TestStraceLog(t *testing.T) {
 	var log straceLog
@@ -76,10 +68,12 @@ func TestStraceLog(t *testing.T) {
 	}
 	var got []string
 	for _, s := range log.sockets() {
-		got = append(got, fmt.Sprintf("%s %v %v %s %v %d", s.Proto, s.Local, s.Remote, s.Errno, s.Answered, (s.Returned-s.Began)/1000))
+		got = append(got,
+			fmt.Sprintf("%s %v %v %s %v %d", s.Proto, s.Local, s.Remote, s.Errno, s.Answered, (s.Returned-s.Began)/1000))
 	}
 	want := []string{
-		"udp 10.0.0.1:5000 10.0.0.53:53  true 50", "tcp [::]:0 [fd00::2]:80 ENETUNREACH false 200", "tcp 10.0.0.1:6000 10.0.0.2:80  false 300",
+		"udp 10.0.0.1:5000 10.0.0.53:53  true 50", "tcp [::]:0 [fd00::2]:80 ENETUNREACH false 200",
+		"tcp 10.0.0.1:6000 10.0.0.2:80  false 300",
 		"tcp 0.0.0.0:0 10.0.0.1:81  false 2000",
 	}
 	if diff := cmp.Diff(want, got); diff != "" || log.connected() || log.awaitsDatagram() {

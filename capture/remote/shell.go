@@ -74,8 +74,9 @@ func startShell(argv []string, detached bool) (*shell, error) {
 		return nil, errors.Join(err, ours[0].Close(), ours[1].Close(), ours[2].Close())
 	}
 	s := &shell{
-		mark: "synpath-" + rand.Text()[:12], process: cmd.Process, stdin: ours[0], stdout: ours[1], stream: bufio.NewReader(ours[1]),
-		begun: make(chan struct{}), events: make(chan event), exited: make(chan struct{}), closing: make(chan struct{}), textCap: tailLen,
+		mark: "synpath-" + rand.Text()[:12], process: cmd.Process, textCap: tailLen,
+		stdin: ours[0], stdout: ours[1], stream: bufio.NewReader(ours[1]),
+		begun: make(chan struct{}), events: make(chan event), exited: make(chan struct{}), closing: make(chan struct{}),
 	}
 	s.close = sync.OnceFunc(func() { s.end(detached) })
 	go s.skipToStream()
@@ -151,9 +152,10 @@ func (s *shell) send(format string, args ...any) {
 	_, _ = fmt.Fprintf(s.stdin, format+"\n", args...) // a dead shell shows in next
 }
 
-// prelude defines what scripts use. The mark is written in two parts, so that an echo of the script holds none.
+// prelude defines what scripts use. It never holds the @ and the mark together, so an echo of it is no event.
 func (s *shell) prelude() string {
-	return fmt.Sprintf(`nl='%s'; mark=%s; say() { printf '@%%s %%s\n' $mark "$*" >&2; }; begin() { printf '\n%%s\n' $mark; }`, "\n", s.mark)
+	const functions = `say() { printf '@%s %s\n' $mark "$*" >&2; }; begin() { printf '\n%s\n' $mark; }`
+	return "nl='\n'; mark=" + s.mark + "; " + functions
 }
 
 // next returns the next event. A timeout of 0 is none.
@@ -178,7 +180,7 @@ func (s *shell) next(ctx context.Context, timeout time.Duration) (event, error) 
 // failure explains why the shell has ended.
 func (s *shell) failure() error {
 	s.close()
-	for range s.events { //nolint:revive // its last words come ahead of the close
+	for range s.events { //nolint:revive // all of its text has been read once the channel is closed
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 
 // straceLog reads the lines of `strace -f -ttt -T -yy`, such as
 //
-//	71 1700000000.000100 connect(5<TCP:[4711]>, {sa_family=AF_INET, sin_port=htons(80), sin_addr=inet_addr("10.0.0.2")}, 16) = -1 EINPROGRESS (Operation now in progress) <0.000200>
+//	71 1700000000.000100 connect(5<TCP:[4711]>, {... htons(80) ... inet_addr("10.0.0.2")}, 16) = 0 <0.000200>
 //	71 1700000000.000900 sendto(5<TCP:[10.0.0.1:40000->10.0.0.2:80]>, ""..., 72, MSG_NOSIGNAL, NULL, 0) = 72 <0.000050>
 type straceLog struct {
 	attempts []*capture.Socket
@@ -113,8 +113,9 @@ func (l *straceLog) attemptAt(proto string, remote netip.AddrPort, began int64) 
 
 func noteResult(a *capture.Socket, call string, sends bool, value, errno string) {
 	moved, receives := value != "0" && errno == "", call == "read" || strings.HasPrefix(call, "recv")
+	connected := value == "0" && (call == "connect" || call == "getpeername" && a.Proto == "tcp")
 	switch {
-	case moved && (receives || sends && a.Proto == "tcp"), call == "connect" && value == "0", call == "getpeername" && value == "0" && a.Proto == "tcp":
+	case connected, moved && (receives || sends && a.Proto == "tcp"):
 		a.Answered = true
 	case (sends || call == "connect") && !a.Answered && errno != "EINPROGRESS" && errno != "EAGAIN" && errno != "EINTR":
 		a.Errno = errno

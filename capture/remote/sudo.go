@@ -31,7 +31,7 @@ func privilegeScript(target Target) string {
 }
 
 // becomeRoot answers sudo, and returns the host's platform as uname -sm prints it.
-func (d *Dialer) becomeRoot(ctx context.Context, l *login, name string, passwords *passwordDesk) (string, error) {
+func (d *Dialer) becomeRoot(ctx context.Context, l *login, name string, passwords *passwordPrompt) (string, error) {
 	for again := false; ; again = true {
 		e, err := l.next(ctx, d.timeout())
 		switch {
@@ -51,13 +51,13 @@ func (d *Dialer) becomeRoot(ctx context.Context, l *login, name string, password
 	}
 }
 
-// passwordDesk asks once for all the hosts that want a password, when no other host could still join them.
-type passwordDesk struct {
+// passwordPrompt asks once for all the hosts whose sudo wants a password. It waits until every other login has got that far.
+type passwordPrompt struct {
 	ask func(hosts []string, again bool) (string, error)
 
-	mu        sync.Mutex
-	undecided int
-	round     *passwordRound
+	mu      sync.Mutex
+	pending int
+	round   *passwordRound
 }
 
 type passwordRound struct {
@@ -68,7 +68,7 @@ type passwordRound struct {
 	err      error
 }
 
-func (p *passwordDesk) get(host string, again bool) (string, error) {
+func (p *passwordPrompt) get(host string, again bool) (string, error) {
 	p.mu.Lock()
 	if p.round == nil {
 		p.round = &passwordRound{done: make(chan struct{}), again: again}
@@ -76,7 +76,7 @@ func (p *passwordDesk) get(host string, again bool) (string, error) {
 	round := p.round
 	round.hosts = append(round.hosts, host)
 	p.mu.Unlock()
-	p.decided()
+	p.markDone()
 	<-round.done
 	switch {
 	case round.err == nil && round.password != "" && !strings.Contains(round.password, "\n"):
@@ -89,15 +89,15 @@ func (p *passwordDesk) get(host string, again bool) (string, error) {
 	return "", errors.New("sudo wants a password, and none was given")
 }
 
-// decided counts off a host that is root, has failed, or waits for the password.
-func (p *passwordDesk) decided() {
+// markDone counts off a host that is root, has failed, or waits for the password.
+func (p *passwordPrompt) markDone() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.undecided--; p.undecided > 0 || p.round == nil {
+	if p.pending--; p.pending > 0 || p.round == nil {
 		return
 	}
 	round := p.round
-	p.round, p.undecided = nil, len(round.hosts)
+	p.round, p.pending = nil, len(round.hosts)
 	slices.Sort(round.hosts)
 	round.password, round.err = p.ask(round.hosts, round.again)
 	close(round.done)

@@ -53,7 +53,8 @@ func ParseTargets(entries []string) (targets []Target, err error) {
 		case !taken:
 			byName[strings.ToLower(target.Name)], targets = target, append(targets, target)
 		case other != target:
-			return nil, fmt.Errorf("two hosts are named %s: give one a name of its own, as in NAME=%s", target.Name, target.Address)
+			return nil, fmt.Errorf("two hosts are named %s: give one a name of its own, as in NAME=%s", target.Name,
+				target.Address)
 		}
 	}
 	return targets, nil
@@ -67,7 +68,8 @@ func ParseTarget(entry string) (Target, error) {
 		name = strings.TrimPrefix(address[strings.LastIndex(address, "@")+1:], "ssh://")
 		name = strings.NewReplacer("[", "", "]", "", "/", "-").Replace(name)
 	}
-	if address == "" || address[0] == '-' || entry[0] == '-' || strings.HasSuffix(address, "@") || strings.ContainsFunc(address, notGraphic) {
+	looksLikeFlag := strings.HasPrefix(address, "-") || strings.HasPrefix(entry, "-")
+	if address == "" || looksLikeFlag || strings.HasSuffix(address, "@") || strings.ContainsFunc(address, notGraphic) {
 		return Target{}, fmt.Errorf("%q is not a host: want host, user@host or NAME=user@host", entry)
 	}
 	if address == Localhost {

@@ -40,7 +40,7 @@ type tcpdumpMachine struct {
 	missing   []string
 	capable   string // the shell's user id, if the host has tcpdump
 	capturing bool
-	complaint string // tcpdump's last words
+	lastError string // tcpdump's last message
 
 	stopping    atomic.Bool
 	clockOffset atomic.Pointer[time.Duration]
@@ -112,7 +112,7 @@ func (m *tcpdumpMachine) heardFromTcpdump(line string) {
 	case strings.HasSuffix(rest, "dropped by kernel"):
 		m.dropped.Store(number)
 	case notNumber != nil && line != "":
-		m.complaint = line
+		m.lastError = line
 	}
 }
 
@@ -157,11 +157,12 @@ func (m *tcpdumpMachine) keepAlive(ctx context.Context) {
 func (m *tcpdumpMachine) Start(ctx context.Context, start *stream.Start) error {
 	m.capturing = true
 	m.shell.send("capture %d %s", live.TcpdumpSnapLen, quote(live.TcpdumpFilter(m.plan, start.Logins)))
-	if _, err := m.until(ctx, func(e event) bool { return !m.capturing || strings.Contains(e.rest, "listening on") }); err != nil {
+	startedOrEnded := func(e event) bool { return !m.capturing || strings.Contains(e.rest, "listening on") }
+	if _, err := m.until(ctx, startedOrEnded); err != nil {
 		return err
 	}
 	if !m.capturing {
-		return errors.New(m.complaint)
+		return errors.New(m.lastError)
 	}
 	m.shell.send(`say clock "$(clock)"`)
 	e, err := m.until(ctx, is("clock"))
@@ -181,12 +182,12 @@ func parseClock(text string) int64 {
 }
 
 func (m *tcpdumpMachine) Read(visit func(*stream.Packet), idle func()) error {
-	var cooker live.Cooker
+	var encoder live.SLL2Encoder
 	reader, err := pcapfile.NewReader(beforeRead{m.shell, idle}, make([]byte, stream.ChunkLen))
 	for err == nil {
 		var frame *pcapfile.Frame
 		if frame, err = reader.Next(); err == nil {
-			if p := cooker.Cook(frame.Interface.Link, frame.Data, frame.WireLen, frame.Time); p != nil {
+			if p := encoder.Encode(frame.Interface.Link, frame.Data, frame.WireLen, frame.Time); p != nil {
 				visit(p)
 			}
 		}
@@ -230,8 +231,8 @@ func (m *tcpdumpMachine) Stop(ctx context.Context) error {
 				return err
 			}
 		}
-		if !strings.Contains(m.complaint, "listening on") {
-			m.report.Noticef("%s", m.complaint)
+		if !strings.Contains(m.lastError, "listening on") {
+			m.report.Noticef("%s", m.lastError)
 		}
 	}
 	err := m.save(ctx, script)

@@ -32,14 +32,14 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 
 	exit.Blind = "the host has no strace"
 	var calls straceLog
-	var waiting waits
-	var look <-chan time.Time
+	var waiting waitTracker
+	var poll <-chan time.Time
 	for interrupted := ctx.Done(); ; {
 		select {
 		case <-interrupted:
 			interrupted = nil
 			m.shell.send("kill $running")
-		case <-look:
+		case <-poll:
 			m.shell.send("list_sockets %d", waiting.session)
 		case e, open := <-m.shell.events:
 			if !open {
@@ -55,12 +55,12 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 			if command.Patience == 0 || !waiting.note(e, &calls, time.Now()) {
 				continue
 			}
-			// Without strace, a connection may come and go between two looks.
+			// Without strace, a connection may come and go between two polls.
 			if waiting.longest > command.Patience && (exit.Blind == "" || !m.anyConnected.Load()) {
 				exit.StoppedEarly = true
 				m.shell.send("kill $running")
 			} else {
-				look = time.After(lookInterval)
+				poll = time.After(pollInterval)
 			}
 		}
 	}

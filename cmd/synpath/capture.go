@@ -8,6 +8,7 @@ import (
 
 	"synpath/internal/shellword"
 	"synpath/trace"
+	"synpath/trace/fleet"
 )
 
 func newCaptureCommand() *cobra.Command {
@@ -55,12 +56,13 @@ them, and nothing stays. With no --hosts, this machine is captured.`,
 	return cmd
 }
 
-func registerCapture(cmd *cobra.Command, options *trace.Options, dropReasons bool) {
+func registerCapture(cmd *cobra.Command, options *fleet.Options, dropReasons bool) {
 	flags := cmd.Flags()
-	options.MaxSize = trace.DefaultMaxSize
+	options.MaxSize = fleet.DefaultMaxSize
 	flags.StringVarP(&options.Dir, "write", "w", "", "save the capture in this new `folder`")
-	flags.Var((*trace.Size)(&options.MaxSize), "max-size", "stop when the packets take this `size` on disk")
-	flags.BoolVar(&options.DropReasons, "drop-reasons", dropReasons, "record the kernel's reasons for dropping packets, where it gives them")
+	flags.Var((*fleet.Size)(&options.MaxSize), "max-size", "stop when the packets take this `size` on disk")
+	flags.BoolVar(&options.DropReasons, "drop-reasons", dropReasons,
+		"record the kernel's reasons for dropping packets, where it gives them")
 	registerRanges(cmd, &options.Ranges)
 	registerPorts(cmd, &options.UDPPorts, &options.VXLANPorts)
 	_ = cmd.MarkFlagDirname("write")

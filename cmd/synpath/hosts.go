@@ -14,11 +14,13 @@ import (
 	"synpath/capture/agent"
 	"synpath/capture/remote"
 	"synpath/trace"
+	"synpath/trace/console"
+	"synpath/trace/fleet"
 )
 
 // hostFlags are the flags of every command that reaches live hosts.
 type hostFlags struct {
-	hosts   trace.Hosts
+	hosts   fleet.Inventory
 	entries []string
 
 	kube                              bool
@@ -27,12 +29,17 @@ type hostFlags struct {
 
 func (h *hostFlags) register(flags *pflag.FlagSet) {
 	dialer := &h.hosts.Dialer
-	flags.StringArrayVar(&h.entries, "hosts", nil, "the `hosts`, with commas: host, user@host, NAME=user@host, @file or localhost")
-	flags.VarPF(nodesFlag{&h.hosts}, "nodes", "", "add the cluster's nodes, or with --nodes=SELECTOR those that have these labels").NoOptDefVal = "true"
+	flags.StringArrayVar(&h.entries, "hosts", nil,
+		"the `hosts`, with commas: host, user@host, NAME=user@host, @file or localhost")
+	const nodesUsage = "add the cluster's nodes, or with --nodes=SELECTOR those that have these labels"
+	flags.VarPF(nodesFlag{&h.hosts}, "nodes", "", nodesUsage).NoOptDefVal = "true"
 	flags.StringVar(&dialer.Via, "via", "", "reach hosts with this `command` and not ssh, as in 'docker exec -i {host}'")
-	flags.DurationVar(&dialer.Timeout, "login-timeout", remote.DefaultTimeout, "give a host up if a step of its login takes this `duration`")
-	flags.IntVar(&dialer.MaxLogins, "max-logins", 0, "`number` of logins at a time (default 64, and 8 through a jump host or --via)")
-	flags.BoolVar(&dialer.KeepAgent, "keep-agent", false, "leave the agent in each host's /var/cache/synpath, to spare the next upload")
+	flags.DurationVar(&dialer.Timeout, "login-timeout", remote.DefaultTimeout,
+		"give a host up if a step of its login takes this `duration`")
+	flags.IntVar(&dialer.MaxLogins, "max-logins", 0,
+		"`number` of logins at a time (default 64, and 8 through a jump host or --via)")
+	flags.BoolVar(&dialer.KeepAgent, "keep-agent", false,
+		"leave the agent in each host's /var/cache/synpath, to spare the next upload")
 	flags.BoolVar(&h.kube, "kube", false, "read the cluster too, with kubectl")
 	flags.StringVar(&h.kubeconfig, "kubeconfig", "", "kubectl's configuration `file` (implies --kube)")
 	flags.StringVar(&h.kubeContext, "context", "", "kubectl's `context` (implies --kube)")
@@ -44,7 +51,7 @@ func (h *hostFlags) wantsCluster() bool {
 }
 
 // nodesFlag is a switch that may carry a selector. As a "bool", its help does not suggest that a word can follow it.
-type nodesFlag struct{ hosts *trace.Hosts }
+type nodesFlag struct{ hosts *fleet.Inventory }
 
 func (f nodesFlag) Set(text string) error {
 	if f.hosts.Nodes, f.hosts.Selector = text != "false", ""; text != "true" && text != "false" {
@@ -58,7 +65,7 @@ func (nodesFlag) Type() string     { return "bool" }
 func (nodesFlag) IsBoolFlag() bool { return true }
 
 // fill completes the options, and returns the context that the second Ctrl-C ends.
-func (h *hostFlags) fill(cmd *cobra.Command, options *trace.Options) (ctx context.Context, err error) {
+func (h *hostFlags) fill(cmd *cobra.Command, options *fleet.Options) (ctx context.Context, err error) {
 	hosts := &h.hosts
 	if hosts.Targets, err = remote.ParseTargets(h.entries); err != nil {
 		return nil, fmt.Errorf("--hosts: %w", err)
@@ -71,17 +78,17 @@ func (h *hostFlags) fill(cmd *cobra.Command, options *trace.Options) (ctx contex
 			return nil, fmt.Errorf("--kube-host: %w", err)
 		}
 	}
-	options.Hosts, options.Console = hosts, &trace.Console{Out: cmd.ErrOrStderr()}
+	options.Inventory, options.Console = hosts, &console.Console{Out: cmd.ErrOrStderr()}
 	if isTerminal(cmd.ErrOrStderr()) {
 		options.Console.Width, _, _ = term.GetSize(int(os.Stderr.Fd()))
 	}
-	options.Stop, ctx = trace.Interrupts(cmd.Context(), options.Console)
+	options.Stop, ctx = console.Interrupts(cmd.Context(), options.Console)
 	return ctx, nil
 }
 
 // collectState reads the hosts' state into a temporary folder.
 func (h *hostFlags) collectState(cmd *cobra.Command) (dir string, cleanUp func(), err error) {
-	var options trace.Options
+	var options fleet.Options
 	ctx, err := h.fill(cmd, &options)
 	if err != nil {
 		return "", nil, err

@@ -15,7 +15,8 @@ func TestNodesFlag(t *testing.T) {
 		var h hostFlags
 		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 		h.register(flags)
-		if err := flags.Parse([]string{arg, "curl"}); err != nil || flags.NArg() != 1 || h.hosts.Nodes != want.nodes || h.hosts.Selector != want.selector {
+		if err := flags.Parse([]string{arg, "curl"}); err != nil || flags.NArg() != 1 || h.hosts.Nodes != want.nodes ||
+			h.hosts.Selector != want.selector {
 			t.Errorf("%s: nodes %v, selector %q, arguments %q, %v", arg, h.hosts.Nodes, h.hosts.Selector, flags.Args(), err)
 		}
 	}

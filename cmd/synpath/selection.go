@@ -31,7 +31,8 @@ func registerRanges(cmd *cobra.Command, ranges *capture.Ranges) {
 
 func registerSelection(cmd *cobra.Command, selection *correlate.Options) {
 	flags := cmd.Flags()
-	flags.Var(listFlag[netip.Prefix]{&selection.Addrs, parseAddresses}, "address", "only flows with a hop from or to this `address` or range (repeatable)")
+	flags.Var(listFlag[netip.Prefix]{&selection.Addrs, parseAddresses}, "address",
+		"only flows with a hop from or to this `address` or range (repeatable)")
 	flags.Var(listFlag[uint16]{&selection.Ports, parsePort}, "port", "only flows with a hop from or to this `port` (repeatable)")
 	flags.BoolVar(&selection.FailedOnly, "failed", false, "only flows that failed")
 }
@@ -39,7 +40,8 @@ func registerSelection(cmd *cobra.Command, selection *correlate.Options) {
 func registerPorts(cmd *cobra.Command, udp, vxlan *[]uint16) {
 	flags := cmd.Flags()
 	flags.Var(listFlag[uint16]{udp, parsePort}, "udp-port", "follow plain UDP to this `port` too (repeatable)")
-	flags.Var(listFlag[uint16]{vxlan, parsePort}, "vxlan-port", "read this UDP `port` as VXLAN, besides 4789, 8472 and 6784 (repeatable)")
+	flags.Var(listFlag[uint16]{vxlan, parsePort}, "vxlan-port",
+		"read this UDP `port` as VXLAN, besides 4789, 8472 and 6784 (repeatable)")
 }
 
 // listFlag collects values from a flag that is repeated, or that lists them with commas.

@@ -33,7 +33,8 @@ user on --from, or else on this machine.`,
 			case len(args) == 0:
 				return errors.New("name a command to trace, as in: synpath trace curl http://10.0.0.1\nsee synpath trace --help")
 			case strings.Contains(args[0], "=") && !strings.ContainsAny(args[0][:1], "./"):
-				return fmt.Errorf("%[1]s is no command: a selector is written --nodes=%[1]s, and a variable is set with env %[1]s", args[0])
+				return fmt.Errorf("%[1]s is no command: a selector is written --nodes=%[1]s, "+
+					"and a variable is set with env %[1]s", args[0])
 			case options.Count < 1 || options.Patience < 0:
 				return errors.New("--count must be 1 or more, and --patience cannot be negative")
 			}
@@ -54,7 +55,8 @@ user on --from, or else on this machine.`,
 	flags.StringVar(&options.Netns, "netns", "", "run it in this network namespace: a `name` of ip netns, or a path")
 	flags.StringVar(&options.Pod, "pod", "", "run it in the network of this pod, `NS/NAME`, with the node's own programs")
 	flags.IntVar(&options.Count, "count", 1, "run it this `number` of times")
-	flags.DurationVar(&options.Patience, "patience", trace.DefaultPatience, "end a command that has not connected after waiting this `duration`; 0 is never")
+	flags.DurationVar(&options.Patience, "patience", trace.DefaultPatience,
+		"end a command that has not connected after waiting this `duration`; 0 is never")
 	cmd.MarkFlagsMutuallyExclusive("netns", "pod")
 	return cmd
 }

@@ -1,10 +1,9 @@
-package trace
+package fleet
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -17,15 +16,16 @@ const (
 	fileMode = 0o600
 )
 
-// claimFolder makes a folder, or takes an empty one. Writing the run's file claims it against a second synpath.
-func claimFolder(dir string) (made bool, err error) {
+// createFolder makes a folder, or takes an empty one. It creates the run's file at once, so that a second synpath
+// cannot take the same folder.
+func createFolder(dir string) (made bool, err error) {
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), dirMode); err != nil {
 		return false, err
 	}
 	made = os.Mkdir(dir, dirMode) == nil
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, os.ErrNotExist) {
-		err = os.Mkdir(dir, dirMode) // for the reason
+		err = os.Mkdir(dir, dirMode) // only to learn why it cannot be made
 	}
 	if err != nil {
 		return made, fmt.Errorf("cannot save the capture: %w", err)
@@ -42,32 +42,14 @@ func claimFolder(dir string) (made bool, err error) {
 	return made, fmt.Errorf("cannot save the capture: %w", err)
 }
 
-// AsInput returns a path that an analysis cannot take for HOST=PATH, or for standard input.
-func AsInput(dir string) string {
-	if filepath.IsAbs(dir) {
-		return dir
-	}
-	return "./" + dir
-}
-
-// replaceFile leaves the old content in place unless all of the new was written.
-func replaceFile(path string, write func(io.Writer) error) error {
+// ReplaceFile leaves the old content in place unless all of the new was written.
+func ReplaceFile(path string, content []byte) error {
 	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
-	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
-	if err != nil {
+	if err := os.WriteFile(draft, content, fileMode); err != nil {
+		_ = os.Remove(draft) // it may not have been made
 		return err
-	}
-	if err := errors.Join(write(file), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft))
 	}
 	return os.Rename(draft, path)
-}
-
-func replaceContent(path string, content []byte) error {
-	return replaceFile(path, func(out io.Writer) error {
-		_, err := out.Write(content)
-		return err
-	})
 }
 
 func saveRun(dir string, run *capture.Run) error {
@@ -75,5 +57,5 @@ func saveRun(dir string, run *capture.Run) error {
 	if err != nil {
 		return err
 	}
-	return replaceContent(filepath.Join(dir, capture.RunFile), append(content, '\n'))
+	return ReplaceFile(filepath.Join(dir, capture.RunFile), append(content, '\n'))
 }

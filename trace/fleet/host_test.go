@@ -1,10 +1,9 @@
-package trace
+package fleet
 
 import (
 	"bytes"
 	"errors"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/pcapfile"
 	"synpath/capture/stream"
+	"synpath/trace/console"
 )
 
 func hasControlCode(text string) bool {
@@ -35,14 +35,15 @@ func FuzzAgentStream(f *testing.F) {
 	_ = out.SendFile("../x", nil)
 	f.Add(seed.Bytes())
 
+	const packetFile = "any.pcapng"
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		var room atomic.Int64
 		var terminal strings.Builder
 		room.Store(1 << 20)
 		dir := t.TempDir()
-		p := &probe{store: newStore(filepath.Join(dir, "a"), &room, ""), replies: make(chan reply, 1), halt: func(error) {}}
-		p.output.Store(&Console{Out: &terminal})
-		if err := p.store.beginPart(captureFile, 1); err != nil {
+		p := &Host{store: newStore(filepath.Join(dir, "a"), &room, ""), replies: make(chan reply, 1), halt: func(error) {}}
+		p.output.Store(&console.Console{Out: &terminal})
+		if err := p.store.beginFile(packetFile, 1); err != nil {
 			t.Fatal(err)
 		}
 		_ = p.receive(bytes.NewReader(sent), time.NewTimer(time.Hour))
@@ -51,11 +52,11 @@ func FuzzAgentStream(f *testing.F) {
 		top, _ := os.ReadDir(dir)
 		files, _ := os.ReadDir(p.store.dir)
 		for _, file := range files {
-			if len(top) != 1 || file.Name() != captureFile && !host.IsStateFile(file.Name()) {
+			if len(top) != 1 || file.Name() != packetFile && !host.IsStateFile(file.Name()) {
 				t.Errorf("it wrote %s, beside %v", file.Name(), top)
 			}
 		}
-		content, _ := os.ReadFile(filepath.Join(p.store.dir, captureFile))
+		content, _ := os.ReadFile(filepath.Join(p.store.dir, packetFile))
 		reader, err := pcapfile.NewReader(bytes.NewReader(content), make([]byte, 1<<10))
 		for err == nil {
 			_, err = reader.Next()
@@ -66,26 +67,9 @@ func FuzzAgentStream(f *testing.F) {
 	})
 }
 
-func TestCommandOutputIsTheSameHoweverItIsCut(t *testing.T) {
-	random, letters := rand.New(rand.NewPCG(1, 1)), []rune("aé→\r\n\t\x1b\u009b")
-	for range 2000 {
-		text := "\n"
-		for range random.IntN(12) {
-			text = string(letters[random.IntN(len(letters))]) + text
-		}
-		var whole, cut strings.Builder
-		(&Console{Out: &whole}).commandOutput([]byte(text))
-		console, at := &Console{Out: &cut}, random.IntN(len(text)+1)
-		console.commandOutput([]byte(text[:at]))
-		console.commandOutput([]byte(text[at:]))
-		if whole.String() != cut.String() || hasControlCode(whole.String()) || strings.Count(text, "→") != strings.Count(whole.String(), "→") {
-			t.Fatalf("whole %q, cut %q", &whole, &cut)
-		}
-	}
-}
-
 func TestSize(t *testing.T) {
-	for text, want := range map[string]string{"500M": "500MB", "2g": "2GB", "1.5GiB": "1.5GB", "2097152": "2MB", "10": "", "M": "", "-1G": "", "NaN": ""} {
+	for text, want := range map[string]string{"500M": "500MB", "2g": "2GB", "1.5GiB": "1.5GB", "2097152": "2MB", "10": "",
+		"M": "", "-1G": "", "NaN": ""} {
 		var size Size
 		if err := size.Set(text); (err != nil) != (want == "") || err == nil && size.String() != want {
 			t.Errorf("%s: got %v, %v", text, size, err)

@@ -1,4 +1,4 @@
-package trace
+package fleet
 
 import (
 	"context"
@@ -10,7 +10,9 @@ import (
 	"synpath/capture"
 	"synpath/capture/libpcap"
 	"synpath/capture/packet"
+	"synpath/capture/remote"
 	"synpath/capture/stream"
+	"synpath/trace/console"
 )
 
 // DefaultMaxSize is the usual cap on the packets of one capture.
@@ -19,9 +21,20 @@ const DefaultMaxSize = 1 << 30
 // maxPorts keeps the kernel's filter within its limit of instructions.
 const maxPorts = 32
 
-// Options are what Capture, Trace and CollectState share.
+// Inventory says which hosts to reach, and how.
+type Inventory struct {
+	Targets []remote.Target
+	Dialer  remote.Dialer
+	// Kubectl is nil unless the cluster is to be read.
+	Kubectl *remote.Kubectl
+	// Nodes adds the cluster's nodes that Selector matches.
+	Nodes    bool
+	Selector string
+}
+
+// Options are what every live run has.
 type Options struct {
-	Hosts *Hosts
+	Inventory *Inventory
 	// Dir must be new or empty.
 	Dir     string
 	MaxSize int64
@@ -31,7 +44,7 @@ type Options struct {
 	UDPPorts, VXLANPorts []uint16
 	DropReasons          bool
 
-	Console *Console
+	Console *console.Console
 	// Stop ends the capture in good order. The context given to each function ends the wait for the hosts' state too.
 	Stop context.Context
 }
@@ -44,7 +57,7 @@ func (o *Options) check(plan *stream.Plan) (err error) {
 	if o.Filter != "" {
 		plan.Filter, err = libpcap.Compile(packet.LinkCooked2, o.Filter)
 	}
-	return errors.Join(err, o.Hosts.Dialer.Check())
+	return errors.Join(err, o.Inventory.Dialer.Check())
 }
 
 // Size is a number of bytes that reads and prints as 500M or 2G. It serves as a flag.

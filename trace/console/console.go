@@ -1,4 +1,5 @@
-package trace
+// Package console is the terminal of a live run: progress, the output of a traced command, and Ctrl-C.
+package console
 
 import (
 	"fmt"
@@ -30,8 +31,8 @@ func (c *Console) Printf(format string, args ...any) {
 	fmt.Fprintln(c.Out, report.Printable(fmt.Sprintf(format, args...)))
 }
 
-// showStatus replaces the last status line. Only a terminal gets one.
-func (c *Console) showStatus(text string) {
+// ShowStatus replaces the last status line. Only a terminal gets one.
+func (c *Console) ShowStatus(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clear(); c.Width > 1 && text != "" {
@@ -49,8 +50,8 @@ func (c *Console) clear() {
 	c.status, c.midLine = false, false
 }
 
-// commandOutput passes on tabs and line ends, and no other control code.
-func (c *Console) commandOutput(chunk []byte) {
+// CommandOutput passes on tabs and line ends, and no other control code.
+func (c *Console) CommandOutput(chunk []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	text := string(c.partial) + string(chunk)

@@ -1,4 +1,4 @@
-package trace
+package fleet
 
 import (
 	"bytes"
@@ -17,7 +17,7 @@ import (
 	"synpath/capture/stream"
 )
 
-// A host is not trusted to be modest.
+// These limits keep a broken or hostile host from filling the disk or the memory.
 const (
 	maxStateBytes = 512 << 20
 	maxLinks      = 1 << 16
@@ -31,7 +31,7 @@ type diskError struct{ error }
 
 // store writes one host's folder. It is safe for concurrent use.
 type store struct {
-	room *atomic.Int64 // bytes left under the size cap, shared by all hosts
+	bytesLeft *atomic.Int64 // under the size cap, shared by all hosts
 
 	mu         sync.Mutex
 	dir        string
@@ -39,23 +39,23 @@ type store struct {
 	discarded  bool
 	stateBytes int
 	links      map[uint32]*pcapfile.Interface
-	parts      []part // the last is being written
+	files      []captureFile // the last is being written
 	file       *os.File
 	batch      bytes.Buffer
 	writer     *pcapfile.Writer
 	packets    int64
 	lastTime   int64
-	cut        bool // packets were turned away, so the capture is whole only up to lastTime
+	truncated  bool // later packets were not saved, so the capture is whole only up to lastTime
 }
 
-// part is one of a host's capture files.
-type part struct {
+// captureFile is one of a host's capture files.
+type captureFile struct {
 	path string
 	size int64
 }
 
-func newStore(dir string, room *atomic.Int64, filter string) *store {
-	return &store{dir: dir, room: room, filter: filter, links: map[uint32]*pcapfile.Interface{}}
+func newStore(dir string, bytesLeft *atomic.Int64, filter string) *store {
+	return &store{dir: dir, bytesLeft: bytesLeft, filter: filter, links: map[uint32]*pcapfile.Interface{}}
 }
 
 // addState takes the body of a KindFile frame.
@@ -79,10 +79,10 @@ func (s *store) addState(body []byte) error {
 			_ = os.Remove(file.Name()) // half a rule set would mislead
 		}
 	}
-	return onDisk(err)
+	return asDiskError(err)
 }
 
-func onDisk(err error) error {
+func asDiskError(err error) error {
 	if err != nil {
 		return diskError{err}
 	}
@@ -108,19 +108,19 @@ func (s *store) addLink(link stream.Link) error {
 	return nil
 }
 
-// beginPart closes the capture file, if one is open, and starts the next. Only the newest keep files stay.
-func (s *store) beginPart(name string, keep int) (err error) {
+// beginFile closes the capture file, if one is open, and starts the next. Only the newest keep files stay.
+func (s *store) beginFile(name string, keep int) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cut {
+	if s.truncated {
 		return nil
 	}
 	if s.file != nil {
 		err = s.file.Close()
 	}
-	for s.file = nil; len(s.parts) >= keep; s.parts = s.parts[1:] {
-		err = errors.Join(err, os.Remove(s.parts[0].path))
-		s.room.Add(s.parts[0].size)
+	for s.file = nil; len(s.files) >= keep; s.files = s.files[1:] {
+		err = errors.Join(err, os.Remove(s.files[0].path))
+		s.bytesLeft.Add(s.files[0].size)
 	}
 	if err == nil {
 		s.file, err = s.create(name, os.O_EXCL)
@@ -128,13 +128,13 @@ func (s *store) beginPart(name string, keep int) (err error) {
 	if err != nil {
 		return diskError{err}
 	}
-	s.parts = append(s.parts, part{path: s.file.Name()})
-	s.writer, err = newPacketWriter(&s.batch, s.filter)
+	s.files = append(s.files, captureFile{path: s.file.Name()})
+	s.writer, err = NewPacketWriter(&s.batch, s.filter)
 	return errors.Join(err, s.flush())
 }
 
-// newPacketWriter starts a capture file with one interface, without which tcpdump refuses a file that has no packets.
-func newPacketWriter(out io.Writer, filter string) (*pcapfile.Writer, error) {
+// NewPacketWriter starts a capture file with one interface, without which tcpdump refuses a file that has no packets.
+func NewPacketWriter(out io.Writer, filter string) (*pcapfile.Writer, error) {
 	writer, err := pcapfile.NewWriter(out)
 	if err == nil {
 		_, err = writer.Describe(&pcapfile.Interface{Link: packet.LinkCooked2, Name: "any", Filter: filter})
@@ -146,7 +146,7 @@ func newPacketWriter(out io.Writer, filter string) (*pcapfile.Writer, error) {
 func (s *store) addPackets(body []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file == nil || s.cut {
+	if s.file == nil || s.truncated {
 		return nil
 	}
 	count, last := int64(0), s.lastTime
@@ -158,13 +158,13 @@ func (s *store) addPackets(body []byte) error {
 		count, last = count+1, p.Time
 		return s.writer.Write(&pcapfile.Frame{Time: p.Time, Data: p.Data, WireLen: p.WireLen, Interface: link}, "")
 	})
-	if err == nil && s.room.Load() < int64(s.batch.Len()) {
+	if err == nil && s.bytesLeft.Load() < int64(s.batch.Len()) {
 		err = errSizeCap
 	}
 	if err == nil {
 		err = s.flush()
 	}
-	if s.cut = err != nil; !s.cut {
+	if s.truncated = err != nil; !s.truncated {
 		s.packets, s.lastTime = s.packets+count, last
 	}
 	return err
@@ -172,21 +172,21 @@ func (s *store) addPackets(body []byte) error {
 
 func (s *store) flush() error {
 	defer s.batch.Reset()
-	current := &s.parts[len(s.parts)-1]
+	current := &s.files[len(s.files)-1]
 	if _, err := s.file.Write(s.batch.Bytes()); err != nil {
 		_ = s.file.Truncate(current.size) // so that the file ends with a whole packet
 		return diskError{err}
 	}
 	current.size += int64(s.batch.Len())
-	s.room.Add(-int64(s.batch.Len()))
+	s.bytesLeft.Add(-int64(s.batch.Len()))
 	return nil
 }
 
-// progress returns how many packets were saved and, if later ones were turned away, the time of the last.
+// progress returns how many packets were saved and, if later ones were not saved, the time of the last.
 func (s *store) progress() (packets, cutAt int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cut {
+	if s.truncated {
 		cutAt = max(s.lastTime, 1)
 	}
 	return s.packets, cutAt
@@ -203,13 +203,13 @@ func (s *store) moveTo(dir string) error {
 	return err
 }
 
-// discard removes the host's folder, for good.
+// discard removes the host's folder, and ignores whatever the host sends later.
 func (s *store) discard() {
 	_ = s.close() // the file is about to go
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = os.RemoveAll(s.dir) // at worst, some state stays
-	s.parts, s.discarded = nil, true
+	s.files, s.discarded = nil, true
 }
 
 func (s *store) close() (err error) {
@@ -218,5 +218,5 @@ func (s *store) close() (err error) {
 	if s.file != nil {
 		err, s.file = s.file.Close(), nil
 	}
-	return onDisk(err)
+	return asDiskError(err)
 }

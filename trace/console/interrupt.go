@@ -1,4 +1,4 @@
-package trace
+package console
 
 import (
 	"context"
@@ -48,7 +48,7 @@ func Interrupts(ctx context.Context, console *Console) (first, second context.Co
 	return first, second
 }
 
-// watchedWriter tells when its reader has gone.
+// watchedWriter reports a broken pipe.
 type watchedWriter struct {
 	io.Writer
 	gone context.CancelCauseFunc

@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-const lookInterval = 200 * time.Millisecond
+const pollInterval = 200 * time.Millisecond
 
-// waits tells how long a command without the agent has waited for an answer, from looks at its open sockets. strace
-// alone cannot: it reports a blocking connect only once that is over.
-type waits struct {
+// waitTracker tells how long a command without the agent has waited for an answer, by polling its open sockets.
+// strace alone cannot: it reports a blocking connect only once that is over.
+type waitTracker struct {
 	session int
-	// longest is as of the last look. It is 0 once the command has connected.
+	// longest is as of the last poll. It is 0 once the command has connected.
 	longest time.Duration
 
 	connected bool
@@ -21,8 +21,8 @@ type waits struct {
 	asked     time.Time            // of the first datagram since the last answer
 }
 
-// note takes any event of a run, and reports whether it is time to plan the next look.
-func (w *waits) note(e event, calls *straceLog, now time.Time) bool {
+// note takes any event of a run, and reports whether it is time to plan the next poll.
+func (w *waitTracker) note(e event, calls *straceLog, now time.Time) bool {
 	switch e.word {
 	case "session":
 		w.session, _ = strconv.Atoi(e.rest)
@@ -32,10 +32,10 @@ func (w *waits) note(e event, calls *straceLog, now time.Time) bool {
 			w.asked = time.Time{}
 		}
 	case "sockets":
-		if w.session == 0 { // the answer to a look at the run before
+		if w.session == 0 { // the answer to a poll of the run before
 			return false
 		}
-		w.look(strings.Fields(e.rest), now)
+		w.update(strings.Fields(e.rest), now)
 		if w.connected = w.connected || calls.connected(); w.connected {
 			w.longest = 0
 		}
@@ -44,8 +44,8 @@ func (w *waits) note(e event, calls *straceLog, now time.Time) bool {
 	return false
 }
 
-// look takes words of the form STATE:INODE, where the state is TCP's as /proc/net has it, or "datagram".
-func (w *waits) look(sockets []string, now time.Time) {
+// update takes words of the form STATE:INODE, where the state is TCP's as /proc/net has it, or "datagram".
+func (w *waitTracker) update(sockets []string, now time.Time) {
 	const synSent, closed, listening = "02", "07", "0A"
 	opening, since := map[string]time.Time{}, now
 	for _, socket := range sockets {
