@@ -19,6 +19,9 @@ type packetState struct {
 
 	conn             ConnState
 	tracking         tracking
+	zone             Zone
+	hasZone          bool  // a rule has set the zone
+	wrongZone        bool  // its connection's entry is in another zone
 	dnat, snat       truth // the connection's status
 	dstDone, srcDone bool  // that half of NAT is decided, so its chains are skipped
 

@@ -163,7 +163,7 @@ func (w *walker) finalView(s *packetState) View { return w.viewBetween(s, s.in, 
 func (w *walker) viewBetween(s *packetState, in, out string) View {
 	v := View{
 		Src: s.src, Dst: s.dst, Proto: w.Proto, IsReply: w.Conn.IsReply,
-		Bridged: s.bridged, Mark: s.mark.bits, MarkUnknown: s.mark.unknownBits != 0,
+		Bridged: s.bridged, Mark: s.mark.bits, MarkUnknown: s.mark.unknownBits != 0, Zone: s.zone, WrongZone: s.wrongZone,
 	}
 	if in != noIface {
 		v.In = in
@@ -176,10 +176,14 @@ func (w *walker) viewBetween(s *packetState, in, out string) View {
 
 // shared keeps the fields in which two views agree.
 func (v View) shared(other View) View {
+	if v.Zone != other.Zone {
+		v.Zone = Zone{Unknown: true}
+	}
 	return View{
 		Src: sharedEnd(v.Src, other.Src), Dst: sharedEnd(v.Dst, other.Dst), Proto: v.Proto, IsReply: v.IsReply,
 		In: ifEqual(v.In, other.In), Out: ifEqual(v.Out, other.Out), Bridged: v.Bridged && other.Bridged,
 		Mark: v.Mark & other.Mark, MarkUnknown: v.MarkUnknown || other.MarkUnknown || v.Mark != other.Mark,
+		Zone: v.Zone, WrongZone: v.WrongZone && other.WrongZone,
 	}
 }
 

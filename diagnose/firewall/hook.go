@@ -95,10 +95,11 @@ func natEntry(priority int, chains []hookEntry) hookEntry {
 	return hookEntry{priority, func(w *walker, branches []branch) []branch { return w.translate(chains, branches) }}
 }
 
-func track(_ *walker, branches []branch) []branch {
+func track(w *walker, branches []branch) []branch {
 	for i := range branches {
 		if branches[i].tracking == notTrackedYet {
 			branches[i].tracking = tracked
+			w.lookUpEntry(&branches[i].packetState)
 		}
 	}
 	return branches

@@ -166,7 +166,7 @@ func storeTTL(_ *chainRun, br *branch, r fieldValue) {
 }
 
 func noTrack(p *chainRun, br *branch) {
-	if br.tracking == notTrackedYet {
+	if br.tracking == notTrackedYet && !br.hasZone {
 		br.tracking = untracked
 		p.record(br, Event{Kind: NoTrack})
 	}

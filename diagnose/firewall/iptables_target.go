@@ -32,7 +32,7 @@ func iptablesTarget(t *table, name string, opts options) []instruction {
 		if opts.has("--notrack") {
 			return []instruction{effect(noTrack)}
 		}
-		return nil
+		return zoneTarget(opts)
 	case "MARK":
 		return []instruction{assign{newMark(skbMark, opts), storeMark}}
 	case "HMARK":

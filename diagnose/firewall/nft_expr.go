@@ -218,6 +218,8 @@ func connOperand(body gjson.Result) operand {
 		o = operand{field: connStatus, kind: connStatusType}
 	case "mark":
 		o = operand{field: connMark}
+	case "zone":
+		o = operand{field: zoneField(body)}
 	case "direction":
 		o = operand{field: connDirection, kind: directionType}
 	case "protocol":

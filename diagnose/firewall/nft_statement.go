@@ -246,6 +246,8 @@ func nftStore(key gjson.Result) (func(*chainRun, *branch, fieldValue), datatype)
 		return storeMark, numberType
 	case "ct mark":
 		return storeConnMark, numberType
+	case "ct zone":
+		return storeZone(body.Get("dir").Str), numberType
 	case "payload ttl", "payload hoplimit":
 		return storeTTL, numberType
 	case "payload saddr", "payload daddr":

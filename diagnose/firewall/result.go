@@ -49,6 +49,9 @@ type View struct {
 	Bridged     bool   // it is crossing a bridge, not being routed
 	Mark        uint32
 	MarkUnknown bool
+	Zone        Zone
+	// WrongZone means that conntrack finds no entry for it, as the entry is in another zone.
+	WrongZone bool
 }
 
 // Event is something that a rule, or a chain's policy, does to the packet.
@@ -60,7 +63,7 @@ type Event struct {
 	Jumps []*Rule
 	// OtherJumps means that other branches reach the rule by other jumps.
 	OtherJumps bool
-	// Packet is the packet as the rule met it; for SetMark, with the new mark.
+	// Packet is the packet as the rule met it; for SetMark and SetZone, with the new value.
 	Packet View
 	// To is the new address of a rewrite. Its address or port is zero if it is unknown.
 	To netip.AddrPort
@@ -89,11 +92,12 @@ const (
 	NoTrack
 	SetMark
 	TProxy
+	SetZone
 )
 
 func (k Kind) String() string {
 	return [...]string{
-		"DNAT", "redirect", "SNAT", "masquerade", "drop", "reject", "queue", "unreadable", "notrack", "mark", "tproxy",
+		"DNAT", "redirect", "SNAT", "masquerade", "drop", "reject", "queue", "unreadable", "notrack", "mark", "tproxy", "zone",
 	}[k]
 }
 

@@ -65,6 +65,8 @@ type Conn struct {
 	// Original and Reply are the conntrack entry's tuples, by which a later packet is translated. If they are missing,
 	// the packet is not translated, and whether the connection has NAT is unknown.
 	Original, Reply host.Tuple
+	// Zone is the entry's, which is Final.Zone of the connection's first packet. If it is nil, any zone finds the entry.
+	Zone *Zone
 }
 
 // ConnState is a conntrack state. Whether a rule leaves a packet untracked, the walk finds out.
