@@ -188,3 +188,22 @@ func FuzzRoute(f *testing.F) {
 		}
 	})
 }
+
+func TestAlternatives(t *testing.T) {
+	router := routerWith(t, nil)
+	for mark, want := range map[uint32]string{
+		0: "false: default dev wg0 table 51 by 10: from all fwmark 0x1/0x1 lookup 51",
+		1: "true: default via 10.0.0.1 dev eth0 by 32766: from all lookup main",
+	} {
+		p := arriving("", "", "8.8.8.8")
+		p.Mark = mark
+		chosen := router.Route(p)
+		got := fmt.Sprint(chosen.ByPolicy(), ":")
+		for _, d := range router.Alternatives(p, &chosen) {
+			got += fmt.Sprint(" ", d.Route, " by ", d.Rule)
+		}
+		if got != want {
+			t.Errorf("with mark %d, got %q, want %q", mark, got, want)
+		}
+	}
+}
