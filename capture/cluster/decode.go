@@ -101,6 +101,6 @@ func decodeItems(items [][]byte, apiVersion, kind string) ([]*object, error) {
 }
 
 func (o *object) isCore() bool {
-	return o.Kind == "EndpointSlice" ||
+	return o.Kind == "EndpointSlice" || o.APIVersion == "networking.k8s.io/v1" && o.Kind == "NetworkPolicy" ||
 		o.APIVersion == "v1" && slices.Contains([]string{"Node", "Pod", "Service", "Endpoints"}, o.Kind)
 }

@@ -10,7 +10,7 @@ func (s *State) addEndpoints(objects []*object) {
 	for _, o := range objects {
 		switch namespace := o.Metadata.Namespace; o.Kind {
 		case "EndpointSlice":
-			key := serviceKey{namespace, o.Metadata.Labels.Service}
+			key := serviceKey{namespace, o.Metadata.Labels[serviceNameLabel]}
 			saved[namespace], fromSlices[key] = true, o.appendSliceEndpoints(fromSlices[key])
 		case "Endpoints":
 			saved[namespace], fromEndpoints[serviceKey{namespace, o.Metadata.Name}] = true, o.subsetEndpoints()
@@ -23,7 +23,14 @@ func (s *State) addEndpoints(objects []*object) {
 		if !hasSlices {
 			endpoints = fromEndpoints[key]
 		}
-		service.Endpoints, service.EndpointsKnown = endpoints, saved[service.Namespace]
+		service.EndpointsKnown = saved[service.Namespace]
+		for _, endpoint := range endpoints {
+			if endpoint.Addr.Port() == 0 {
+				service.Portless = append(service.Portless, endpoint)
+			} else {
+				service.Endpoints = append(service.Endpoints, endpoint)
+			}
+		}
 	}
 }
 
@@ -56,6 +63,9 @@ func appendForPorts(all []Endpoint, endpoint Endpoint, address string, ports []p
 	addr, err := netip.ParseAddr(address)
 	if err != nil { // a slice of host names
 		return all
+	}
+	if len(ports) == 0 {
+		ports = []port{{}}
 	}
 	for _, p := range ports {
 		endpoint.Addr, endpoint.PortName = netip.AddrPortFrom(addr, p.Port), p.Name

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/rogpeppe/go-internal/txtar"
 )
@@ -33,8 +35,9 @@ func recordedKubectl(t *testing.T, version string, refuse func(path string) stri
 		if stderr := refuse(path); stderr != "" {
 			return nil, errors.New(stderr)
 		}
-		if path == configMapsNamed+"canal-config" {
-			return []byte(`{"kind":"ConfigMapList","apiVersion":"v1","items":[]}`), nil
+		isEmpty := strings.Contains(path, "policies?") || strings.Contains(path, "namespaces?")
+		if isEmpty || path == configMapsNamed+"canal-config" {
+			return []byte(`{"kind":"List","apiVersion":"v1","items":[]}`), nil
 		}
 		at := slices.IndexFunc(archive.Files, func(file txtar.File) bool { return file.Name == path })
 		if !ok || at < 0 {
@@ -45,10 +48,14 @@ func recordedKubectl(t *testing.T, version string, refuse func(path string) stri
 	}
 }
 
+func fetch(t *testing.T, run Kubectl) ([]byte, []string) {
+	return (&Client{Run: run}).Fetch(t.Context())
+}
+
 func refuseNothing(string) string { return "" }
 
 func TestFetch(t *testing.T) {
-	saved, notices := Fetch(t.Context(), recordedKubectl(t, "v1.32.4-dispatcher", refuseNothing))
+	saved, notices := fetch(t, recordedKubectl(t, "v1.32.4-dispatcher", refuseNothing))
 	if notices != nil || bytes.Contains(saved, []byte("SECRET")) {
 		t.Errorf("%q\n%s", notices, saved)
 	}
@@ -93,7 +100,7 @@ func TestFetchPlugInRanges(t *testing.T) {
 			"/apis/cilium.io/v2/ciliumnodes" + fromCache: ciliumNode,
 		}
 		answers[configMapsNamed+c.name] = fmt.Sprintf(`{"kind":"ConfigMap","metadata":{"name":%q},"data":{%s}}`, c.name, c.data)
-		saved, _ := Fetch(t.Context(), func(_ context.Context, args ...string) ([]byte, error) {
+		saved, _ := fetch(t, func(_ context.Context, args ...string) ([]byte, error) {
 			return []byte(answers[args[len(args)-1]]), nil
 		})
 		expect(t, mustParse(t, string(saved)).Prefixes(PodRange), c.want)
@@ -101,7 +108,7 @@ func TestFetchPlugInRanges(t *testing.T) {
 }
 
 func TestFetchWithPartialPermission(t *testing.T) {
-	saved, notices := Fetch(t.Context(), recordedKubectl(t, "v1.34.3", func(path string) string {
+	saved, notices := fetch(t, recordedKubectl(t, "v1.34.3", func(path string) string {
 		switch {
 		case strings.Contains(path, "configmaps"):
 			return `Error from server (NotFound): configmaps "kube-proxy" not found`
@@ -110,7 +117,7 @@ func TestFetchWithPartialPermission(t *testing.T) {
 		}
 		return ""
 	}))
-	expect(t, notices, "[the cluster's pods, endpoints could not be read: no permission]")
+	expect(t, notices, "[the cluster's endpoints, pods could not be read: no permission]")
 	if s := mustParse(t, string(saved)); len(s.Nodes) != 3 || s.Services[0].EndpointsKnown {
 		t.Errorf("got %s", saved)
 	}
@@ -130,15 +137,108 @@ func TestFetchFromNoCluster(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			saved, notices := Fetch(t.Context(), run)
+			saved, notices := fetch(t, run)
 			expect(t, fmt.Sprint(saved == nil, notices), "true [the cluster was not read: "+want+"]")
 		})
 	}
 }
 
 func TestListNodes(t *testing.T) {
-	nodes, err := ListNodes(t.Context(), recordedKubectl(t, "v1.34.3", refuseNothing), "node-role.kubernetes.io/control-plane")
+	client := &Client{Run: recordedKubectl(t, "v1.34.3", refuseNothing)}
+	nodes, err := client.ListNodes(t.Context(), "node-role.kubernetes.io/control-plane")
 	if err != nil || len(nodes) != 1 || nodes[0].Name != "cp" || !nodes[0].ControlPlane {
 		t.Errorf("got %v, %v", nodes, err)
+	}
+}
+
+// fakeServer has the API groups of its paths. It forbids a path whose answer is empty.
+func fakeServer(config string, answers map[string]string) Kubectl {
+	return func(_ context.Context, args ...string) ([]byte, error) {
+		path, _, _ := strings.Cut(args[len(args)-1], "?")
+		switch answer, found := answers[path]; {
+		case args[0] == "config":
+			return []byte(config), nil
+		case path == "/apis":
+			var groups []string
+			for path := range answers {
+				if parts := strings.Split(path, "/"); parts[1] == "apis" {
+					const group = `{"name":%q,"preferredVersion":{"groupVersion":"%[1]s/%s"}}`
+					groups = append(groups, fmt.Sprintf(group, parts[2], parts[3]))
+				}
+			}
+			return []byte(`{"groups":[` + strings.Join(groups, ",") + "]}"), nil
+		case !found:
+			return nil, errors.New("Error from server (NotFound)")
+		case answer == "":
+			return nil, errors.New("Error from server (Forbidden)")
+		default:
+			return []byte(answer), nil
+		}
+	}
+}
+
+func TestOnlyUsedLabelsAreSaved(t *testing.T) {
+	saved, _ := fetch(t, fakeServer("https://api\nshop\n", map[string]string{
+		"/api/v1/pods": `{"kind":"PodList","items":[
+			{"metadata":{"name":"a","namespace":"shop","labels":{"app":"a","tier":"front","zone":"x","pci":"no","owner":"SECRET"},
+			 "annotations":{"note":"SECRET"}},
+			 "spec":{"containers":[{"image":"SECRET","ports":[{"name":"http","containerPort":80}]}]}},
+			{"metadata":{"name":"b","namespace":"shop","labels":{"team":"SECRET"}}}]}`,
+		"/api/v1/namespaces": `{"kind":"Namespace","metadata":{"name":"shop","labels":{"env":"prod","owner":"SECRET"}}}`,
+		"/api/v1/services":   `{"kind":"Service","metadata":{"labels":{"app":"SECRET"}},"spec":{"selector":{"tier":"x"}}}`,
+		"/apis/networking.k8s.io/v1/networkpolicies": `{"apiVersion":"networking.k8s.io/v1","kind":"NetworkPolicy","spec":{
+			"podSelector":{"matchExpressions":[{"key":"zone","operator":"Exists"}]},
+			"ingress":[{"from":[{"namespaceSelector":{"matchLabels":{"env":"dev"}}}]}]}}`,
+		"/apis/projectcalico.org/v3/globalnetworkpolicies": `{"apiVersion":"projectcalico.org/v3","kind":"GlobalNetworkPolicy",
+			"spec":{"selector":"!has(pci)","ingress":[{"action":"Allow","http":{"paths":[{"exact":"/SECRET"}]}}]}}`,
+	}))
+	if bytes.Contains(saved, []byte("SECRET")) {
+		t.Errorf("%s", saved)
+	}
+	s := mustParse(t, string(saved))
+	expect(t, []any{s.Pods[0].Labels, s.Pods[1].Labels, s.Namespaces, s.Pods[0].Ports},
+		"[map[app:a pci:no tier:front zone:x] map[] map[shop:map[env:prod]] [{http 6 80}]]")
+	expect(t, []any{s.DefaultNamespace, len(s.Policies), s.PoliciesKnown, s.OtherPoliciesUnread}, "[shop 2 true false]")
+}
+
+func TestEitherCalicoGroupIsEnough(t *testing.T) {
+	const policy = `{"apiVersion":"%s","kind":"GlobalNetworkPolicy","metadata":{"name":"%s"}}`
+	v1, v3 := fmt.Sprintf(policy, "crd.projectcalico.org/v1", "default.x"), fmt.Sprintf(policy, "projectcalico.org/v3", "x")
+	for answers, want := range map[[2]string]string{
+		{v1, v3}: "1 false 0", {v1, ""}: "1 false 0", {"", v3}: "1 false 0", {"", ""}: "0 true 1",
+	} {
+		saved, notices := fetch(t, fakeServer("", map[string]string{
+			"/api/v1/nodes": `{"kind":"Node"}`,
+			"/apis/crd.projectcalico.org/v1/globalnetworkpolicies": answers[0],
+			"/apis/projectcalico.org/v3/globalnetworkpolicies":     answers[1],
+		}))
+		s := mustParse(t, string(saved))
+		expect(t, fmt.Sprint(len(s.Policies), s.OtherPoliciesUnread, len(notices)), want)
+	}
+}
+
+// Each request takes longer than the server is given, and where they take turns, far longer in all.
+func TestSlowCredentialPlugin(t *testing.T) {
+	for _, proxy := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			server := fakeServer("https://api\n\ncloud-login", map[string]string{"/api/v1/pods": `{"kind":"Pod"}`})
+			logins := 0
+			client := &Client{OneAtATime: !proxy, Run: func(ctx context.Context, args ...string) ([]byte, error) {
+				if args[0] == "get" {
+					logins++
+					time.Sleep(40 * time.Second)
+				}
+				output, err := server(ctx, args...)
+				return output, cmp.Or(ctx.Err(), err)
+			}}
+			if proxy {
+				client.StartProxy = func(context.Context) (Getter, error) {
+					return func(ctx context.Context, path string) ([]byte, error) { return server(ctx, "get", path) }, nil
+				}
+			}
+			if saved, notices := client.Fetch(t.Context()); saved == nil || notices != nil || proxy && logins > 0 {
+				t.Errorf("proxy %t: %d logins, %q", proxy, logins, notices)
+			}
+		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"strings"
 )
@@ -12,7 +13,7 @@ import (
 type fieldTree map[string]fieldTree
 
 func fieldsOf(t reflect.Type) fieldTree {
-	if t.Kind() == reflect.Slice {
+	if t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
 		return fieldsOf(t.Elem())
 	}
 	if t.Kind() != reflect.Struct {
@@ -21,7 +22,11 @@ func fieldsOf(t reflect.Type) fieldTree {
 	keys := fieldTree{}
 	for field := range t.Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		keys[key] = fieldsOf(field.Type)
+		if field.Anonymous {
+			maps.Copy(keys, fieldsOf(field.Type))
+		} else {
+			keys[key] = fieldsOf(field.Type)
+		}
 	}
 	return keys
 }

@@ -11,11 +11,14 @@ import (
 // The State methods in this file accept a nil State, which knows nothing.
 
 type index struct {
-	pods      map[netip.Addr]*Pod
-	nodes     map[netip.Addr]*Node
-	nodeNames map[string]*Node
-	services  map[netip.Addr][]*Service
-	nodePorts map[uint16][]*Service
+	pods       map[netip.Addr]*Pod
+	nodes      map[netip.Addr]*Node
+	nodeNames  map[string]*Node
+	services   map[netip.Addr][]*Service
+	nodePorts  map[uint16][]*Service
+	podsIn     map[string][]*Pod    // by namespace
+	hostPods   map[string][]*Pod    // by node
+	policiesIn map[string][]*Policy // by namespace
 }
 
 func (s *State) indexed() index {
@@ -26,6 +29,11 @@ func (s *State) indexed() index {
 		s.index.addNodes(s.Nodes)
 		s.index.addPods(s.Pods)
 		s.index.addServices(s.Services)
+		s.index.policiesIn = map[string][]*Policy{}
+		for i := range s.Policies {
+			policy := &s.Policies[i]
+			s.index.policiesIn[policy.Namespace] = append(s.index.policiesIn[policy.Namespace], policy)
+		}
 	})
 	return s.index
 }
@@ -42,8 +50,13 @@ func (x *index) addNodes(nodes []Node) {
 
 func (x *index) addPods(pods []Pod) {
 	x.pods = make(map[netip.Addr]*Pod, len(pods))
+	x.podsIn, x.hostPods = map[string][]*Pod{}, map[string][]*Pod{}
 	for i := range pods {
-		if pod := &pods[i]; !pod.HostNetwork && !pod.Finished() {
+		pod := &pods[i]
+		x.podsIn[pod.Namespace] = append(x.podsIn[pod.Namespace], pod)
+		if pod.HostNetwork {
+			x.hostPods[pod.Node] = append(x.hostPods[pod.Node], pod)
+		} else if !pod.Finished() {
 			for _, addr := range pod.Addrs {
 				setOwner(x.pods, addr, pod)
 			}
@@ -76,6 +89,24 @@ func (x *index) addServices(services []Service) {
 
 // PodAt returns the one pod that has an address, or nil. Finished pods and those on the host's network have none.
 func (s *State) PodAt(addr netip.Addr) *Pod { return s.indexed().pods[addr] }
+
+// PodsIn returns the pods of a namespace.
+func (s *State) PodsIn(namespace string) []*Pod { return s.indexed().podsIn[namespace] }
+
+// Pod returns the pod of that name, or nil.
+func (s *State) Pod(namespace, name string) *Pod {
+	pods := s.PodsIn(namespace)
+	if i := slices.IndexFunc(pods, func(pod *Pod) bool { return pod.Name == name }); i >= 0 {
+		return pods[i]
+	}
+	return nil
+}
+
+// PoliciesFor returns the policies that can apply in a namespace: its own, and the cluster-wide ones.
+func (s *State) PoliciesFor(namespace string) []*Policy {
+	in := s.indexed().policiesIn
+	return slices.Concat(in[namespace], in[""])
+}
 
 // NodeAt returns the one node that has an address, or nil.
 func (s *State) NodeAt(addr netip.Addr) *Node { return s.indexed().nodes[addr] }

@@ -41,7 +41,8 @@ func expect(t *testing.T, got any, want string) {
 func TestParse(t *testing.T) {
 	s := mustParse(t, twoLists)
 	expect(t, s.Nodes,
-		"[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false 0} {b  [10.0.2.15] [] true false 0}]")
+		"[{a.example.com  [10.0.2.15 192.0.2.1] [10.244.0.0/24 fd00:1::/64] false false 0 false invalid IP} "+
+			"{b  [10.0.2.15] [] true false 0 true invalid IP}]")
 	expect(t, len(s.Pods), "4")
 	expect(t, []*Pod{s.PodAt(addr("10.244.0.5")), s.PodAt(addr("fd00:1::5")), s.PodAt(addr("192.0.2.1"))},
 		"[default/web-1 default/web-1 <nil>]")
@@ -51,7 +52,7 @@ func TestParse(t *testing.T) {
 		"10.96.0.7:80": ViaClusterIP, "192.0.2.9:80": ViaLoadBalancer, "192.0.2.1:80": ViaExternalIP,
 		"192.0.2.1:30080": ViaNodePort, "10.0.2.15:30080": ViaNodePort,
 	} {
-		expect(t, s.ServiceAt(6, at(dst)), "&{default/web {http 6 80 30080} "+string(want)+"}")
+		expect(t, s.ServiceAt(6, at(dst)), "&{default/web {http 6 80 30080 0} "+string(want)+"}")
 	}
 	expect(t, []*Frontend{s.ServiceAt(17, at("10.96.0.7:80")), s.ServiceAt(6, at("8.8.8.8:30080"))}, "[<nil> <nil>]")
 	for node, want := range map[string]string{
@@ -75,6 +76,28 @@ func TestFindPod(t *testing.T) {
 	}
 	onHost, _ := s.FindPod("kube-system/proxy")
 	expect(t, s.PodDNS(onHost), "{[] [] []}")
+}
+
+func TestFindPodOfAWorkload(t *testing.T) {
+	pod := func(namespace, name, kind, owner, ready string) string {
+		return fmt.Sprintf(`{"kind":"Pod","metadata":{"namespace":%q,"name":%q,"labels":{"app":%[4]q},
+			"ownerReferences":[{"kind":%[3]q,"name":%[4]q}]},"spec":{"nodeName":"n"},
+			"status":{"podIP":"10.0.0.1","conditions":[{"type":"Ready","status":%[5]q}]}}`, namespace, name, kind, owner, ready)
+	}
+	s := mustParse(t, `{"kind":"Reading","metadata":{"namespace":"shop"}}
+		{"kind":"Service","metadata":{"namespace":"shop","name":"sql"},"spec":{"selector":{"app":"db"}}}`+
+		pod("shop", "web-api-5f-a", "ReplicaSet", "web-api-5f", "True")+pod("shop", "web-7c-a", "ReplicaSet", "web-7c", "False")+
+		pod("shop", "web-7c-b", "ReplicaSet", "web-7c", "True")+pod("shop", "db-0", "StatefulSet", "db", "True")+
+		pod("jobs", "mail", "Job", "mail", "True"))
+	for ref, want := range map[string]string{
+		"deploy/web": "shop/web-7c-b", "shop/deployments.apps/web": "shop/web-7c-b", "rs/web-7c": "shop/web-7c-b",
+		"db-0": "shop/db-0", "pod/db-0": "shop/db-0", "sts/db": "shop/db-0", "svc/sql": "shop/db-0", "jobs/mail": "jobs/mail",
+		"jobs/job/mail": "jobs/mail", "ds/web": "no pod of daemonset shop/web", "shop/cm/web": `"cm" is not a kind`,
+	} {
+		if got := fmt.Sprint(s.FindPod(ref)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", ref, got)
+		}
+	}
 }
 
 func TestNodeOf(t *testing.T) {

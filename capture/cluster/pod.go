@@ -9,29 +9,121 @@ import (
 	"synpath/internal/netfacts"
 )
 
-// FindPod returns the pod named NS/NAME, or NAME in the default namespace. If the pod has no network to run a command
-// in, the error says why.
+// kindNames has kubectl's names for the kinds that lead to a pod.
+var kindNames = map[string]string{
+	"po": "pod", "pod": "pod", "svc": "service", "service": "service", "deploy": "deployment", "deployment": "deployment",
+	"ds": "daemonset", "daemonset": "daemonset", "sts": "statefulset", "statefulset": "statefulset", "job": "job",
+	"rs": "replicaset", "replicaset": "replicaset",
+}
+
+// kindNamed takes a kind in any of kubectl's forms, such as "deployments.apps". It returns "" for any other word.
+func kindNamed(word string) string {
+	word, _, _ = strings.Cut(strings.ToLower(word), ".")
+	return cmp.Or(kindNames[word], kindNames[strings.TrimSuffix(word, "s")])
+}
+
+// FindPod returns the pod that [NS/]NAME or [NS/]KIND/NAME stands for. Without NS it looks in the context's namespace.
+// If the pod has no network to run a command in, the error says why.
 func (s *State) FindPod(ref string) (*Pod, error) {
-	if !strings.Contains(ref, "/") {
-		ref = "default/" + ref
-	}
 	if s == nil || len(s.Pods) == 0 {
 		return nil, fmt.Errorf("cannot find pod %s: no pods could be read from the cluster", ref)
 	}
-	namespace, name, _ := strings.Cut(ref, "/")
-	hint := ""
+	parts := strings.SplitN(ref, "/", 3)
+	namespace, kind, name := cmp.Or(s.DefaultNamespace, "default"), "pod", parts[len(parts)-1]
+	switch {
+	case len(parts) == 3:
+		namespace, kind = parts[0], kindNamed(parts[1])
+	case len(parts) == 2 && kindNamed(parts[0]) != "" && s.Pod(parts[0], name) == nil: // A namespace can be named "jobs".
+		kind = kindNamed(parts[0])
+	case len(parts) == 2:
+		namespace = parts[0]
+	}
+	if kind == "" {
+		return nil, fmt.Errorf("%q is not a kind that has pods: use pod, deploy, sts, ds, rs, job or svc", parts[1])
+	}
+	pods := s.podsOf(namespace, kind, name)
+	if len(pods) == 0 {
+		return nil, s.noSuchPod(namespace, kind, name)
+	}
+	best := slices.MinFunc(pods, func(a, b *Pod) int { return a.distanceFromReady() - b.distanceFromReady() })
+	if err := best.checkNetwork(); err != nil {
+		return nil, err
+	}
+	return best, nil
+}
+
+func (s *State) podsOf(namespace, kind, name string) []*Pod {
+	if kind == "service" {
+		i := slices.IndexFunc(s.Services, func(v Service) bool { return v.Namespace == namespace && v.Name == name })
+		if i < 0 {
+			return nil
+		}
+		return s.SelectedBy(&s.Services[i])
+	}
+	return slices.DeleteFunc(slices.Clone(s.PodsIn(namespace)), func(pod *Pod) bool {
+		switch kind {
+		case "pod":
+			return pod.Name != name
+		case "replicaset":
+			return pod.Owner == "" || pod.Name[:max(strings.LastIndexByte(pod.Name, '-'), 0)] != name
+		}
+		return pod.Owner != kind+"/"+name
+	})
+}
+
+func (s *State) noSuchPod(namespace, kind, name string) error {
+	what := fmt.Sprintf("pod %s/%s", namespace, name)
+	if kind != "pod" {
+		what = fmt.Sprintf("pod of %s %s/%s", kind, namespace, name)
+	}
 	for i := range s.Pods {
-		switch pod := &s.Pods[i]; {
-		case pod.Namespace == namespace && pod.Name == name:
-			if err := pod.checkNetwork(); err != nil {
-				return nil, err
-			}
-			return pod, nil
-		case hint == "" && !pod.Finished() && (pod.Name == name || strings.HasPrefix(pod.Name, name+"-")):
-			hint = fmt.Sprintf("; there is %s", pod)
+		if pod := &s.Pods[i]; !pod.Finished() && (pod.Name == name || strings.HasPrefix(pod.Name, name+"-")) {
+			return fmt.Errorf("the cluster has no %s; there is %s", what, pod)
 		}
 	}
-	return nil, fmt.Errorf("the cluster has no pod %s%s", ref, hint)
+	return fmt.Errorf("the cluster has no %s", what)
+}
+
+func (p *Pod) distanceFromReady() int {
+	switch {
+	case p.checkNetwork() != nil:
+		return 3
+	case p.Terminating:
+		return 2
+	case p.NotReady:
+		return 1
+	}
+	return 0
+}
+
+// SelectedBy returns the pods that a Service's selector matches, except those that have ended.
+func (s *State) SelectedBy(service *Service) (pods []*Pod) {
+	for _, pod := range s.PodsIn(service.Namespace) {
+		if len(service.Selector) > 0 && !pod.Finished() && pod.LabelsInCommon(service.Selector) == len(service.Selector) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// LabelsInCommon counts the labels that the pod has with the same value.
+func (p *Pod) LabelsInCommon(labels map[string]string) (count int) {
+	for key, value := range labels {
+		if own, has := p.Labels[key]; has && own == value {
+			count++
+		}
+	}
+	return count
+}
+
+// PortNamed returns the number of the pod's port with that name and protocol, or 0.
+func (p *Pod) PortNamed(name string, proto uint8) uint16 {
+	for _, port := range p.Ports {
+		if port.Name == name && port.Proto == proto {
+			return port.Number
+		}
+	}
+	return 0
 }
 
 func (p *Pod) checkNetwork() error {

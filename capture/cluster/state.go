@@ -9,7 +9,7 @@ import (
 // File is the name of a saved folder's cluster state.
 const File = "cluster.json"
 
-// State is a cluster's nodes, pods, Services and address ranges. Any part may be missing. A State must not change once
+// State is a cluster's nodes, pods, Services, policies and address ranges. Any part may be missing. A State must not change once
 // a method has been called on it.
 type State struct {
 	Nodes    []Node
@@ -18,6 +18,17 @@ type State struct {
 	Ranges   []Range
 	// DNSDomain is "" if it was not learnt.
 	DNSDomain string
+	// Namespaces has each namespace's labels.
+	Namespaces map[string]map[string]string
+	Policies   []Policy
+	// PodLabelsKnown is false for a file from a release that saved none.
+	PodLabelsKnown bool
+	// PoliciesKnown means that the Standard policies were read, so that having none means something.
+	PoliciesKnown bool
+	// OtherPoliciesUnread means that the cluster may have policies of the other families that are not in Policies.
+	OtherPoliciesUnread bool
+	// DefaultNamespace is that of kubectl's context, or "".
+	DefaultNamespace string
 
 	indexOnce sync.Once
 	index     index
@@ -33,6 +44,9 @@ type Node struct {
 	CIDRNotAvailable bool
 	ControlPlane     bool
 	KubeletPort      uint16 // 0 if unknown
+	NotReady         bool
+	// TunnelAddr is the address that flannel or Calico announces for the node, if any.
+	TunnelAddr netip.Addr
 }
 
 // Pod is a pod.
@@ -46,6 +60,18 @@ type Pod struct {
 	Waiting   string
 	DNSPolicy string
 	DNSConfig DNS
+	Labels    map[string]string
+	Ports     []PodPort
+	// Owner is its controller, as kubectl names it: "deployment/web", "daemonset/kube-proxy". It may be "".
+	Owner                 string
+	NotReady, Terminating bool
+}
+
+// PodPort is a port that one of a pod's containers declares.
+type PodPort struct {
+	Name   string
+	Proto  uint8
+	Number uint16
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
@@ -71,6 +97,14 @@ type Service struct {
 	Endpoints                    []Endpoint
 	// EndpointsKnown is false if endpoints were not saved, so that having none means nothing.
 	EndpointsKnown bool
+	// Portless has the endpoints that are listed with no port, since the pod lacks every port that the Service names.
+	Portless []Endpoint
+	// LBIsProxy means that its ipMode is Proxy, so that kube-proxy leaves LBIPs to the load balancer.
+	LBIsProxy bool
+	// ProxyProtocol means that an annotation has the load balancer send a PROXY header.
+	ProxyProtocol bool
+	// OtherProxy means that a label tells kube-proxy to ignore it.
+	OtherProxy bool
 }
 
 func (s *Service) String() string { return s.Namespace + "/" + s.Name }
@@ -80,6 +114,7 @@ type ServicePort struct {
 	Name           string
 	Proto          uint8
 	Port, NodePort uint16
+	Target         PortRef // zero if it was not saved
 }
 
 // Endpoint is one backend of one of a Service's ports.

@@ -9,18 +9,32 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"synpath/capture/cluster"
 )
 
 // maxAnswer bounds what one command on a host may print.
 const maxAnswer = 1 << 30
 
-// findKubectl prefers the login user's own configuration. Home clusters often have only root's.
-const findKubectl = `kubectl=kubectl; if [ -z "$KUBECONFIG" ] && [ ! -e ~/.kube/config ]; then
-	for config in /etc/kubernetes/admin.conf /etc/rancher/k3s/k3s.yaml /etc/rancher/rke2/rke2.yaml; do
-		if [ -r $config ]; then kubectl="kubectl --kubeconfig=$config"
-		elif [ -e $config ]; then kubectl="sudo -n $(command -v kubectl || echo kubectl) --kubeconfig=$config"; fi
+// findKubectl sets $kubectl. RKE2 keeps it off the PATH, and k3s, k0s and MicroK8s have it as a subcommand. The login
+// user's own configuration comes first. Home clusters often have only root's.
+const findKubectl = `PATH=$PATH:/usr/local/bin:/snap/bin:/var/lib/rancher/rke2/bin:/opt/bin; kubectl=$(command -v kubectl)
+for tool in k3s k0s microk8s; do
+	if [ -z "$kubectl" ] && found=$(command -v $tool); then kubectl="$found kubectl"; fi
+done
+if [ -z "$kubectl" ]; then kubectl=kubectl
+elif [ -z "$KUBECONFIG" ] && [ ! -e ~/.kube/config ]; then
+	for config in /etc/rancher/rke2/rke2.yaml /etc/rancher/k3s/k3s.yaml /etc/kubernetes/admin.conf \
+		/var/lib/k0s/pki/admin.conf /var/snap/microk8s/current/credentials/client.config; do
+		if [ -r $config ]; then kubectl="$kubectl --kubeconfig=$config"; break
+		elif [ -e $config ] || { [ -d ${config%/*} ] && [ ! -x ${config%/*} ] && sudo -n test -e $config 2>/dev/null; }; then
+			kubectl="sudo -n $kubectl --kubeconfig=$config"; break
+		fi
 	done
-fi; PATH=$PATH:/usr/local/bin:/snap/bin`
+fi`
+
+// statusNotFound is a shell's exit status for a missing command.
+const statusNotFound = "127"
 
 // Kubectl runs kubectl on this machine, or on a host through one login.
 type Kubectl struct {
@@ -29,6 +43,8 @@ type Kubectl struct {
 
 	turn  sync.Mutex
 	login *login
+
+	stopProxy func()
 }
 
 // NewKubectl takes the flags' values, any of which may be "". The host may be the name of one of the targets.
@@ -41,6 +57,10 @@ func NewKubectl(config, kubeContext, host string, targets []Target) (*Kubectl, e
 		k.flags = append(k.flags, "--context="+kubeContext)
 	}
 	if host == "" {
+		if _, err := exec.LookPath("kubectl"); err != nil { // This may be a node, where findKubectl finds one.
+			local := Local()
+			k.host = &local
+		}
 		return k, nil
 	}
 	target, err := ParseTarget(host)
@@ -61,6 +81,14 @@ func (k *Kubectl) Connect(ctx context.Context, dialer *Dialer) (err error) {
 	}
 	k.login.divert(nil, maxAnswer)
 	return nil
+}
+
+// Client returns a reader of the cluster. Call it after Connect.
+func (k *Kubectl) Client() *cluster.Client {
+	if k.login != nil {
+		return &cluster.Client{Run: k.Run, OneAtATime: true}
+	}
+	return &cluster.Client{Run: k.Run, StartProxy: k.startProxy}
 }
 
 // Run returns kubectl's standard output.
@@ -92,14 +120,19 @@ func (k *Kubectl) runOnHost(ctx context.Context, args []string) ([]byte, error) 
 	case err != nil:
 		k.login.close()
 		return nil, err
+	case output.rest == statusNotFound:
+		return nil, exec.ErrNotFound
 	case output.rest != "0":
 		return output.text, errors.New(string(bytes.TrimSpace(complaint.text)))
 	}
 	return output.text, nil
 }
 
-// Close ends the login.
+// Close ends the login or the proxy.
 func (k *Kubectl) Close() {
+	if k.stopProxy != nil {
+		k.stopProxy()
+	}
 	if k.login != nil {
 		k.login.close()
 	}

@@ -13,9 +13,11 @@ import (
 	"time"
 )
 
-// toolDirs are searched after PATH, which under sudo or ssh often lacks them. The last two are NixOS's and k3s's.
+// toolDirs are searched after PATH, which under sudo or ssh often lacks them. The later ones belong to NixOS, k3s,
+// RKE2, k0s and MicroK8s.
 const toolDirs = "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin:" +
-	"/run/current-system/sw/bin:/var/lib/rancher/k3s/data/current/bin/aux"
+	"/run/current-system/sw/bin:/var/lib/rancher/k3s/data/current/bin/aux:/var/lib/rancher/k3s/data/current/bin:" +
+	"/var/lib/rancher/rke2/bin:/var/lib/k0s/bin:/snap/microk8s/current/sbin:/snap/microk8s/current/usr/sbin"
 
 // findTool returns a program's path, or "".
 func findTool(name string) string {

@@ -40,15 +40,16 @@ func (f *Fleet) FetchCluster() (*ClusterFetch, error) {
 	if err != nil {
 		fetch.notices = []string{"the cluster was not read: " + err.Error()}
 	}
+	client := kubectl.Client()
 	var nodes []cluster.Node
 	if err == nil && f.Inventory.Nodes {
-		nodes, err = cluster.ListNodes(f.Running, kubectl.Run, f.Inventory.Selector)
+		nodes, err = client.ListNodes(f.Running, f.Inventory.Selector)
 	}
 	go func() {
 		defer close(fetch.done)
 		defer kubectl.Close()
 		if fetch.notices == nil {
-			fetch.saved, fetch.notices = cluster.Fetch(f.Running, kubectl.Run)
+			fetch.saved, fetch.notices = client.Fetch(f.Running)
 		}
 	}()
 	if !f.Inventory.Nodes {
