@@ -7,6 +7,7 @@ import (
 
 	"synpath/capture"
 	"synpath/correlate"
+	"synpath/internal/phrase"
 )
 
 // comparison is what changed since a baseline.
@@ -18,11 +19,11 @@ type comparison struct {
 type change struct {
 	Kind keyword `json:"kind"`
 	// Code and Host are set for a finding, and From and To for a connection.
-	Code keyword `json:"code,omitempty"`
-	Host string  `json:"host,omitempty"`
-	From string  `json:"from,omitempty"`
-	To   string  `json:"to,omitempty"`
-	Text string  `json:"text"`
+	Code keyword     `json:"code,omitempty"`
+	Host string      `json:"host,omitempty"`
+	From phrase.Text `json:"from,omitzero"`
+	To   phrase.Text `json:"to,omitzero"`
+	Text phrase.Text `json:"text"`
 }
 
 // The kinds of change, in the order that they are listed.
@@ -91,7 +92,7 @@ func compare(baseline, current *Analysis, limit int) *comparison {
 		return slices.Index(changeOrder, a.Kind) - slices.Index(changeOrder, b.Kind)
 	})
 	if len(changes) == 0 {
-		const text = "No finding has come or gone, and no connection that is in both has changed."
+		text := phrase.F("No finding has come or gone, and no connection that is in both has changed.")
 		changes = []change{{Kind: changeNone, Text: text}}
 	}
 	limit = min(limit, len(changes))
@@ -206,7 +207,7 @@ func (h *connectionPaths) natPlaces() map[natPlace]bool {
 
 // onlyIn says of each rewrite that h has and other lacks that it is gone, or new.
 // It leaves out those that other's capture could not have shown, or has merely placed differently.
-func (h *connectionPaths) onlyIn(other *connectionPaths, adjective string) (clauses []string) {
+func (h *connectionPaths) onlyIn(other *connectionPaths, adjective keyword) (clauses []phrase.Text) {
 	theirs := other.natPlaces()
 	for t := range h.natPlaces() {
 		elsewhere := slices.ContainsFunc(slices.Collect(maps.Keys(theirs)), func(o natPlace) bool {
@@ -215,44 +216,48 @@ func (h *connectionPaths) onlyIn(other *connectionPaths, adjective string) (clau
 		if elsewhere || !other.passes(t.after) || !other.passes(t.before) {
 			continue
 		}
-		clauses = append(clauses, "the "+t.String()+" is "+adjective)
+		clauses = append(clauses, phrase.F("the %s is %s", t.phrase(), adjective))
 	}
-	slices.Sort(clauses)
+	slices.SortFunc(clauses, compareText)
 	return clauses
 }
 
 func compareConnections(old, now *comparedSide) (changes []change) {
-	note := func(e *comparedSide, h *connectionPaths, kind keyword, text string) {
+	note := func(e *comparedSide, h *connectionPaths, kind keyword, text phrase.Text) {
 		from, to := e.ends(&h.example.Flow)
-		changes = append(changes, change{Kind: kind, From: from, To: to, Text: from + " → " + to + ": " + text + "."})
+		changes = append(changes, change{Kind: kind, From: from, To: to, Text: phrase.F("%s → %s: %s.", from, to, text)})
 	}
 	for key, before := range old.connections {
 		was, failed := before.outcomes()
 		if is, _ := now.connections[key].outcomes(); is == "" && failed {
-			note(old, before, changeUntested, "it failed ("+was+"), and this capture does not test it again")
+			note(old, before, changeUntested, phrase.F("it failed (%s), and this capture does not test it again", keyword(was)))
 		}
 	}
 	for key, after := range now.connections {
 		before := old.connections[key]
-		kind, text := outcomeChange(before, after)
+		kind, outcome := outcomeChange(before, after)
 		if kind == changeFixed && before.stallIsHiddenIn(now) {
-			kind, text = changeUntested, "it stalled after the handshake, and this capture holds only handshakes"
+			kind, outcome = changeUntested, "it stalled after the handshake, and this capture holds only handshakes"
 		}
+		text := phrase.Value(keyword(outcome))
 		// The example of a mixed path is some other connection.
 		shown, e := after, now
 		if before != nil && after.example.Mixed {
 			shown, e = before, old
 		}
 		if before != nil {
-			text = join(", and ", join(", ", slices.Concat(before.onlyIn(after, "gone"), after.onlyIn(before, "new"))...), text)
+			rewrites := slices.Concat(before.onlyIn(after, "gone"), after.onlyIn(before, "new"))
+			text = phrase.Join(", and ", phrase.Join(", ", rewrites...), text)
 		}
-		if text != "" {
+		if !text.IsZero() {
 			note(e, shown, kind, text)
 		}
 	}
-	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.Text, b.Text) })
+	slices.SortFunc(changes, func(a, b change) int { return compareText(a.Text, b.Text) })
 	return changes
 }
+
+func compareText(a, b phrase.Text) int { return strings.Compare(a.String(), b.String()) }
 
 func outcomeChange(before, after *connectionPaths) (keyword, string) {
 	was, failed := before.outcomes()

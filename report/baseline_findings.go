@@ -7,6 +7,7 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 // fault is what makes findings of two captures the same.
@@ -23,23 +24,26 @@ func (e *comparedSide) faults() map[findingKey][]*correlate.Path {
 }
 
 func compareFindings(old, now *comparedSide) (changes []change) {
-	note := func(f findingKey, kind keyword, text string) {
-		text = f.code + around(" on ", f.host, "") + text
+	note := func(f findingKey, kind, state keyword) {
+		text := phrase.F("%s on %s %s", keyword(f.code), f.host, state)
+		if f.host == "" {
+			text = phrase.F("%s %s", keyword(f.code), state)
+		}
 		changes = append(changes, change{Kind: kind, Code: keyword(f.code), Host: f.host, Text: text})
 	}
 	before, after := old.faults(), now.faults()
 	for f, paths := range before {
 		if _, remains := after[f]; remains {
-			note(f, changeRemains, " is still there.")
+			note(f, changeRemains, "is still there.")
 		} else if retested(f, paths, old, now) {
-			note(f, changeGone, " is gone.")
+			note(f, changeGone, "is gone.")
 		} else {
-			note(f, changeUntested, " does not show, but this capture could not have shown it.")
+			note(f, changeUntested, "does not show, but this capture could not have shown it.")
 		}
 	}
 	for f := range after {
 		if _, known := before[f]; !known {
-			note(f, changeNew, " is not in the baseline.")
+			note(f, changeNew, "is not in the baseline.")
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Host, b.Host)) })

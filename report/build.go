@@ -8,6 +8,7 @@ import (
 
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 // limits say how much a format shows. Only that much of the view is built, so a large capture costs no more.
@@ -42,7 +43,7 @@ func limitsFor(options Options) limits {
 // builder makes a view.
 type builder struct {
 	*Analysis
-	limits limits
+	limits   limits
 	clean    *sanitizer
 	view     *view
 	paths    map[*correlate.Path]*path // those listed
@@ -57,7 +58,8 @@ func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
 	b.view = &view{
 		Schema: 1, Verdict: b.verdict(), Summary: b.summary(), Command: b.command(), Caveats: b.caveats(),
 		Hosts: b.hosts(), Doctor: b.Doctor, All: options.All,
-		Findings: []*finding{}, Paths: []*path{}, Names: map[string]string{},
+		Verbose: options.Verbose || options.All || options.Format != Text,
+		Plan:    []fix{}, Findings: []*finding{}, Paths: []*path{}, Names: map[string]phrase.Text{},
 	}
 	b.view.Notices, b.view.Unlisted.Notices = b.notices(options.Baseline, b.limits.notices)
 	if options.Baseline != nil {
@@ -66,7 +68,7 @@ func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
 	b.view.Rewrites, b.view.Unlisted.Rewrites = busiestRewrites(b.Result.Paths, b.limits.places)
 	listed := b.chooseFindings()
 	b.addFindings(listed)
-	b.addCauses()
+	b.addHeadline()
 	b.addPaths()
 	for i, source := range listed {
 		b.linkPaths(b.view.Findings[i], source)
@@ -142,7 +144,7 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 	}
 	b.view.Unlisted.Findings = len(all) - len(listed)
 	for _, code := range slices.Sorted(maps.Keys(unlisted)) {
-		b.view.Unlisted.Codes = append(b.view.Unlisted.Codes, number(unlisted[code])+" "+code)
+		b.view.Unlisted.Codes = append(b.view.Unlisted.Codes, keyword(number(unlisted[code])+" "+code))
 	}
 	return listed
 }
@@ -157,7 +159,9 @@ func (b *builder) addFindings(listed []*diagnose.Finding) {
 		var s *section
 		// Where there is no room for all, a code is shown in full once and its repeats get a line.
 		repeat := overLimit && repeats[source.Code] > 0
-		if source.Severity != diagnose.Info && detailed < b.limits.detailed && !repeat {
+		// On one screen there is room for what broke the connection, and only a line for what adds to it.
+		minor := source.Severity == diagnose.Info || !b.view.Verbose && source.Severity != listed[0].Severity
+		if !minor && detailed < b.limits.detailed && !repeat {
 			s = b.sectionFor(source, sections)
 		}
 		if s != nil {
@@ -173,28 +177,40 @@ func (b *builder) addFindings(listed []*diagnose.Finding) {
 	}
 }
 
-// addCauses picks the gravest findings for under the verdict, unless the only account comes straight after it anyway.
-func (b *builder) addCauses() {
-	const limit = 4
+// addHeadline puts the gravest finding at the top, with the plan or else its own first fixes.
+func (b *builder) addHeadline() {
 	v := b.view
+	if len(v.Sections) == 0 {
+		return
+	}
+	v.Cause = v.Sections[0].Findings[0]
+	v.Cause.InHeadline = true
+	v.MoreCauses = b.count(diagnose.Severity(v.Cause.Severity)) - 1
 	for _, s := range v.Sections {
 		for _, f := range s.Findings {
-			if f.Severity == v.Findings[0].Severity && len(v.Causes) < limit {
-				v.Causes = append(v.Causes, f)
+			if f != v.Cause && f.Severity == v.Cause.Severity && len(v.OtherCauses) < mostOtherCauses {
+				v.OtherCauses = append(v.OtherCauses, f)
 			}
 		}
 	}
-	if len(v.Causes) > 0 {
-		severity := diagnose.Severity(v.Causes[0].Severity)
-		if more := b.count(severity) - len(v.Causes); more > 0 {
-			v.MoreCauses = "And " + plural(more, "more finding") + " below."
-		}
+	if v.Remedy = slices.Clone(v.Plan); len(v.Remedy) > 0 {
+		return
 	}
-	if len(v.Causes) == 1 && v.MoreCauses == "" {
-		if v.Causes[0].InHeadline = v.Sections[0].Path != nil; !v.Causes[0].InHeadline {
-			v.Causes = nil
-		}
+	for _, i := range v.Cause.firstFixes() {
+		v.Remedy = append(v.Remedy, v.Cause.Fixes[i])
+		v.Cause.Fixes[i].InRemedy = true
 	}
+}
+
+// mostOtherCauses is how many further causes are named under the headline.
+const mostOtherCauses = 3
+
+// firstFixes returns the indexes of the first fix and, if that is only advice, of the first that has a command.
+func (f *finding) firstFixes() []int {
+	if at := slices.IndexFunc(f.Fixes, func(advice fix) bool { return !advice.Command.IsZero() }); at > 0 {
+		return []int{0, at}
+	}
+	return make([]int, min(len(f.Fixes), 1))
 }
 
 // sectionFor returns the section that already draws one of the finding's paths, or a new one, or nil if there is no room.
@@ -277,14 +293,17 @@ func (b *builder) linkPaths(f *finding, source *diagnose.Finding) {
 func newFinding(source *diagnose.Finding) *finding {
 	f := &finding{
 		Code: keyword(source.Code), Severity: keyword(source.Severity), Host: source.Host, Basis: keyword(source.Basis),
-		Summary: source.Summary, Evidence: append([]string{}, source.Evidence...), Rule: newRule(source.Rule),
+		Summary: phrase.Value(source.Summary), Evidence: []phrase.Text{}, Rule: newRule(source.Rule),
 		Fixes: []fix{}, PathCount: len(source.Paths), PathIDs: []int{},
+	}
+	for _, line := range source.Evidence {
+		f.Evidence = append(f.Evidence, phrase.Value(line))
 	}
 	for _, candidate := range source.Candidates {
 		f.Candidates = append(f.Candidates, newRule(candidate))
 	}
 	for _, advice := range source.Fixes {
-		f.Fixes = append(f.Fixes, fix(advice))
+		f.Fixes = append(f.Fixes, fix{Text: phrase.Value(advice.Text), Host: advice.Host, Command: phrase.Value(advice.Command)})
 	}
 	return f
 }

@@ -4,10 +4,38 @@ import (
 	"slices"
 	"strings"
 
+	"synpath/internal/phrase"
 	"synpath/internal/shellword"
 )
 
-// These are the phrases that text, Markdown and HTML share.
+// These are the captions that text, Markdown and HTML share. They are made from a view that is already sanitized.
+
+// Headline is the report's first sentence: the cause if one is known, and else the verdict.
+func (v *view) Headline() string {
+	if v.Cause != nil {
+		return v.Cause.Summary.String()
+	}
+	return string(v.Verdict.Text)
+}
+
+// Outcome is the verdict, for where the headline is a cause.
+func (v *view) Outcome() string {
+	switch {
+	case v.Cause == nil:
+		return ""
+	case v.MoreCauses > 0:
+		return string(v.Verdict.Text) + ". See below for " + plural(v.MoreCauses, "more "+string(v.Cause.Severity)) + "."
+	}
+	return string(v.Verdict.Text) + "."
+}
+
+// RemedyLabel labels the remedy's step of that index. The steps of a plan are all needed, and other fixes are choices.
+func (v *view) RemedyLabel(index int) string {
+	if len(v.Plan) > 1 {
+		return "Fix " + number(index+1)
+	}
+	return "Fix"
+}
 
 // Line returns the command as it could be typed, where it ran.
 func (c *command) Line() string {
@@ -20,7 +48,7 @@ func (c *command) Result() string {
 	if inside == "" {
 		inside = around("in namespace ", c.Netns, "")
 	}
-	return join(" ", inside, around("on ", c.Host, ""), c.Ending)
+	return join(" ", inside, around("on ", c.Host, ""), string(c.Ending))
 }
 
 // Scope says how much evidence there was.
@@ -58,7 +86,11 @@ func (u unlisted) MoreFindings() string {
 	if u.Findings == 0 {
 		return ""
 	}
-	return plural(u.Findings, "more finding") + " (" + strings.Join(u.Codes, ", ") + "). --all lists them."
+	codes := ""
+	for _, code := range u.Codes {
+		codes = join(", ", codes, string(code))
+	}
+	return plural(u.Findings, "more finding") + " (" + codes + "). --all lists them."
 }
 
 // MoreNotices says how many notices are not listed, if any.
@@ -96,20 +128,25 @@ func (r *rule) Place() string {
 }
 
 // Title names the path's two ends.
-func (p *path) Title() string { return p.From + " → " + p.To }
+func (p *path) Title() string { return p.From.String() + " → " + p.To.String() }
 
 // Text is the event in one line.
-func (e event) Text() string { return e.Mark() + join(": ", e.What+around(" (", e.Name, ")"), e.Why()) }
+func (e event) Text() string { return e.phrase().String() }
+
+func (e event) phrase() phrase.Text {
+	why := phrase.Join(", ", e.Remark, phrase.Value(e.Chain))
+	return phrase.F("%s%s", keyword(e.Mark()), phrase.Join(": ", withName(e.What, e.Name), why))
+}
 
 // Why is what the state tells of the event.
-func (e event) Why() string { return join(", ", e.Remark, e.Chain) }
+func (e event) Why() string { return join(", ", e.Remark.String(), e.Chain) }
 
 // Intro is the advice, ending with where to run its command.
 func (f fix) Intro() string {
-	text := strings.TrimRight(f.Text, ".: ")
+	text := strings.TrimRight(f.Text.String(), ".: ")
 	switch {
-	case f.Command == "":
-		return f.Text
+	case f.Command.IsZero():
+		return f.Text.String()
 	case f.Host == "" || strings.HasSuffix(text, " "+f.Host):
 		return around("", text, ":")
 	}
@@ -118,7 +155,7 @@ func (f fix) Intro() string {
 
 // Text says where the rewrite happens, and how often.
 func (r rewritePlace) Text() string {
-	return plural(r.Flows, "flow") + ": " + natPlace{r.Field, r.After, r.Before}.String()
+	return plural(r.Flows, "flow") + ": " + natPlace{r.Field, r.After, r.Before}.phrase().String()
 }
 
 // Places returns where addresses are rewritten, unless the paths that are listed show all of that.

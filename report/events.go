@@ -2,18 +2,19 @@ package report
 
 import (
 	"fmt"
-	"strings"
 
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
+	"synpath/internal/starts"
 )
 
 // explainedRewrite describes the rewrite that is at an index of its flow's.
 func (b *builder) explainedRewrite(rewrite correlate.Rewrite, explanation diagnose.Explanation, index int) (e event) {
 	if rewrite.Field == correlate.Seq {
-		e = event{Kind: eventDetail, What: fmt.Sprintf("sequence number → %d", rewrite.ToSeq), Was: fmt.Sprint(rewrite.FromSeq)}
+		e = event{Kind: eventDetail, What: phrase.F("sequence number → %d", rewrite.ToSeq), Was: phrase.Value(rewrite.FromSeq)}
 	} else {
 		e = b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
 	}
@@ -26,27 +27,27 @@ func (b *builder) explainedRewrite(rewrite correlate.Rewrite, explanation diagno
 // outerRewrite describes a rewrite of a tunnel's own addresses.
 func (b *builder) outerRewrite(rewrite correlate.Rewrite) event {
 	e := b.changeEvent(keyword(rewrite.Field.String()), rewrite.From, rewrite.To)
-	e.What, e.Remark = "outer "+e.What, "NAT of the tunnel packet"
+	e.What, e.Remark = phrase.F("outer %s", e.What), phrase.F("NAT of the tunnel packet")
 	return e
 }
 
 // changeEvent shows only the part of an endpoint that changed.
 func (b *builder) changeEvent(kind keyword, from, to capture.Endpoint) event {
-	field := "source"
+	field := keyword("source")
 	if kind == eventDst {
 		field = "destination"
 	}
 	if from.Addr == to.Addr {
-		return event{Kind: kind, What: fmt.Sprintf("%s port → %d", field, to.Port), Was: fmt.Sprint(from.Port)}
+		return event{Kind: kind, What: phrase.F("%s port → %d", field, to.Port), Was: phrase.Value(from.Port)}
 	}
 	if from.Port == to.Port {
 		from.Port, to.Port = 0, 0
 	}
-	return event{Kind: kind, What: field + " → " + to.String(), Was: from.String(), Name: b.Diagnosis.Name(to.Addr)}
+	return event{Kind: kind, What: phrase.F("%s → %s", field, to), Was: phrase.Value(from), Name: b.name(to.Addr)}
 }
 
 func (e *event) explain(r diagnose.Remark) {
-	e.Remark, e.Fault = r.Text, e.Fault || r.Fault
+	e.Remark, e.Fault = phrase.Value(r.Text), e.Fault || r.Fault
 	if r.Rule != nil {
 		e.Chain = join("/", r.Rule.Table, r.Rule.Chain)
 	}
@@ -55,7 +56,7 @@ func (e *event) explain(r diagnose.Remark) {
 // details returns what changed at a hop besides addresses and ports.
 func details(hops []correlate.Hop, i int) (events []event) {
 	add := func(fault bool, format string, args ...any) {
-		events = append(events, event{Kind: eventDetail, What: fmt.Sprintf(format, args...), Fault: fault})
+		events = append(events, event{Kind: eventDetail, What: phrase.F(format, args...), Fault: fault})
 	}
 	hop, before := hops[i], correlate.Hop{Point: &capture.Point{}}
 	if i > 0 {
@@ -95,7 +96,7 @@ func (b *builder) replyChanges(before, hop *correlate.Hop) (events []event) {
 }
 
 func endEvent(flow *correlate.Flow, explanation diagnose.Explanation) event {
-	end := event{Kind: eventEnd, What: "last seen here", Fault: true}
+	end := event{Kind: eventEnd, What: phrase.F("last seen here"), Fault: true}
 	if explanation.End != nil {
 		end.explain(*explanation.End)
 	}
@@ -103,26 +104,26 @@ func endEvent(flow *correlate.Flow, explanation diagnose.Explanation) event {
 	case flow.Stall != nil:
 		end.What = stallText(flow.Stall)
 	case flow.Outcome == correlate.Refused || flow.Outcome == correlate.Rejected:
-		end.What = flow.Outcome.String()
+		end.What = phrase.Value(keyword(flow.Outcome.String()))
 	case flow.WrongReply && len(flow.ReplyHops) > 0:
 		last := flow.ReplyHops[len(flow.ReplyHops)-1]
-		end.What = fmt.Sprintf("arrives as %s → %s", last.Src, last.Dst)
+		end.What = phrase.F("arrives as %s → %s", last.Src, last.Dst)
 	}
 	// A remark that says what became of the packet needs no words ahead of it.
-	if strings.HasPrefix(end.Remark, end.What) || strings.HasPrefix(end.Remark, "dropped") {
-		end.What, end.Remark = end.Remark, ""
+	if starts.WithAny(end.Remark.String(), end.What.String(), "dropped") {
+		end.What, end.Remark = end.Remark, phrase.Text{}
 	}
 	return end
 }
 
-func stallText(stall *correlate.Stall) string {
-	sender := "request"
+func stallText(stall *correlate.Stall) phrase.Text {
+	sender := keyword("request")
 	if stall.FromServer {
 		sender = "response"
 	}
-	text := fmt.Sprintf("then %s of the %s were resent %s", plural(stall.Size, "byte"), sender, plural(stall.Resends, "time"))
+	text := phrase.F("then %s of the %s were resent %s", count(stall.Size, "byte"), sender, count(stall.Resends, "time"))
 	if stall.Reached != nil {
-		text += ", last seen on " + join(" ", stall.Reached.Host.Name, stall.Reached.Iface)
+		return phrase.F("%s, last seen on %s", text, place(stall.Reached))
 	}
 	return text
 }

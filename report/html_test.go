@@ -16,7 +16,7 @@ func TestPageInChromium(t *testing.T) {
 	b.open(drawAs(t, hostile(t), report.HTML))
 	b.expect("document.querySelectorAll('img, script').length", 1.0)
 	b.expect("document.title.startsWith('synpath: ')", true)
-	for _, selector := range []string{".headline", ".stop strong", ".part > strong", "dd > pre", ".command pre", "#notices li"} {
+	for _, selector := range []string{"h1", ".stop strong", ".part > strong", "dd > pre", ".command pre", "#notices li"} {
 		b.expect("document.querySelector('"+selector+"').textContent.includes('</script><img src=x')", true)
 	}
 	if requests, errors := b.count("Network.requestWillBeSent"),

@@ -15,12 +15,13 @@ func writeJSON(w io.Writer, v *view) error {
 	for i, f := range v.Findings {
 		findings[i] = jsonFinding{f, []string{}, []fix{}}
 		for _, advice := range f.Fixes {
-			findings[i].Fixes = append(findings[i].Fixes, join(" ", advice.Intro(), advice.Command))
-			if advice.Command != "" {
+			findings[i].Fixes = append(findings[i].Fixes, join(" ", advice.Intro(), advice.Command.String()))
+			if !advice.Command.IsZero() {
 				findings[i].Commands = append(findings[i].Commands, advice)
 			}
 		}
 	}
+	v.Verdict.Headline = keyword(v.Headline())
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")

@@ -93,7 +93,7 @@ func (v *visit) Fault() bool {
 }
 
 // Time is when the packet was first seen on the host.
-func (v *visit) Time() string {
+func (v *visit) Time() keyword {
 	for _, s := range v.Steps {
 		if s.Time != "" {
 			return s.Time

@@ -28,21 +28,24 @@ func (m markdown) block(language, text string) {
 
 func writeMarkdown(w *bufio.Writer, v *view) {
 	m := markdown{w}
-	m.line("## %s %s", v.Verdict.Status.Mark(), escapeMarkup(v.Verdict.Text))
-	for _, f := range v.Causes {
-		m.line("\n> %s", escapeMarkup(f.Summary))
+	m.line("## %s %s", v.Verdict.Status.Mark(), escapeMarkup(v.Headline()))
+	for i, advice := range v.Remedy {
+		m.fix(v.RemedyLabel(i), advice)
 	}
-	m.paragraph(v.MoreCauses)
+	m.paragraph(v.Outcome())
+	for _, f := range v.OtherCauses {
+		m.line("\n> %s", escapeMarkup(f.Summary.String()))
+	}
 	if c := v.Command; c != nil {
 		m.line("\n%s %s.", code(c.Line()), escapeMarkup(c.Result()))
 	}
 	for _, caveat := range v.Caveats {
-		m.paragraph(caveat)
+		m.paragraph(caveat.String())
 	}
 	if c := v.Baseline; c != nil {
 		m.line("\n### Since the baseline\n")
 		for _, change := range c.Changes {
-			m.line("- %s %s", change.Status().Mark(), escapeMarkup(change.Text))
+			m.line("- %s %s", change.Status().Mark(), escapeMarkup(change.Text.String()))
 		}
 		m.paragraph(c.More())
 	}
@@ -62,7 +65,7 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		if v.All {
 			m.finding(f)
 		} else {
-			m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Tags(), escapeMarkup(f.Summary))
+			m.line("- %s %s (%s): %s", f.Severity.Mark(), code(string(f.Code)), f.Tags(), escapeMarkup(f.Summary.String()))
 		}
 	}
 	m.paragraph(v.Unlisted.MoreFindings())
@@ -87,14 +90,14 @@ func (m markdown) path(p *path) {
 	for i, s := range slices.Concat(p.Request, p.Reply) {
 		kind := "request"
 		if i >= len(p.Request) {
-			kind = p.ReplyKind
+			kind = string(p.ReplyKind)
 		}
 		var events []string
 		for _, e := range s.Events {
 			events = append(events, e.Text())
 		}
 		iface := join(" ", s.Iface, string(s.Dir))
-		m.row(kind, cmp.Or(s.Host, between), iface, s.Src, s.Dst, s.TTL, s.Time, strings.Join(events, "; "))
+		m.row(kind, cmp.Or(s.Host, between), iface, s.Src, s.Dst, string(s.TTL), string(s.Time), strings.Join(events, "; "))
 	}
 	m.line("\n</details>")
 }
@@ -110,13 +113,13 @@ func (m markdown) row(cells ...string) {
 func (m markdown) finding(f *finding) {
 	m.line("\n#### %s %s (%s)", f.Severity.Mark(), escapeMarkup(f.Title()), f.Tags())
 	if !f.InHeadline {
-		m.paragraph(f.Summary)
+		m.paragraph(f.Summary.String())
 	}
 	if len(f.Evidence) > 0 {
 		m.line("")
 	}
 	for _, line := range f.Evidence {
-		m.line("- %s", escapeMarkup(line))
+		m.line("- %s", escapeMarkup(line.String()))
 	}
 	if f.Rule != nil {
 		m.rule("Rule", f.Rule)
@@ -125,10 +128,19 @@ func (m markdown) finding(f *finding) {
 		m.rule("Maybe this rule", candidate)
 	}
 	for _, advice := range f.Fixes {
-		m.line("\n**Fix.** %s", escapeMarkup(advice.Intro()))
-		if advice.Command != "" {
-			m.block("sh", advice.Command)
+		if !advice.InRemedy {
+			m.fix("Fix", advice)
 		}
+	}
+}
+
+func (m markdown) fix(label string, advice fix) {
+	m.line("\n**%s.** %s", label, escapeMarkup(advice.Intro()))
+	if !advice.Command.IsZero() {
+		m.block("sh", advice.Command.String())
+	}
+	if !advice.Undo.IsZero() {
+		m.line("\nTo undo it: %s", code(advice.Undo.String()))
 	}
 }
 
@@ -146,7 +158,7 @@ func (m markdown) otherPaths(v *view) {
 		m.line("\n### Other paths\n\n| | from | to | outcome | through |\n|%s", strings.Repeat(" --- |", 5))
 	}
 	for _, p := range listed {
-		m.row(p.Status.Mark(), p.From, p.To, join(", ", string(p.About), p.Distinction), p.Through())
+		m.row(p.Status.Mark(), p.From.String(), p.To.String(), join(", ", string(p.About), p.Distinction.String()), p.Through())
 	}
 	m.paragraph(v.Unlisted.MorePaths())
 	for i, place := range v.Places() {
@@ -197,9 +209,9 @@ func mermaid(p *path) string {
 	note := func(lanes, kind string, events []event) {
 		for _, e := range events {
 			if e.Fault {
-				add("Note over %s: %s", lanes, label(kind, e.Mark()+e.What, e.Name, e.Why()))
+				add("Note over %s: %s", lanes, label(kind, e.Mark()+e.What.String(), e.Name.String(), e.Why()))
 			} else if e.IsRewrite() {
-				add("Note over %s: %s", lanes, label(kind, e.What, e.Name))
+				add("Note over %s: %s", lanes, label(kind, e.What.String(), e.Name.String()))
 			}
 		}
 	}
@@ -213,7 +225,7 @@ func mermaid(p *path) string {
 	for i, v := range slices.Concat(l.Request, l.Reply) {
 		arrow, kind := "->>", ""
 		if i >= len(l.Request) {
-			arrow, kind = "-->>", p.ReplyKind
+			arrow, kind = "-->>", string(p.ReplyKind)
 		}
 		if a := v.Arrival; a != nil {
 			add("h%d%sh%d: %s", a.From, arrow, a.To, label(kind, a.Src+" → "+a.Dst, around("inside ", a.Tunnel, "")))

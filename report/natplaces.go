@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"synpath/correlate"
+	"synpath/internal/phrase"
 )
 
 // natPlace is the rewriting of one of the addresses, at a place.
@@ -14,15 +15,15 @@ type natPlace struct {
 	after, before string
 }
 
-func (t natPlace) String() string {
-	kind := "DNAT"
+func (t natPlace) phrase() phrase.Text {
+	kind := keyword("DNAT")
 	if t.field == eventSrc {
 		kind = "SNAT"
 	}
 	if t.after == t.before {
-		return kind + " on " + t.after
+		return phrase.F("%s on %s", kind, t.after)
 	}
-	return kind + " between " + t.after + " and " + t.before
+	return phrase.F("%s between %s and %s", kind, t.after, t.before)
 }
 
 // natPlaces passes over rewrites of a port alone.

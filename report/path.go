@@ -7,6 +7,7 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
@@ -28,12 +29,12 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 	p.About, p.Distinction = b.about(source), distinction(&source.Flow)
 	if draw {
 		p.Request, p.Reply = b.requestSteps(source, explanation), b.replySteps(source)
-		p.ReplyKind = replyKind(&source.Flow)
+		p.ReplyKind = keyword(replyKind(&source.Flow))
 		b.markEnd(p, source, explanation)
 		last := source.Hops[len(source.Hops)-1]
 		unanswered := source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected
 		if unanswered && !hasAddress(last.Host, last.Dst.Addr) {
-			p.Goal, p.GoalName = last.Dst.String(), b.Diagnosis.Name(last.Dst.Addr)
+			p.Goal, p.GoalName = last.Dst.String(), b.name(last.Dst.Addr)
 		}
 		p.Request, p.Reply = shortenSteps(p.Request), shortenSteps(p.Reply)
 	}
@@ -42,15 +43,15 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 func (b *builder) fillExample(p *path, source *correlate.Path, explanation diagnose.Explanation) {
 	p.Example = b.examples.appendFlow(nil, &source.Flow, p.ID)
 	for _, r := range explanation.Rewrites {
-		p.Rewrites = append(p.Rewrites, annotation{r.Text, newRule(r.Rule), r.Fault})
+		p.Rewrites = append(p.Rewrites, annotation{phrase.Value(r.Text), newRule(r.Rule), r.Fault})
 	}
 	if end := explanation.End; end != nil {
-		p.End = &annotation{end.Text, newRule(end.Rule), end.Fault}
+		p.End = &annotation{phrase.Value(end.Text), newRule(end.Rule), end.Fault}
 	}
 	all := map[capture.Addr]bool{}
 	addAddresses(all, &source.Flow)
 	for addr := range all {
-		if name := b.Diagnosis.Name(addr); name != "" {
+		if name := b.name(addr); !name.IsZero() {
 			b.view.Names[addr.String()] = name
 		}
 	}
@@ -91,52 +92,57 @@ func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keywor
 	return statusUnknown
 }
 
+// name says what an address is, or is empty.
+func (a *Analysis) name(addr capture.Addr) phrase.Text { return phrase.Value(a.Diagnosis.Name(addr)) }
+
 // ends names a flow's client, and what it asked for.
-func (a *Analysis) ends(flow *correlate.Flow) (from, to string) {
+func (a *Analysis) ends(flow *correlate.Flow) (from, to phrase.Text) {
 	src, dst, first := flow.Origin.Src, flow.Origin.Dst, flow.Hops[0]
-	switch name := a.Diagnosis.Name(src.Addr); {
-	case strings.HasPrefix(name, "pod "):
+	switch name := a.name(src.Addr); {
+	case strings.HasPrefix(name.String(), "pod "):
 		from = name
 	case hasAddress(first.Host, src.Addr):
-		from = first.Host.Name
-	case isGeneric(name):
-		from = src.Addr.String()
+		from = phrase.Value(first.Host.Name)
+	case isSpecific(name):
+		from = withName(src.Addr, name)
 	default:
-		from = src.Addr.String() + around(" (", name, ")")
+		from = phrase.Value(src.Addr)
 	}
-	name := a.Diagnosis.Name(dst.Addr)
+	name := a.name(dst.Addr)
 	// On a node's own address, it is the port that makes a Service.
-	frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort())
-	if frontend != nil && name != "" && !isGeneric(name) {
-		name = "service " + frontend.Service.String()
+	if frontend := a.Evidence.Cluster.ServiceAt(uint8(flow.Proto), dst.AddrPort()); frontend != nil && isSpecific(name) {
+		name = phrase.F("service %s", frontend.Service)
 	}
-	return from, dst.String() + around(" (", name, ")")
+	return from, withName(dst, name)
 }
 
 func hasAddress(h *capture.Host, addr capture.Addr) bool {
 	return h.State != nil && h.State.Holder(addr.IP()) != nil
 }
 
-// isGeneric reports whether a name fits many addresses, as "a pod address" does.
-func isGeneric(name string) bool { return strings.HasPrefix(name, "a ") }
+// isSpecific is false for no name, and for one that fits many addresses, as "a pod address" does.
+func isSpecific(name phrase.Text) bool {
+	return !name.IsZero() && !strings.HasPrefix(name.String(), "a ")
+}
 
-// distinction tells apart paths that have the same ends and only a line each.
-func distinction(flow *correlate.Flow) string {
-	last, changes := flow.Hops[len(flow.Hops)-1], ""
+// distinction says how a path differs from others with the same ends, for where each has only a line.
+func distinction(flow *correlate.Flow) phrase.Text {
+	var parts []phrase.Text
 	for _, r := range flow.Rewrites {
 		if r.From.Addr != r.To.Addr && r.Field == correlate.Dst {
-			changes = join(", ", changes, "to "+r.To.String())
+			parts = append(parts, phrase.F("to %s", r.To))
 		} else if r.From.Addr != r.To.Addr {
-			changes = join(", ", changes, "as "+r.To.Addr.String())
+			parts = append(parts, phrase.F("as %s", r.To.Addr))
 		}
 	}
+	last := flow.Hops[len(flow.Hops)-1]
 	if n := len(flow.ReplyHops); flow.Outcome == correlate.ReplyLost && n > 0 {
 		last = flow.ReplyHops[n-1]
 	}
 	if flow.Outcome.Failed() && flow.Stall == nil {
-		return join(", ", changes, "ends on "+last.Host.Name)
+		parts = append(parts, phrase.F("ends on %s", last.Host.Name))
 	}
-	return changes
+	return phrase.Join(", ", parts...)
 }
 
 func (b *builder) about(source *correlate.Path) keyword {

@@ -14,6 +14,7 @@ import (
 	"synpath/capture/pcapfile"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 // checkFrames returns an error if some of the evidence has no packets to write.
@@ -74,8 +75,8 @@ func writePcapng(w io.Writer, analysis *Analysis, clean *sanitizer) error {
 
 func (e *exporter) writeNames(all map[capture.Addr]bool) error {
 	for _, addr := range slices.SortedFunc(maps.Keys(all), capture.Addr.Compare) {
-		if name := e.Diagnosis.Name(addr); name != "" && !isGeneric(name) {
-			if err := e.out.WriteName(e.clean.addr(addr.IP()), resolvedName(e.clean.text(name))); err != nil {
+		if name := e.name(addr); isSpecific(name) {
+			if err := e.out.WriteName(e.clean.addr(addr.IP()), resolvedName(e.clean.render(name))); err != nil {
 				return err
 			}
 		}
@@ -170,8 +171,10 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 		return &hops[at]
 	}
 	for _, change := range e.changes(f, at) {
-		change.Name = join(", ", change.Name, around("was ", change.Was, ""))
-		e.write("; ", e.clean.text(change.Text()))
+		if !change.Was.IsZero() {
+			change.Name = phrase.Join(", ", change.Name, phrase.F("was %s", change.Was))
+		}
+		e.write("; ", e.clean.render(change.phrase()))
 	}
 	return &hops[at]
 }

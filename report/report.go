@@ -50,8 +50,10 @@ func ParseFormat(name string) (Format, error) {
 type Options struct {
 	Format Format
 	All    bool // list every path and finding, however many
-	Colour bool // in text
-	Redact bool
+	// Verbose shows all the evidence and fixes in text. The other formats always do.
+	Verbose bool
+	Colour  bool // in text
+	Redact  bool
 	// Baseline is an earlier analysis to compare with, or nil.
 	Baseline *Analysis
 }

@@ -21,7 +21,7 @@ type object = map[string]any
 
 func TestVerdict(t *testing.T) {
 	finding := func(severity diagnose.Severity) []*diagnose.Finding {
-		return []*diagnose.Finding{{Code: "cidr-overlap", Severity: severity}}
+		return []*diagnose.Finding{{Code: "cidr-overlap", Severity: severity, Summary: "Two ranges overlap."}}
 	}
 	failedCommand := &capture.Run{Command: &capture.Command{Args: []string{"curl", "a b"}, Host: "master", Exits: []int{0, 7, 0}}}
 	for _, test := range []struct {
@@ -38,10 +38,13 @@ func TestVerdict(t *testing.T) {
 		{name: "unknown", unknown: 2, status: 3, want: "? The captures cannot tell how 2 flows ended\n"},
 		{name: "empty", status: 3, want: "? No connection attempt"},
 		{name: "failed", ok: 1, refused: 2, findings: finding(diagnose.Error), status: 1,
-			want: "✗ 2 of 3 flows failed: refused\n"},
-		{name: "warning", ok: 2, findings: finding(diagnose.Warning), status: 1, want: "! Both flows worked, with 1 warning\n"},
+			want: "✗ Two ranges overlap.\n  2 of 3 flows failed: refused.\n"},
+		{name: "warning", ok: 2, findings: finding(diagnose.Warning), status: 1,
+			want: "! Two ranges overlap.\n  Both flows worked, with 1 warning.\n"},
 		{name: "doctor", doctor: true, want: "✓ No fault found"},
-		{name: "sick", doctor: true, findings: finding(diagnose.Error), status: 1, want: "✗ 1 error in the configuration\n"},
+		{name: "sick", doctor: true, findings: finding(diagnose.Error), status: 1, want: "  1 error in the configuration.\n"},
+		{name: "host lost", ok: 1, run: &capture.Run{Hosts: []capture.RunHost{{Name: "db", Failure: "ssh"}}}, status: 3,
+			want: "? The flow worked, but some of the evidence is missing\n"},
 		{name: "command", ok: 3, run: failedCommand, status: 3, want: "? The command failed"},
 		{name: "exits", ok: 3, run: failedCommand, status: 3,
 			want: "$ curl 'a b'  on master ran 3 times: 2 with exit status 0, 1 with"},
@@ -64,6 +67,31 @@ func TestVerdict(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFirstLinesGiveTheCauseAndTheFix(t *testing.T) {
+	const screen = 40 // lines
+	eachRecording(t, func(t *testing.T, folder string) {
+		a := analyze(t, folder)
+		if len(a.Diagnosis.Findings) == 0 || a.Diagnosis.Findings[0].Severity == diagnose.Info {
+			return
+		}
+		cause := a.Diagnosis.Findings[0]
+		lines := strings.Split(drawAs(t, a, report.Text), "\n")
+		top := strings.Join(strings.Fields(strings.Join(lines[:5], " ")), " ")
+		if !strings.Contains(top, fmt.Sprint(cause.Summary)) || len(cause.Fixes) > 0 && !strings.Contains(top, " Fix ") {
+			t.Errorf("the first five lines are: %s", top)
+		}
+		if len(a.Result.Paths) == 1 && len(lines) > screen {
+			t.Errorf("one flow takes %d lines:\n%s", len(lines), strings.Join(lines, "\n"))
+		}
+		verbose, _ := draw(t, a, report.Options{Format: report.Text, Verbose: true})
+		for _, line := range cause.Evidence {
+			if !strings.Contains(strings.Join(strings.Fields(verbose), " "), fmt.Sprint(line)) {
+				t.Errorf("-v lacks %q", line)
+			}
+		}
+	})
 }
 
 func TestFlowsThatNeededARetryAreToldFromTheRest(t *testing.T) {

@@ -1,15 +1,18 @@
 package report
 
 import (
+	"fmt"
 	"net/netip"
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"synpath/capture"
 	"synpath/correlate"
+	"synpath/internal/phrase"
 	"synpath/report/redact"
 )
 
@@ -85,6 +88,47 @@ func (s *sanitizer) text(text string) string {
 	return Printable(text)
 }
 
+// render returns a text with its values sanitized. Its own words stay.
+func (s *sanitizer) render(text phrase.Text) string {
+	if s.redactor == nil {
+		return Printable(text.String())
+	}
+	return Printable(text.Render(s.redactValue))
+}
+
+func (s *sanitizer) redactValue(value any) any {
+	switch value.(type) {
+	case keyword, bool, int, int8, int16, int32, int64, uint, uint8, uint16, uint32, uint64, float64, time.Duration:
+		return value
+	case fmt.Stringer, error:
+	default:
+		if v := reflect.ValueOf(value); v.CanInt() || v.CanUint() {
+			return value
+		}
+	}
+	return redactedValue{value, s.redactor}
+}
+
+// redactedValue prints a value under any verb of fmt, and then redacts that.
+type redactedValue struct {
+	value    any
+	redactor *redact.Redactor
+}
+
+func (r redactedValue) Format(out fmt.State, verb rune) {
+	switch verb {
+	case 'd', 'x': // a number that has a name as well
+		if v := reflect.ValueOf(r.value); v.CanInt() || v.CanUint() {
+			fmt.Fprintf(out, fmt.FormatString(out, verb), r.value)
+			return
+		}
+	case 'q':
+		fmt.Fprintf(out, "%q", r.redactor.Value(fmt.Sprint(r.value)))
+		return
+	}
+	fmt.Fprint(out, r.redactor.Value(fmt.Sprint(r.value)))
+}
+
 // question sanitizes the type and name of a DNS question: "A example.org".
 func (s *sanitizer) question(question string) string {
 	if kind, name, ok := strings.Cut(question, " "); ok && s.redactor != nil {
@@ -121,12 +165,18 @@ func withholdArguments(v *view) {
 	if v.Command != nil && len(v.Command.Args) > 1 {
 		v.Command.Args = []string{v.Command.Args[0], ellipsis}
 	}
-	const throughHosts = 4 // synpath trace --hosts a,b
+	withholdFrom := func(command *phrase.Text) {
+		const throughHosts = 4 // synpath trace --hosts a,b
+		if words := strings.Fields(command.String()); len(words) > throughHosts && words[0] == "synpath" {
+			*command = phrase.F("synpath %s …", strings.Join(words[1:throughHosts], " "))
+		}
+	}
+	for i := range v.Remedy {
+		withholdFrom(&v.Remedy[i].Command)
+	}
 	for _, f := range v.Findings {
 		for i := range f.Fixes {
-			if words := strings.Fields(f.Fixes[i].Command); len(words) > throughHosts && words[0] == "synpath" {
-				f.Fixes[i].Command = strings.Join(append(words[:throughHosts], ellipsis), " ")
-			}
+			withholdFrom(&f.Fixes[i].Command)
 		}
 	}
 }
@@ -145,6 +195,10 @@ func (s *sanitizer) walk(value reflect.Value, done map[any]bool) {
 			s.walk(value.Elem(), done)
 		}
 	case reflect.Struct:
+		if text, ok := value.Addr().Interface().(*phrase.Text); ok {
+			*text = s.finished(*text)
+			return
+		}
 		for i := range value.NumField() {
 			s.walk(value.Field(i), done)
 		}
@@ -154,14 +208,22 @@ func (s *sanitizer) walk(value reflect.Value, done map[any]bool) {
 			s.walk(value.Index(i), done)
 		}
 	case reflect.Map:
-		if texts, ok := value.Interface().(map[string]string); ok {
-			scrubbed := make(map[string]string, len(texts))
+		if texts, ok := value.Interface().(map[string]phrase.Text); ok {
+			scrubbed := make(map[string]phrase.Text, len(texts))
 			for key, text := range texts {
-				scrubbed[s.text(key)] = s.text(text)
+				scrubbed[s.text(key)] = s.finished(text)
 			}
 			value.Set(reflect.ValueOf(scrubbed))
 		}
 	}
+}
+
+// finished returns a sanitized text that a second pass would not change.
+func (s *sanitizer) finished(text phrase.Text) phrase.Text {
+	if rendered := s.render(text); rendered != text.String() {
+		return phrase.Value(phrase.Word(rendered))
+	}
+	return text
 }
 
 // Printable spells out control codes, invisible characters and broken UTF-8, as \x1b or \u202e.

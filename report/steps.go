@@ -1,7 +1,6 @@
 package report
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 func (b *builder) newStep(flow *correlate.Flow, hop *correlate.Hop) *step {
@@ -17,9 +17,9 @@ func (b *builder) newStep(flow *correlate.Flow, hop *correlate.Hop) *step {
 		Src: hop.Src.String(), Dst: hop.Dst.String(), Tunnel: tunnelText(hop.Tunnel),
 	}
 	if hop.HasTTL {
-		s.TTL = strconv.Itoa(int(hop.TTL))
+		s.TTL = keyword(strconv.Itoa(int(hop.TTL)))
 	}
-	s.Time = b.since(&flow.Hops[0], hop)
+	s.Time = keyword(b.since(&flow.Hops[0], hop))
 	return s
 }
 
@@ -115,7 +115,7 @@ func shortenSteps(steps []*step) []*step {
 	if hidden <= atEachEnd/2 {
 		return steps
 	}
-	gap := &step{Events: []event{{Kind: eventDetail, What: plural(hidden, "more step") + ", which -o json lists"}}}
+	gap := &step{Events: []event{{Kind: eventDetail, What: phrase.F("%s, which -o json lists", count(hidden, "more step"))}}}
 	return slices.Replace(steps, atEachEnd, atEachEnd+hidden, gap)
 }
 
@@ -131,18 +131,20 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	case source.Outcome.Failed():
 		last.Events = append(last.Events, end)
 	}
-	addNote := func(text string) { p.Notes = append(p.Notes, event{Kind: eventDetail, What: text}) }
+	addNote := func(format string, values ...any) {
+		p.Notes = append(p.Notes, event{Kind: eventDetail, What: phrase.F(format, values...)})
+	}
 	if icmp := source.ICMP; icmp != nil && source.Reply != correlate.ICMPError {
-		addNote(fmt.Sprintf("%s from %s, first seen on %s", diagnose.ICMPName(icmp), icmp.From, icmp.At.Host.Name))
+		addNote("%s from %s, first seen on %s", keyword(diagnose.ICMPName(icmp)), icmp.From, icmp.At.Host.Name)
 	}
 	if source.Cutoff != nil {
-		addNote("reset before any answer, first seen on " + join(" ", source.Cutoff.At.Host.Name, source.Cutoff.At.Iface))
+		addNote("reset before any answer, first seen on %s", place(source.Cutoff.At))
 	}
 	if source.Loops {
 		addNote("the same packet passed these places more than once")
 	}
 	if next := source.Next; next != nil {
-		addNote(fmt.Sprintf("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst))
+		addNote("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst)
 	}
 	if source.Guessed {
 		addNote("the order of the hops is partly a guess: nothing in the packets tells it")

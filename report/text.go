@@ -15,7 +15,7 @@ const afterLabel = 8
 const between = "(between)"
 
 func writeText(w *bufio.Writer, v *view, colour bool) {
-	t := &terminal{w: w, colour: colour, all: v.All}
+	t := &terminal{w: w, colour: colour, all: v.All, verbose: v.Verbose, failed: v.Cause != nil}
 	t.verdict(v)
 	if v.Baseline != nil {
 		t.end().comparison(v.Baseline)
@@ -33,7 +33,11 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 	} else {
 		t.otherPaths(v).shortFindings(v)
 	}
-	t.end().wrap(faint, 0, v.Scope()).end()
+	t.end().wrap(faint, 0, v.Scope())
+	if t.omitted {
+		t.beside(faint, 1, 0, "-v shows all the evidence and fixes.")
+	}
+	t.end()
 }
 
 func (t *terminal) mark(status keyword) *terminal {
@@ -41,28 +45,25 @@ func (t *terminal) mark(status keyword) *terminal {
 }
 
 func (t *terminal) verdict(v *view) {
-	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Verdict.Text).end()
-	for _, f := range v.Causes {
-		if t.tab(2); !f.InHeadline {
-			t.put(plain, "-").space(1)
-		}
-		t.wrap(bold, t.column, f.Summary).end()
+	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Headline()).end()
+	for i, advice := range v.Remedy {
+		t.fix(v.RemedyLabel(i), advice)
 	}
-	if v.MoreCauses != "" {
-		t.tab(2).put(plain, v.MoreCauses).end()
+	if v.Cause != nil {
+		t.tab(2).wrap(plain, 2, v.Outcome()).end()
 	}
 	if c := v.Command; c != nil {
 		t.tab(2).wrap(cyan, 4, "$ "+c.Line()).beside(plain, 2, 4, c.Result()).end()
 	}
 	for _, caveat := range v.Caveats {
-		t.tab(2).wrap(plain, 2, caveat).end()
+		t.tab(2).wrap(plain, 2, caveat.String()).end()
 	}
 }
 
 func (t *terminal) comparison(c *comparison) {
 	t.put(bold, "Since the baseline").end()
 	for _, change := range c.Changes {
-		t.mark(change.Status()).wrap(plain, 2, change.Text).end()
+		t.mark(change.Status()).wrap(plain, 2, change.Text.String()).end()
 	}
 	t.more(c.More())
 }
@@ -123,11 +124,16 @@ func (t *terminal) event(e event, indent int) {
 	case e.Kind == eventDetail:
 		what = faint
 	}
-	t.wrap(what, indent+2, e.What).beside(plain, 1, indent+2, around("(", e.Name, ")"))
-	if e.Fault || t.all || t.column+3+width(e.Why()) <= columns || indent+2+width(e.Why()) <= columns {
+	t.wrap(what, indent+2, e.What.String()).beside(plain, 1, indent+2, around("(", e.Name.String(), ")"))
+	fitsBeside := t.column+3+width(e.Why()) <= columns
+	switch {
+	case e.Fault || t.all || fitsBeside || t.verbose && indent+2+width(e.Why()) <= columns:
 		t.beside(why, 3, indent+2, e.Why()).end()
-	} else {
-		t.beside(why, 3, indent+2, e.Remark).end()
+	case t.verbose || !t.failed:
+		t.beside(why, 3, indent+2, e.Remark.String()).end()
+	default: // next to a fault, it is enough to say who rewrote it: "DNAT by kube-proxy"
+		who, _, _ := strings.Cut(e.Remark.String(), " for ")
+		t.beside(why, 3, indent+2, who).end()
 	}
 }
 
@@ -148,7 +154,7 @@ func (t *terminal) reply(p *path, indent int) {
 	if ended >= 0 {
 		way = join(" ", way, around("(", join(" ", last.Iface, string(last.Dir)), ")"))
 	}
-	t.tab(2).put(faint, "reply").tab(indent).wrap(plain, indent, p.ReplyKind+": "+way).end()
+	t.tab(2).put(faint, "reply").tab(indent).wrap(plain, indent, string(p.ReplyKind)+": "+way).end()
 	if ended >= 0 {
 		t.event(last.Events[ended], indent)
 	}
@@ -159,10 +165,12 @@ func (t *terminal) label(text string) *terminal { return t.tab(2).put(bold, text
 func (t *terminal) finding(f *finding) {
 	t.mark(f.Severity).wrap(bold, 2, f.Title()).beside(styleOf(f.Severity), 3, 2, f.Tags()).end()
 	if !f.InHeadline {
-		t.tab(2).wrap(plain, 2, f.Summary).end()
+		t.tab(2).wrap(plain, 2, f.Summary.String()).end()
 	}
-	for _, line := range f.Evidence {
-		t.tab(2).put(faint, "-").tab(4).wrap(plain, 4, line).end()
+	for i, line := range f.Evidence {
+		if t.shows(i < briefEvidence(f)) {
+			t.tab(2).put(faint, "-").tab(4).wrap(plain, 4, line.String()).end()
+		}
 	}
 	if f.Rule != nil {
 		t.rule("Rule", f.Rule)
@@ -170,14 +178,37 @@ func (t *terminal) finding(f *finding) {
 	for _, candidate := range f.Candidates {
 		t.rule("Maybe", candidate)
 	}
-	for _, advice := range f.Fixes {
-		if t.label("Fix"); advice.Intro() != "" {
-			t.wrap(plain, afterLabel, advice.Intro()).end()
+	for i, advice := range f.Fixes {
+		if !advice.InRemedy && t.shows(!f.InHeadline && slices.Contains(f.firstFixes(), i)) {
+			t.fix("Fix", advice)
 		}
-		// A command stays on one line however long it is, so that it can be pasted.
-		if advice.Command != "" {
-			t.tab(afterLabel).put(cyan, advice.Command).end()
-		}
+	}
+}
+
+// briefEvidence is how many pieces of evidence are shown without -v. A rule says more than any of them.
+func briefEvidence(f *finding) int {
+	if f.Rule != nil {
+		return 2
+	}
+	return 4
+}
+
+// shows reports whether to write a detail, and remembers if one is left out.
+func (t *terminal) shows(essential bool) bool {
+	t.omitted = t.omitted || !essential && !t.verbose
+	return essential || t.verbose
+}
+
+func (t *terminal) fix(label string, advice fix) {
+	if t.label(label); advice.Intro() != "" {
+		t.wrap(plain, afterLabel, advice.Intro()).end()
+	}
+	// A command stays on one line however long it is, so that it can be pasted.
+	if !advice.Command.IsZero() {
+		t.tab(afterLabel).put(cyan, advice.Command.String()).end()
+	}
+	if !advice.Undo.IsZero() && t.shows(false) {
+		t.label("Undo").put(cyan, advice.Undo.String()).end()
 	}
 }
 
@@ -200,7 +231,7 @@ func (t *terminal) otherPaths(v *view) *terminal {
 	}
 	for _, p := range lines {
 		t.mark(p.Status).wrap(plain, 4, p.Title()).tab(aboutAt).beside(styleOf(p.Status), 3, 4, string(p.About))
-		t.beside(faint, 2, 4, p.Distinction).end()
+		t.beside(faint, 2, 4, p.Distinction.String()).end()
 	}
 	t.more(v.Unlisted.MorePaths())
 	for i, place := range v.Places() {
@@ -220,7 +251,8 @@ func (t *terminal) shortFindings(v *view) *terminal {
 		if v.All {
 			t.end().finding(f)
 		} else {
-			t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary)
+			t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary.String())
+			t.omitted = t.omitted || !t.verbose && f.Severity != keyword(diagnose.Info)
 			t.beside(faint, 1, 2, around("(", f.Extent(), ")")).end()
 		}
 	}

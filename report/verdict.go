@@ -7,6 +7,7 @@ import (
 
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/internal/phrase"
 )
 
 // The exit statuses of a run that produced a report.
@@ -21,7 +22,7 @@ func (a *Analysis) ExitStatus() int {
 	switch {
 	case a.faults() > 0 || a.failedFlows() > 0:
 		return ExitFault
-	case a.commandFailed():
+	case a.commandFailed() || len(a.gaps()) > 0:
 		return ExitInconclusive
 	case a.Doctor || a.Result.Outcomes[correlate.OK] > 0:
 		return ExitClean
@@ -48,7 +49,7 @@ func (a *Analysis) commandFailed() bool { return a.run().Command != nil && a.run
 
 func (a *Analysis) verdict() verdict {
 	errors, warnings := a.count(diagnose.Error), a.count(diagnose.Warning)
-	v := verdict{Exit: a.ExitStatus(), Status: statusOK, Text: a.flowVerdict()}
+	v, text := verdict{Exit: a.ExitStatus(), Status: statusOK}, a.flowVerdict()
 	switch {
 	case errors > 0 || a.failedFlows() > 0:
 		v.Status = statusFailed
@@ -64,19 +65,24 @@ func (a *Analysis) verdict() verdict {
 	if warnings > 0 {
 		faults = append(faults, plural(warnings, "warning"))
 	}
-	switch {
+	switch incomplete := len(a.gaps()) > 0; {
+	case a.Doctor && len(faults) == 0 && incomplete:
+		text = "No fault found, but not all of the configuration was checked"
 	case a.Doctor && len(faults) == 0:
-		v.Text = "No fault found in the configuration"
+		text = "No fault found in the configuration"
 	case a.Doctor:
-		v.Text = list(faults) + " in the configuration"
+		text = list(faults) + " in the configuration"
 	case a.failedFlows() > 0:
 	case len(faults) > 0 && a.Result.Outcomes[correlate.OK] == 0:
-		v.Text = "Found " + list(faults) + ". " + v.Text
+		text = "Found " + list(faults) + ". " + text
 	case len(faults) > 0:
-		v.Text += ", with " + list(faults)
+		text += ", with " + list(faults)
 	case a.commandFailed():
-		v.Text = "The command failed, and the packets do not show why. " + v.Text
+		text = "The command failed, and the packets do not show why. " + text
+	case incomplete:
+		text += ", but some of the evidence is missing"
 	}
+	v.Text = keyword(text)
 	return v
 }
 
@@ -127,9 +133,8 @@ func (a *Analysis) failures() string {
 	return strings.Join(kinds, ", ")
 }
 
-// caveats say what the verdict does not cover.
-func (a *Analysis) caveats() []string {
-	caveats := []string{}
+// gaps say what was asked for and could not be looked at. With any gap, the verdict is not that all is well.
+func (a *Analysis) gaps() (gaps []phrase.Text) {
 	var failed []string
 	for _, host := range a.run().Hosts {
 		if host.Failure != "" {
@@ -137,14 +142,20 @@ func (a *Analysis) caveats() []string {
 		}
 	}
 	if len(failed) > 0 {
-		hosts := listSome(failed, 5)
-		caveats = append(caveats, "The evidence from "+hosts+" is missing or ends early, so a fault there may not show.")
+		gaps = append(gaps,
+			phrase.F("The evidence from %s is missing or ends early, so a fault there may not show.", listSome(failed)))
 	}
+	return gaps
+}
+
+// caveats say what the verdict does not cover.
+func (a *Analysis) caveats() []phrase.Text {
+	caveats := append([]phrase.Text{}, a.gaps()...)
 	if a.run().HandshakeOnly && a.Result.Outcomes[correlate.OK] > 0 && slices.ContainsFunc(a.Result.Paths, isTCP) {
-		caveats = append(caveats, "Only handshakes were observed: a connection that stalls later counts as working.")
+		caveats = append(caveats, phrase.F("Only handshakes were observed: a connection that stalls later counts as working."))
 	}
 	if a.Result.LeftOut > 0 {
-		caveats = append(caveats, "Left out: "+plural(a.Result.LeftOut, "flow")+" outside the selection.")
+		caveats = append(caveats, phrase.F("Left out: %s outside the selection.", count(a.Result.LeftOut, "flow")))
 	}
 	return caveats
 }
@@ -166,9 +177,9 @@ func (a *Analysis) command() *command {
 	case len(c.Exits) == 0:
 		c.Ending = "has no recorded exit status"
 	case len(c.Exits) == 1:
-		c.Ending = fmt.Sprintf("exited with status %d", c.Exits[0])
+		c.Ending = keyword(fmt.Sprintf("exited with status %d", c.Exits[0]))
 	default:
-		c.Ending = fmt.Sprintf("ran %d times: %s", len(c.Exits), countExits(c.Exits))
+		c.Ending = keyword(fmt.Sprintf("ran %d times: %s", len(c.Exits), countExits(c.Exits)))
 		if c.StoppedEarly {
 			c.Ending += "; it was stopped where it never connected"
 		}

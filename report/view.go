@@ -5,32 +5,41 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/internal/phrase"
 )
 
 // view is what the formats show of an analysis. Its JSON encoding is the JSON report.
 //
-// Every string in a finished view has been through the sanitizer, whatever field it is in. Only a keyword has not.
+// In a finished view, every string and phrase.Text has been through the sanitizer, whatever field it is in. A string is
+// a value from a host or a user, so --redact replaces each of its words that it does not know. A sentence of synpath's
+// own is a phrase.Text, or a keyword if it holds no names or addresses.
 type view struct {
-	Schema   int               `json:"schema"`
-	Verdict  verdict           `json:"verdict"`
-	Summary  summary           `json:"summary"`
-	Command  *command          `json:"command,omitempty"`
-	Redacted bool              `json:"redacted,omitempty"`
-	Baseline *comparison       `json:"baseline,omitempty"`
-	Caveats  []string          `json:"caveats"`
-	Findings []*finding        `json:"findings"`
-	Rewrites []rewritePlace    `json:"rewrites"`
-	Paths    []*path           `json:"paths"`
-	Hosts    []*host           `json:"hosts"`
-	Notices  []capture.Notice  `json:"notices"`
-	Unlisted unlisted          `json:"unlisted"`
-	Names    map[string]string `json:"names"`
+	Schema   int                    `json:"schema"`
+	Verdict  verdict                `json:"verdict"`
+	Summary  summary                `json:"summary"`
+	Command  *command               `json:"command,omitempty"`
+	Redacted bool                   `json:"redacted,omitempty"`
+	Baseline *comparison            `json:"baseline,omitempty"`
+	Caveats  []phrase.Text          `json:"caveats"`
+	Plan     []fix                  `json:"plan"`
+	Findings []*finding             `json:"findings"`
+	Rewrites []rewritePlace         `json:"rewrites"`
+	Paths    []*path                `json:"paths"`
+	Hosts    []*host                `json:"hosts"`
+	Notices  []capture.Notice       `json:"notices"`
+	Unlisted unlisted               `json:"unlisted"`
+	Names    map[string]phrase.Text `json:"names"`
 
 	Doctor bool `json:"-"`
 	All    bool `json:"-"`
-	// Causes are the findings whose summaries go under the verdict.
-	Causes     []*finding `json:"-"`
-	MoreCauses string     `json:"-"`
+	// Verbose means that all of a finding's evidence and fixes are shown.
+	Verbose bool `json:"-"`
+	// Cause is the finding whose summary is the headline, or nil. Remedy is what to do first, and goes under it.
+	Cause  *finding `json:"-"`
+	Remedy []fix    `json:"-"`
+	// OtherCauses are the further findings that are as grave and are shown in full, and MoreCauses counts them all.
+	OtherCauses []*finding `json:"-"`
+	MoreCauses  int        `json:"-"`
 	// Sections are the findings that are shown in full, and ShortFindings those that get a line each.
 	Sections      []*section `json:"-"`
 	ShortFindings []*finding `json:"-"`
@@ -63,9 +72,10 @@ func (k keyword) Mark() string {
 }
 
 type verdict struct {
-	Status keyword `json:"status"`
-	Exit   int     `json:"exit_status"`
-	Text   string  `json:"text"`
+	Status   keyword `json:"status"`
+	Exit     int     `json:"exit_status"`
+	Text     keyword `json:"text"`
+	Headline keyword `json:"headline"`
 }
 
 type summary struct {
@@ -87,7 +97,7 @@ type unlisted struct {
 	Notices     int `json:"notices"`
 	Rewrites    int `json:"rewrites"`
 	// Codes sums up those findings: "190 lost-between-hosts".
-	Codes []string `json:"-"`
+	Codes []keyword `json:"-"`
 }
 
 // rewritePlace counts the flows that have an address rewritten at one place.
@@ -106,7 +116,7 @@ type command struct {
 	Exits        []int    `json:"exits"`
 	StoppedEarly bool     `json:"stopped_early"`
 	Failed       bool     `json:"failed"`
-	Ending       string   `json:"-"`
+	Ending       keyword  `json:"-"`
 }
 
 type host struct {
@@ -125,16 +135,16 @@ type clock struct {
 }
 
 type finding struct {
-	Code       keyword  `json:"code"`
-	Severity   keyword  `json:"severity"`
-	Host       string   `json:"host,omitempty"`
-	Basis      keyword  `json:"basis"`
-	Summary    string   `json:"summary"`
-	Evidence   []string `json:"evidence"`
-	Rule       *rule    `json:"rule,omitempty"`
-	Candidates []*rule  `json:"candidates,omitempty"`
-	Fixes      []fix    `json:"fixes"`
-	// InHeadline means that the summary is under the verdict, and is the only one there.
+	Code       keyword       `json:"code"`
+	Severity   keyword       `json:"severity"`
+	Host       string        `json:"host,omitempty"`
+	Basis      keyword       `json:"basis"`
+	Summary    phrase.Text   `json:"summary"`
+	Evidence   []phrase.Text `json:"evidence"`
+	Rule       *rule         `json:"rule,omitempty"`
+	Candidates []*rule       `json:"candidates,omitempty"`
+	Fixes      []fix         `json:"fixes"`
+	// InHeadline means that the summary is the report's headline.
 	InHeadline bool  `json:"-"`
 	Flows      int   `json:"flows"`
 	PathCount  int   `json:"path_count"`
@@ -149,10 +159,16 @@ type rule struct {
 	Jumps []string `json:"jumps,omitempty"`
 }
 
+// fix is a piece of advice, or a step of the plan.
 type fix struct {
-	Text    string `json:"text"`
-	Host    string `json:"host,omitempty"`
-	Command string `json:"command"`
+	Text    phrase.Text `json:"text"`
+	Host    string      `json:"host,omitempty"`
+	Command phrase.Text `json:"command"`
+	// Only a step of the plan has these. Lasting means that it survives a reboot.
+	Undo    phrase.Text `json:"undo,omitzero"`
+	Lasting *bool       `json:"lasting,omitempty"`
+	// InRemedy means that it stands under the headline.
+	InRemedy bool `json:"-"`
 }
 
 // section is a path and the faults on it. A fault of configuration has no path.
@@ -176,23 +192,24 @@ type path struct {
 
 	Status keyword `json:"-"`
 	// From and To are the client and what it asked for, and About what became of it: "reply lost, 3 attempts".
-	From, To    string  `json:"-"`
-	About       keyword `json:"-"`
-	Distinction string  `json:"-"`
+	From, To    phrase.Text `json:"-"`
+	About       keyword     `json:"-"`
+	Distinction phrase.Text `json:"-"`
 	// Request and Reply are empty if the path is not drawn. Notes are what belongs to no one step.
 	Request, Reply []*step `json:"-"`
-	ReplyKind      string  `json:"-"`
+	ReplyKind      keyword `json:"-"`
 	Notes          []event `json:"-"`
 	// Goal is where a request that got no answer was last headed, unless that is known to be its last host.
-	Goal, GoalName string `json:"-"`
+	Goal     string      `json:"-"`
+	GoalName phrase.Text `json:"-"`
 	// InSection means that a section draws it.
 	InSection bool `json:"-"`
 }
 
 type annotation struct {
-	Text  string `json:"text"`
-	Rule  *rule  `json:"rule,omitempty"`
-	Fault bool   `json:"fault"`
+	Text  phrase.Text `json:"text"`
+	Rule  *rule       `json:"rule,omitempty"`
+	Fault bool        `json:"fault"`
 }
 
 // step is a hop, or a place without a capture where something is known to have happened.
@@ -202,19 +219,19 @@ type step struct {
 	Dir      keyword
 	Src, Dst string
 	Tunnel   string
-	TTL      string
-	Time     string // since the first hop, where the clocks allow
+	TTL      keyword
+	Time     keyword // since the first hop, where the clocks allow
 	Events   []event
 }
 
 // event is a change to a packet, or its end.
 type event struct {
 	Kind   keyword
-	What   string // "source → 192.168.122.1"
-	Name   string // of the new address
-	Was    string // the old value
-	Remark string // "SNAT by libvirt"
-	Chain  string // of the rule that did it: "nat/LIBVIRT_PRT"
+	What   phrase.Text // "source → 192.168.122.1"
+	Name   phrase.Text // of the new address
+	Was    phrase.Text // the old value
+	Remark phrase.Text // "SNAT by libvirt"
+	Chain  string      // of the rule that did it: "nat/LIBVIRT_PRT"
 	Fault  bool
 }
 

@@ -5,6 +5,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"synpath/capture"
+	"synpath/internal/phrase"
 )
 
 // number writes a count with its thousands set apart.
@@ -31,13 +34,20 @@ func list(items []string) string {
 	return strings.Join(items, "")
 }
 
-// listSome lists at most limit items, and counts the rest.
-func listSome(items []string, limit int) string {
-	if len(items) > limit {
-		items = append(items[:limit:limit], number(len(items)-limit)+" more")
+// listSome lists the first few names, and counts the rest.
+func listSome(names []string) phrase.Text {
+	const limit = 5
+	if len(names) > limit {
+		return phrase.F("%s and %s more", strings.Join(names[:limit], ", "), keyword(number(len(names)-limit)))
 	}
-	return list(items)
+	if last := len(names) - 1; last > 0 {
+		return phrase.F("%s and %s", strings.Join(names[:last], ", "), names[last])
+	}
+	return phrase.Value(strings.Join(names, ""))
 }
+
+// count is plural for a phrase.
+func count(n int, noun keyword) keyword { return keyword(plural(n, string(noun))) }
 
 // join joins the parts that are not empty.
 func join(separator string, parts ...string) string {
@@ -58,6 +68,17 @@ func around(before, text, after string) string {
 	}
 	return before + text + after
 }
+
+// withName adds what an address is, if that is known: "10.0.0.1 (db's eth0)".
+func withName(address any, name phrase.Text) phrase.Text {
+	if name.IsZero() {
+		return phrase.Value(address)
+	}
+	return phrase.F("%v (%s)", address, name)
+}
+
+// place names a host and, if it is known, the interface.
+func place(point *capture.Point) string { return join(" ", point.Host.Name, point.Iface) }
 
 func outcomeWords(outcome string) string { return strings.ReplaceAll(outcome, "_", " ") }
 

@@ -17,9 +17,10 @@ import (
 
 // outputFlags are the flags of every command that ends in a report.
 type outputFlags struct {
-	format string
-	all    bool
-	redact bool
+	format  string
+	all     bool
+	verbose bool
+	redact  bool
 
 	baseline string
 	// selection says how to read the baseline.
@@ -30,6 +31,7 @@ func (o *outputFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&o.format, "output", "o", string(report.Text), "`format` of the report: "+strings.Join(report.Formats, ", "))
 	flags.BoolVar(&o.all, "all", false, "show every path and finding in full, however many")
+	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show all the evidence and fixes of each finding")
 	flags.BoolVar(&o.redact, "redact", false, "replace addresses and names in the report, so that it can be shared")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(report.Formats, cobra.ShellCompDirectiveNoFileComp))
 }
@@ -70,7 +72,7 @@ func (o *outputFlags) needsFrames() bool { return report.Format(o.format) == rep
 
 func (o *outputFlags) write(cmd *cobra.Command, analysis *report.Analysis) (exitStatus int, err error) {
 	options := report.Options{
-		Format: report.Format(o.format), All: o.all, Redact: o.redact,
+		Format: report.Format(o.format), All: o.all, Verbose: o.verbose, Redact: o.redact,
 		Colour: isTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb",
 	}
 	if o.baseline != "" {

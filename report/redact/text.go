@@ -31,6 +31,7 @@ var (
 	macAddress = pattern(`^(?i)[0-9a-f]{2}(?::[0-9a-f]{2}){5}\b`)
 	ipAddress  = pattern(`^(?i)(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)`)
 	prefixBits = pattern(`^/(\d{1,3})\b`)
+	objectName = pattern(`^([a-z][a-z0-9-]*)/([a-z][a-z0-9.-]*)\b`)
 	// The chains of kube-proxy's nftables mode end in the names of a namespace, a Service and its port.
 	serviceChain = pattern(`^(service|endpoint|external|firewall|affinity)-[A-Z0-9]{8}-[\w./-]*\w`)
 
@@ -66,6 +67,20 @@ func (r *Redactor) Text(text string) string {
 	}
 	return out.String()
 }
+
+// Value is Text for a value that stands alone, so that no word before it says what it is. It takes NAME/NAME for a
+// namespace and an object in it, unless that is a firewall's table and chain.
+func (r *Redactor) Value(value string) string {
+	if match := objectName().FindStringSubmatch(value); match != nil && !slices.Contains(tables, match[1]) {
+		if token, replacement := r.object(value, match[1], ""); token != "" {
+			return replacement + r.Text(value[len(token):])
+		}
+		return r.pseudonym(Namespace, match[1]) + "/" + r.pseudonym(Other, match[2]) + r.Text(value[len(match[0]):])
+	}
+	return r.Text(value)
+}
+
+var tables = []string{"raw", "mangle", "nat", "filter", "security", "firewalld", "kube-proxy"}
 
 func dropFreeText(text string) string {
 	if !strings.ContainsAny(text, `"*`) && !strings.Contains(text, "--") {
