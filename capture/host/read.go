@@ -31,6 +31,7 @@ const (
 	IP6TablesFile  = "ip6tables-save.txt"
 	NFTFile        = "nft.json"
 	IPSetFile      = "ipset.txt"
+	EBTablesFile   = "ebtables-save.txt"
 )
 
 const maxFileSize = 1 << 30
@@ -77,6 +78,7 @@ func counterFiles(counters *Counters, firewall *FirewallDump) []stateFile {
 		{IP6TablesFile, "ip6tables-save", true, into(&firewall.IP6Tables, verbatim)},
 		{NFTFile, "nft -j list ruleset", false, into(&firewall.NFT, verbatim)},
 		{IPSetFile, "ipset save", true, into(&firewall.IPSet, verbatim)},
+		{EBTablesFile, "ebtables-save", true, into(&firewall.EBTables, verbatim)},
 	}
 }
 

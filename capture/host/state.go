@@ -186,4 +186,5 @@ type FirewallDump struct {
 	IPTables, IP6Tables []byte // iptables-save -c, of both back ends, one after the other
 	NFT                 []byte // nft -j list ruleset
 	IPSet               []byte // ipset save
+	EBTables            []byte // ebtables-save, of both back ends
 }

@@ -23,6 +23,7 @@ type nfTables struct {
 	// iptables has the families with a table that iptables-nft may have made. Other is any table besides.
 	iptables map[byte]bool
 	other    bool
+	ebtables bool // there is a table that ebtables-nft may have made
 }
 
 func listNFTables() (nfTables, error) {
@@ -39,6 +40,7 @@ func listNFTables() (nfTables, error) {
 			tables.iptables[family] = true
 		} else {
 			tables.other = true
+			tables.ebtables = tables.ebtables || family == unix.NFPROTO_BRIDGE && (name == "filter" || name == "nat")
 		}
 	})
 	noNFTables := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPROTONOSUPPORT)
@@ -72,6 +74,7 @@ func saveFirewall(ctx context.Context, c *collection) {
 			running.Go(func() { overNFT[i] = listOverNFT(ctx, ip) })
 		}
 	}
+	saveEBTables(ctx, c, tables.ebtables)
 	running.Wait()
 
 	// Either of nft and iptables-nft will do for the tables that both can show.
@@ -96,6 +99,21 @@ func saveFirewall(ctx context.Context, c *collection) {
 	if usesSets { // So ipset's module is loaded.
 		sets, err := runTool(ctx, "ipset", "save")
 		c.save(host.IPSetFile, sets, err)
+	}
+}
+
+// saveEBTables saves the rules of bridges. nft shows those of ebtables-nft too, but without most of their matches.
+func saveEBTables(ctx context.Context, c *collection, overNFT bool) {
+	var text []byte
+	if overNFT && hasModule("nft_compat") {
+		text, _ = runTool(ctx, saveTool("eb", "nft"), "-c") // A host without the tool has only nft's own tables.
+	}
+	if hasModule("ebtable_filter") && findTool(saveTool("eb", "legacy")) != "" {
+		legacy, _ := runTool(ctx, saveTool("eb", "legacy"))
+		text = append(text, legacy...)
+	}
+	if len(text) > 0 {
+		c.save(host.EBTablesFile, text, nil)
 	}
 }
 

@@ -1,7 +1,5 @@
 package firewall
 
-import "slices"
-
 // The limits of one walk, past which it is Incomplete. The kernel allows nftables 16 nested jumps.
 const (
 	maxDepth   = 64
@@ -38,6 +36,7 @@ type pendingJump struct {
 // runBase takes branches through a hook's chain and returns those that it accepts.
 func (w *walker) runBase(c *chain, branches []branch) []branch {
 	returned, accepted := w.runChain(c, branches, nil)
+	c = w.ruleset.current(c)
 	p := chainRun{walker: w, rule: c.policy, accepted: accepted}
 	for i := range returned {
 		p.runInstructions(c.policy.instructions, &returned[i])
@@ -47,8 +46,11 @@ func (w *walker) runBase(c *chain, branches []branch) []branch {
 
 func (w *walker) runChain(c *chain, branches []branch, via *jumpStack) (returned, accepted []branch) {
 	p := chainRun{walker: w, via: via}
+	w.record.entered = append(w.record.entered, c)
+	c = w.ruleset.current(c)
 	rules := c.compiled()
-	for i := c.skip(0, branches); i < len(rules) && len(branches) > 0 && w.work <= maxWork; i = c.skip(i+1, branches) {
+	for i := c.nextCandidate(0, branches); i < len(rules) && len(branches) > 0 &&
+		w.work <= maxWork; i = c.nextCandidate(i+1, branches) {
 		w.work += len(branches)
 		p.rule = rules[i]
 		if p.mayMatch(branches) {
@@ -118,9 +120,10 @@ func (p *chainRun) call(j pendingJump, branches []branch) {
 	}
 }
 
-// record adds an event of the current rule to a branch's history.
-func (p *chainRun) record(br *branch, e Event) {
+// addEvent adds an event of the current rule to a branch's history.
+func (p *chainRun) addEvent(br *branch, e Event) {
 	e.Rule, e.Hook, e.Packet = p.rule, p.hook, p.view(&br.packetState)
+	e.walk = p.record
 	key := eventKey{chain: p.rule.chain, position: p.rule.Position, kind: e.Kind, hook: p.hook}
 	if e.Kind == SetMark && p.via != nil {
 		key.caller = p.via.rule.chain
@@ -128,26 +131,4 @@ func (p *chainRun) record(br *branch, e Event) {
 	p.events++
 	p.work += matchCost
 	br.history = br.history.with(&recordedEvent{Event: e, key: key, via: p.via, order: p.events})
-}
-
-// skip returns the first rule from a position on that may match any of the branches, by the index of a long chain.
-func (c *chain) skip(from int, branches []branch) int {
-	if c.byDst == nil {
-		return from
-	}
-	first := func(positions []int) int {
-		if i, _ := slices.BinarySearch(positions, from); i < len(positions) {
-			return positions[i]
-		}
-		return len(c.rules)
-	}
-	next := first(c.anyDst)
-	for i := 0; i < len(branches) && next > from; i++ {
-		dst := branches[i].dst.Addr()
-		if !dst.IsValid() {
-			return from
-		}
-		next = min(next, first(c.byDst[dst]))
-	}
-	return next
 }

@@ -129,13 +129,15 @@ func (r *kernelFixture) flush() {
 		r.tool("legacy-restore"))
 }
 
-// dump saves the output of the given tools: "legacy-save", "nft-save", "nft" or "ipset".
+// dump saves the output of the given tools: "legacy-save", "nft-save", "nft", "ebtables" or "ipset".
 func (r *kernelFixture) dump(tools ...string) (d host.FirewallDump) {
 	r.host.Do(func() error {
 		for _, tool := range tools {
 			switch tool {
 			case "nft":
 				d.NFT = must(exec.Command("nft", "-j", "list", "ruleset").Output())
+			case "ebtables":
+				d.EBTables = must(exec.Command("ebtables-nft-save", "-c").Output())
 			case "ipset":
 				d.IPSet = must(exec.Command("ipset", "save").Output())
 			default:

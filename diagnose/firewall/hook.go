@@ -33,11 +33,12 @@ type hookEntry struct {
 // hookTable is the entries of every hook, by priority.
 type hookTable [familyCount][hookCount][]hookEntry
 
-func newHookTable(tables []*table) *hookTable {
+func (rs *Ruleset) newHookTable() *hookTable {
 	var filters, nats hookTable
-	for _, t := range tables {
+	for _, t := range rs.tables {
 		for _, c := range t.hooked {
-			if t.dormant || (len(c.source) == 0 && c.policy.source == "accept") {
+			doesNothing := len(c.source) == 0 && c.policy.source == "accept" && rs.edited[c] == nil
+			if t.dormant || doesNothing {
 				continue
 			}
 			for _, l := range hookFamiliesOf(t.family, c.hook) {
@@ -158,7 +159,7 @@ func (w *walker) runBridge(hook Hook, branches []branch) []branch {
 func (w *walker) runHook(l hookFamily, hook Hook, atPort bool, branches []branch) []branch {
 	outerHook, outerAtPort := w.hook, w.atPort
 	w.hook, w.atPort = hook, atPort
-	branches = w.runEntries(w.hookTable[l][hook], branches)
+	branches = w.runEntries(w.ruleset.hookTable[l][hook], branches)
 	w.hook, w.atPort = outerHook, outerAtPort
 	return branches
 }

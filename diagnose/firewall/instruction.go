@@ -47,7 +47,7 @@ func (v verdict) run(p *chainRun, br *branch) bool {
 	case accept:
 		p.accepted = append(p.accepted, *br)
 	case drop:
-		p.record(br, Event{Kind: Drop})
+		p.addEvent(br, Event{Kind: Drop})
 		p.end(*br, Dropped)
 	case leaveChain:
 		p.returned = append(p.returned, *br)
@@ -68,7 +68,7 @@ func (v verdict) run(p *chainRun, br *branch) bool {
 func (p *chainRun) mayDrop(br branch, kind Kind) {
 	p.forked = true
 	p.accepted = append(p.accepted, br)
-	p.record(&br, Event{Kind: kind})
+	p.addEvent(&br, Event{Kind: kind})
 	p.end(br, Dropped)
 }
 
@@ -118,7 +118,7 @@ func (r reject) answer(v6 bool) Answer {
 
 func (r reject) run(p *chainRun, br *branch) bool {
 	br.answer = r.answer(p.v6)
-	p.record(br, Event{Kind: Reject, Answer: br.answer})
+	p.addEvent(br, Event{Kind: Reject, Answer: br.answer})
 	p.end(*br, Rejected)
 	return false
 }
@@ -149,7 +149,7 @@ func (a assign) run(p *chainRun, br *branch) bool {
 func storeMark(p *chainRun, br *branch, r fieldValue) {
 	if m := markOf(r); m != br.mark {
 		br.mark = m
-		p.record(br, Event{Kind: SetMark})
+		p.addEvent(br, Event{Kind: SetMark})
 	}
 }
 
@@ -168,11 +168,11 @@ func storeTTL(_ *chainRun, br *branch, r fieldValue) {
 func noTrack(p *chainRun, br *branch) {
 	if br.tracking == notTrackedYet && !br.hasZone {
 		br.tracking = untracked
-		p.record(br, Event{Kind: NoTrack})
+		p.addEvent(br, Event{Kind: NoTrack})
 	}
 }
 
-func divert(p *chainRun, br *branch) { p.record(br, Event{Kind: TProxy}) }
+func divert(p *chainRun, br *branch) { p.addEvent(br, Event{Kind: TProxy}) }
 
 func hasPorts(proto uint8) bool {
 	return proto == packet.ProtoTCP || proto == packet.ProtoUDP || proto == protoSCTP

@@ -3,6 +3,7 @@ package firewall
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -137,11 +138,7 @@ func compileIPTables(r *Rule) {
 		return
 	}
 	r.comment = opts.value("--comment")
-	if dst, found := opts.find("-d"); found && !dst.negated {
-		if p, ok := parsePrefix(dst.arg(0)); ok && p.IsSingleIP() {
-			r.dst = p.Addr()
-		}
-	}
+	r.key = opts.indexKey()
 	r.instructions = make([]instruction, 0, 6)
 	var targetOptions options
 	for i, o := range opts {
@@ -159,6 +156,23 @@ func compileIPTables(r *Rule) {
 	} else {
 		r.instructions = append(r.instructions, iptablesTarget(r.chain.table, opts.value("-j"), targetOptions)...)
 	}
+}
+
+func (opts options) indexKey() (key indexKey) {
+	for _, o := range opts {
+		switch {
+		case o.negated:
+		case o.name == "-s":
+			key.src, _ = parsePrefix(o.arg(0))
+		case o.name == "-d":
+			key.dst, _ = parsePrefix(o.arg(0))
+		case o.name == "--dport":
+			if port, err := strconv.ParseUint(o.arg(0), 10, 16); err == nil {
+				key.dstPort = uint16(port)
+			}
+		}
+	}
+	return key
 }
 
 // moduleOptions returns the options that belong to the same -m as the one at an index.

@@ -179,7 +179,9 @@ func (rs *Ruleset) addIPTables(saved savedTables, native []*table, nftListed boo
 		rs.tables = append(rs.tables, t)
 	}
 	for _, name := range saved.incompatible {
-		if nftTables[name] == nil {
+		if nftTables[name] != nil {
+			nftTables[name].refusedByIPTables = true
+		} else {
 			rs.noteMissing("%s could not print table %q, and there is no output of nft -j list ruleset that has it", saved.tool,
 				name)
 		}
@@ -252,6 +254,9 @@ func (t *table) prepareHooks() {
 			if c.priority = srcNATPriority; c.hook == Prerouting || c.hook == Output {
 				c.priority = dstNATPriority
 			}
+		}
+		if t.family == "bridge" {
+			c.priority, c.isNAT = ebtablesPriority(t.name, c.hook), false
 		}
 		// The nft back end prints zero for a chain that has no counter.
 		if t.backend != IPTablesLegacy && c.policy.counter.Packets == 0 {

@@ -51,7 +51,7 @@ func (r rewrite) run(p *chainRun, br *branch) bool {
 	if r.ports != nil && *r.ports != anyValue {
 		event.Ports = [2]uint16{uint16(r.ports.first.lo), uint16(r.ports.last.lo)}
 	}
-	p.record(br, event)
+	p.addEvent(br, event)
 	*status = truthOf(to != *end)
 	mayKeepAddr := !addr.IsValid() && (r.addrs == nil || r.addrs.contains(addrField(end.Addr())) != no)
 	if mayKeepAddr || (addr == end.Addr() && port == 0 && hasPorts(p.Proto)) {

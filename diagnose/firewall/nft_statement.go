@@ -30,8 +30,8 @@ func compileNFT(r *Rule) {
 	}
 	for _, statement := range statements.Array() {
 		kind, body := soleMember(statement)
-		if kind == "match" && !slices.ContainsFunc(r.instructions, isStatement) && !r.dst.IsValid() {
-			r.dst = soleDestination(body)
+		if kind == "match" && !slices.ContainsFunc(r.instructions, isStatement) {
+			r.key.addNFTMatch(body)
 		}
 		r.addNFTStatement(kind, body)
 	}
@@ -42,12 +42,29 @@ func isStatement(s instruction) bool {
 	return !isTest
 }
 
-func soleDestination(match gjson.Result) netip.Addr {
-	addr, err := netip.ParseAddr(match.Get("right").Str)
-	if err != nil || match.Get("op").Str != "==" || match.Get("left.payload.field").Str != "daddr" {
-		return netip.Addr{}
+func (k *indexKey) addNFTMatch(match gjson.Result) {
+	if match.Get("op").Str != "==" {
+		return
 	}
-	return addr
+	right := match.Get("right")
+	text := right.Str
+	if form, body := soleMember(right); form == "prefix" {
+		text = body.Get("addr").Str + "/" + body.Get("len").Raw
+	}
+	switch prefix, isPrefix := parsePrefix(text); match.Get("left.payload.field").Str {
+	case "saddr":
+		if isPrefix {
+			k.src = prefix
+		}
+	case "daddr":
+		if isPrefix {
+			k.dst = prefix
+		}
+	case "dport":
+		if right.Type == gjson.Number {
+			k.dstPort = uint16(right.Uint())
+		}
+	}
 }
 
 func (r *Rule) addNFTStatement(kind string, body gjson.Result) {
@@ -278,7 +295,7 @@ func storeEnd(ofDst, ofPort bool) func(*chainRun, *branch, fieldValue) {
 		default:
 			to = netip.AddrPortFrom(netip.Addr{}, end.Port())
 		}
-		p.record(br, Event{Kind: kind, To: to})
+		p.addEvent(br, Event{Kind: kind, To: to})
 		*end = to
 	}
 }

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/packet"
+	"synpath/internal/phrase"
 )
 
 const recordings = "../../testdata/pcaps"
@@ -95,6 +97,13 @@ func TestOwners(t *testing.T) {
 		{"flannel", "nat", `-A POSTROUTING -m comment --comment "flanneld masq" -j MASQUERADE`},
 		{"kube-router", "filter", "-A FORWARD -j KUBE-POD-FW-ABC\n-A KUBE-POD-FW-ABC -m mark ! --mark 0x10000/0x10000 -j REJECT"},
 		{"CNI portmap", "nat", "-A PREROUTING -j CNI-DN-abc\n-A CNI-DN-abc -j DNAT --to-destination 10.0.1.3"},
+		{"Docker", "raw", "-A PREROUTING -d 10.0.1.2/32 ! -i docker0 -j DROP"},
+		{"Docker", "raw", "-A PREROUTING -d 10.0.1.2/32 ! -i br-0123456789ab -p tcp -m tcp --dport 80 -j DROP"},
+		{"", "filter", "-A FORWARD -d 10.0.1.2/32 ! -i docker0 -j DROP"},
+		{"Shorewall", "filter", ":shorewall -\n-A FORWARD -j net-loc\n-A net-loc -j DROP"},
+		{"Proxmox", "filter", "-A FORWARD -j PVEFW-FORWARD\n-A PVEFW-FORWARD -j tap100i0-IN\n-A tap100i0-IN -j DROP"},
+		{"OpenWrt", "filter", `-A FORWARD -m comment --comment "!fw3" -j REJECT`},
+		{"libvirt", "filter", "-A FORWARD -j libvirt-out\n-A libvirt-out -g FO-vnet0\n-A FO-vnet0 -j DROP"},
 		{"fail2ban", "filter", "-A FORWARD -j f2b-sshd\n-A f2b-sshd -s 10.0.0.2/32 -j REJECT"},
 	} {
 		events := parse(t, iptables(saved(test.table, test.rules)), host.FirewallDump{}).Walk(synTo("10.0.1.2:80")).Events
@@ -107,6 +116,7 @@ func TestOwners(t *testing.T) {
 func TestNoFixWhereNoneIsSafe(t *testing.T) {
 	for _, change := range [][2]string{
 		{`"FORWARD"`, `"x; flush ruleset"`},
+		{`"ip"`, `"ip"`}, // iptables-nft made the table, and the host has no iptables
 		{`"handle": 1}}`, `"handle": 1, "flags": ["owner", "persist"]}}`},
 	} {
 		dump := host.FirewallDump{NFT: []byte(strings.ReplaceAll(nftFilter, change[0], change[1]))}
@@ -120,6 +130,58 @@ func TestNoFixWhereNoneIsSafe(t *testing.T) {
 		if fix := drop.Bypass(class); fix != "" {
 			t.Errorf("%+v: got %q", class, fix)
 		}
+	}
+}
+
+func TestAcceptLeavesPolicyAndServiceGuardsInForce(t *testing.T) {
+	const (
+		calico = "-A FORWARD -j cali-FORWARD\n-A cali-FORWARD -o cali1 -j DROP\n"
+		ipvs   = "-A INPUT -j KUBE-IPVS-FILTER\n-A KUBE-IPVS-FILTER -p tcp --dport 8080 -j REJECT\n"
+		flow   = " -s 10.0.0.2 -d 10.0.1.2 -p tcp --dport 80 -j ACCEPT"
+	)
+	for _, test := range []struct{ rules, dst, want string }{
+		{calico + "-A FORWARD -j REJECT", "10.0.1.2:80", "iptables -I FORWARD 2" + flow},
+		{":FORWARD DROP\n" + calico, "10.0.1.2:80", "iptables -A FORWARD" + flow},
+		{"-A FORWARD -j REJECT\n" + calico, "10.0.1.2:80", ""},
+		{"-A FORWARD -j cali-FORWARD\n-A cali-FORWARD -j DROP", "10.0.1.2:80", ""},
+		{ipvs, "10.0.0.1:8080", ""},
+		{"-A INPUT -j DROP\n" + ipvs, "10.0.0.1:8080", ""},
+		{"-A INPUT -j DROP\n" + ipvs, "10.0.0.1:80", "iptables -I INPUT -s 10.0.0.2 -d 10.0.0.1 -p tcp --dport 80 -j ACCEPT"},
+	} {
+		drop := parse(t, iptables(saved("filter", test.rules)), host.FirewallDump{}).Walk(synTo(test.dst)).Stops()[0]
+		if got := drop.Bypass(drop.Class()); got != test.want {
+			t.Errorf("%s:\ngot  %q\nwant %q", test.rules, got, test.want)
+		}
+	}
+}
+
+func TestAddedRuleNeedsNoTable(t *testing.T) {
+	rs := parse(t, iptables(legacyHeader+saved("filter")), host.FirewallDump{})
+	change := rs.Append(false, "nat", Postrouting, phrase.F("-o e1 -j MASQUERADE"))
+	if want := "iptables-legacy -t nat -A POSTROUTING -o e1 -j MASQUERADE"; change.Command.String() != want {
+		t.Errorf("got %q", change.Command)
+	}
+	edited := change.Edit(rs)
+	if got := edited.Walk(synTo("10.0.1.2:80")).Final.Src.Addr().String(); got != "10.0.1.1" || !edited.UsesConntrack() {
+		t.Errorf("the source is %s", got)
+	}
+	if rs.UsesConntrack() || len(rs.Walk(synTo("10.0.1.2:80")).Events) > 0 {
+		t.Error("the edit changed the original")
+	}
+}
+
+// TestBlocklistIsIndexed counts the rules that a walk tries, since a scan against a blocklist multiplies them.
+func TestBlocklistIsIndexed(t *testing.T) {
+	var rules []string
+	for i := range 1000 {
+		rules = append(rules, fmt.Sprintf("-A FORWARD -s 45.%d.%d.0/%d -j DROP", i>>8, i&255, 24+i%9),
+			fmt.Sprintf("-A FORWARD -p tcp --dport %d -j DROP", 1000+i))
+	}
+	rs := parse(t, iptables(saved("filter", append(rules, "-A FORWARD -s 10.0.0.0/24 -j REJECT")...)), host.FirewallDump{})
+	stop := rs.Walk(synTo("10.0.1.2:80")).Stops()[0]
+	packet := []branch{{packetState: packetState{src: at("10.0.0.2:9"), dst: at("10.0.1.2:80")}}}
+	if first := stop.Rule.chain.nextCandidate(0, packet); stop.Kind != Reject || first != len(rules) {
+		t.Errorf("the walk starts at rule %d, and ends at %s", first, stop.Rule.Text())
 	}
 }
 

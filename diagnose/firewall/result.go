@@ -74,6 +74,8 @@ type Event struct {
 	Certain bool
 	// Settled means that it is Certain only because Trip.Seen or the counters ruled out other branches.
 	Settled bool
+
+	walk *walkRecord
 }
 
 // Kind is a kind of Event.
@@ -147,4 +149,23 @@ func (e Event) Chains() []string {
 		names = append(names, jump.Chain)
 	}
 	return append(names, e.Rule.Chain)
+}
+
+// Entered returns the names of the chains of the rule's table that the packet entered, in order. That includes the
+// chains from which it returned.
+func (e Event) Entered() (names []string) {
+	for _, c := range e.walk.entered {
+		if c.table == e.Rule.chain.table {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+// baseChain returns the chain that the hook called.
+func (e Event) baseChain() *chain {
+	if len(e.Jumps) > 0 {
+		return e.Jumps[0].chain
+	}
+	return e.Rule.chain
 }

@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"net/netip"
 	"strings"
 )
 
@@ -11,7 +10,7 @@ type Rule struct {
 	Family  string // "ip", "ip6", "inet", "bridge" or "netdev"
 	Table   string
 	Chain   string
-	// Position counts from 1 in the chain. It is 0 for a policy.
+	// Position counts from 1 in the chain. It is 0 for a policy, and below 0 for a rule that an Edit added.
 	Position int
 	Handle   int // of an nftables rule
 
@@ -20,7 +19,7 @@ type Rule struct {
 	comment      string
 	counter      Counter // as dumped
 	instructions []instruction
-	dst          netip.Addr // the only destination that it can match, if there is just one
+	key          indexKey
 }
 
 // Backend is where a rule lives.
@@ -37,6 +36,18 @@ const (
 // IsPolicy reports whether r stands for its chain's policy.
 func (r *Rule) IsPolicy() bool { return r.Position == 0 }
 
+// TableHas reports whether the rule's table has a chain.
+func (r *Rule) TableHas(chain string) bool { return r.chain.table.chains[chain] != nil }
+
+// compileText compiles a rule in the syntax of iptables or ebtables.
+func (r *Rule) compileText() {
+	if r.Family == "bridge" && r.Backend != NFTables {
+		compileEBTables(r)
+	} else {
+		compileIPTables(r)
+	}
+}
+
 // Text returns the rule in its tool's syntax, less the chain: "-s 10.0.0.0/8 -j DROP", "tcp dport 22 drop", or
 // "policy DROP".
 func (r *Rule) Text() string {
@@ -47,7 +58,7 @@ func (r *Rule) Text() string {
 		return "policy " + r.source
 	case r.IsPolicy():
 		return "policy " + strings.ToUpper(r.source)
-	case r.Backend == NFTables:
+	case r.Backend == NFTables && r.Position > 0:
 		return nftRuleText(r.source)
 	}
 	return strings.ReplaceAll(r.source, "\n", " ")

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +24,10 @@ type Ruleset struct {
 	tracks    func() bool
 	// The earlier dump is read only when a counter is asked for, and only that tool's part of it.
 	iptablesBefore, nftBefore func() *Ruleset
+
+	// A copy that an Edit made has its own version of some chains, and counts the rules that it added.
+	edited map[*chain]*chain
+	added  int
 }
 
 // table is a table of either tool. If both print it, the nftables copy keeps only the chains that iptables omits.
@@ -36,7 +39,8 @@ type table struct {
 	ordered      []*chain
 	hooked       []*chain
 
-	predatesNFT bool // it was saved by an iptables that has one back end, and no iptables-legacy command
+	predatesNFT       bool // it was saved by an iptables that has one back end, and no iptables-legacy command
+	refusedByIPTables bool // iptables-save could not print it, so only nft can change it
 
 	dormant, locked bool
 	sets            map[string]*namedSet
@@ -57,8 +61,7 @@ type chain struct {
 
 	compileOnce sync.Once
 	rules       []*Rule
-	byDst       map[netip.Addr][]int // in a long chain, the rules for a single destination
-	anyDst      []int                // and the rest
+	index       *chainIndex // of a long chain
 
 	compareOnce sync.Once
 	earlier     map[int]uint64
@@ -72,9 +75,9 @@ const truncatedRule = "\x00"
 // could not be read, a sentence each. The Ruleset is never nil.
 func Parse(now, before host.FirewallDump) (*Ruleset, []string) {
 	rs := read(now)
-	rs.hookTable = newHookTable(rs.tables)
+	rs.hookTable = rs.newHookTable()
 	rs.iptablesBefore = sync.OnceValue(func() *Ruleset {
-		return read(host.FirewallDump{IPTables: before.IPTables, IP6Tables: before.IP6Tables})
+		return read(host.FirewallDump{IPTables: before.IPTables, IP6Tables: before.IP6Tables, EBTables: before.EBTables})
 	})
 	rs.nftBefore = sync.OnceValue(func() *Ruleset { return read(host.FirewallDump{NFT: before.NFT}) })
 	rs.tracks = sync.OnceValue(rs.findConntrackRule)
@@ -89,6 +92,7 @@ func read(dump host.FirewallDump) *Ruleset {
 	native, listed := rs.readNFT(decode(dump.NFT))
 	rs.addIPTables(v4, native, listed)
 	rs.addIPTables(v6, native, listed)
+	rs.addIPTables(rs.readEBTables(decode(dump.EBTables)), native, listed)
 	rs.tables = append(rs.tables, native...)
 	for _, t := range rs.tables {
 		for _, c := range t.hooked {
@@ -141,15 +145,20 @@ func (c *chain) attach(hook Hook, priority int, isNAT bool, policy string) {
 		c.table.hooked = append(c.table.hooked, c)
 	}
 	c.hook, c.priority, c.isNAT = hook, priority, isNAT
-	c.policy = c.newRule(0, strings.ToLower(policy))
-	switch c.policy.source {
+	c.policy = c.newPolicy(strings.ToLower(policy))
+}
+
+func (c *chain) newPolicy(name string) *Rule {
+	policy := c.newRule(0, name)
+	switch name {
 	case "accept":
-		c.policy.instructions = []instruction{accept}
+		policy.instructions = []instruction{accept}
 	case "drop":
-		c.policy.instructions = []instruction{count{}, drop}
+		policy.instructions = []instruction{count{}, drop}
 	default:
-		c.policy.instructions = []instruction{unreadable}
+		policy.instructions = []instruction{unreadable}
 	}
+	return policy
 }
 
 func (c *chain) newRule(position int, source string) *Rule {
@@ -168,28 +177,13 @@ func (c *chain) compiled() []*Rule {
 			case r.Backend == NFTables:
 				compileNFT(r)
 			default:
-				compileIPTables(r)
+				r.compileText()
 			}
 			c.rules[i] = r
 		}
-		c.index()
+		c.buildIndex()
 	})
 	return c.rules
-}
-
-func (c *chain) index() {
-	const longChain = 16
-	if len(c.rules) < longChain {
-		return
-	}
-	c.byDst = map[netip.Addr][]int{}
-	for i, r := range c.rules {
-		if r.dst.IsValid() {
-			c.byDst[r.dst] = append(c.byDst[r.dst], i)
-		} else {
-			c.anyDst = append(c.anyDst, i)
-		}
-	}
 }
 
 func (rs *Ruleset) earlierChain(c *chain) *chain {
@@ -214,23 +208,31 @@ func (rs *Ruleset) tablesNamedLike(t *table) []*table {
 // UsesConntrack reports whether any rule makes the kernel track connections.
 func (rs *Ruleset) UsesConntrack() bool { return rs.tracks() }
 
-func (rs *Ruleset) findConntrackRule() bool {
-	iptablesSigns := []string{
+// Parts of a rule's text that show that it needs conntrack.
+var (
+	iptablesConntrackSigns = []string{
 		"-m conn", "-m state", "-m helper", "-j CONN", "-j DNAT", "-j SNAT", "-j MASQUERADE", "-j REDIRECT", "-j NETMAP",
 		"-j SYNPROXY", "--helper", "--zone",
 	}
-	nftSigns := []string{
+	nftConntrackSigns = []string{
 		`"ct":`, `"ct `, `"dnat":`, `"snat":`, `"masquerade":`, `"redirect":`, `"synproxy":`, `"flow":`,
 		`"conntrack"`, `"DNAT"`, `"SNAT"`, `"MASQUERADE"`, `"REDIRECT"`,
 	}
+)
+
+func hasAny(text string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+func (rs *Ruleset) findConntrackRule() bool {
 	for _, t := range rs.tables {
-		signs := iptablesSigns
+		signs := iptablesConntrackSigns
 		if t.backend == NFTables {
-			signs = nftSigns
+			signs = nftConntrackSigns
 		}
 		for _, c := range t.ordered {
 			for _, source := range c.source {
-				if slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(source, sign) }) {
+				if hasAny(source, signs) {
 					return true
 				}
 			}

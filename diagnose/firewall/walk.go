@@ -8,8 +8,9 @@ import (
 // walker is the state of one walk that its branches share.
 type walker struct {
 	Trip
-	hookTable *hookTable
-	v6        bool
+	ruleset *Ruleset
+	record  *walkRecord
+	v6      bool
 	// usesIPVS stays set after Trip.IPVS is applied and cleared.
 	usesIPVS bool
 
@@ -24,9 +25,17 @@ type walker struct {
 	events        int
 }
 
+// walkRecord is what the events of one walk keep of it, so that a fix can be worked out later.
+type walkRecord struct {
+	ruleset *Ruleset
+	network Network
+	entered []*chain
+}
+
 // Walk follows a packet through the host.
 func (rs *Ruleset) Walk(trip Trip) Result {
-	w := &walker{Trip: trip, hookTable: rs.hookTable, usesIPVS: trip.IPVS.IsValid()}
+	w := &walker{Trip: trip, ruleset: rs, usesIPVS: trip.IPVS.IsValid()}
+	w.record = &walkRecord{ruleset: rs, network: trip.Network}
 	for _, end := range []*netip.AddrPort{&w.Src, &w.Dst, &w.Seen.Src, &w.Seen.Dst} {
 		w.v6 = w.v6 || end.Addr().Is6()
 	}

@@ -37,7 +37,7 @@ func storeZone(direction string) func(*chainRun, *branch, fieldValue) {
 		if direction != "original" {
 			br.zone.Reply = uint16(id.lo)
 		}
-		p.record(br, Event{Kind: SetZone})
+		p.addEvent(br, Event{Kind: SetZone})
 	}
 }
 

@@ -52,6 +52,9 @@ func upperFirst(s string) string {
 	return strings.ToUpper(s[:first]) + s[first:]
 }
 
+// Words makes a Text of synpath's own words, where they are chosen or put together at run time.
+func Words(words string) Text { return Text{plain: words, format: words} }
+
 // Value makes a Text of one value, such as a host's name or an error.
 func Value(value any) Text { return F("%v", value) }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // TestBypassWorks builds a fault, applies the printed command, and checks that it lets the packet pass untouched, and
-// not one from another source.
+// not one from another source. The model must agree, and the undo must leave the rules as they were.
 func TestBypassWorks(t *testing.T) {
 	const nftChain = "nft add table %[1]s t; nft 'add chain %[1]s t base { type %[2]s hook %[3]s priority 0; policy %[4]s; " +
 		"}'; nft add chain %[1]s t own; nft add rule %[1]s t base jump own; nft add rule %[1]s t own %[5]s"
@@ -21,6 +21,10 @@ func TestBypassWorks(t *testing.T) {
 		r := newKernelFixture(t, v6)
 		r.host.Sh("sysctl -qw net.bridge.bridge-nf-call-ip{,6}tables=1")
 		legacy, nft := r.tool("legacy"), r.tool("nft")
+		listRules := "nft --stateless list ruleset 2>/dev/null; ebtables-nft -L 2>&1 || :; " +
+			legacy + " -S; " + legacy + " -t nat -S"
+		ebtablesMatch := map[bool]string{false: "-p ip --ip-proto tcp --ip-dport 80",
+			true: "-p ip6 --ip6-proto tcp --ip6-dport 80"}[v6]
 		for _, test := range []struct {
 			fault string
 			entry Entry
@@ -36,6 +40,13 @@ func TestBypassWorks(t *testing.T) {
 			{fmt.Sprintf(nftChain, "inet", "filter", "input", "drop", "counter"), Received, "10.0.0.1", r.icmp()},
 			{fmt.Sprintf(nftChain, "inet", "nat", "postrouting", "accept", "masquerade"), Received, "10.0.1.2", packet.ProtoTCP},
 			{fmt.Sprintf(nftChain, "bridge", "filter", "forward", "accept", "drop"), Bridged, "10.0.2.3", packet.ProtoTCP},
+			{"ebtables-nft -A FORWARD " + ebtablesMatch + " -j DROP", Bridged, "10.0.2.3", packet.ProtoTCP},
+			{"ebtables-nft -N own -P DROP; ebtables-nft -A FORWARD -i p0 -j own", Bridged, "10.0.2.3", packet.ProtoUDP},
+			{nft + " -A FORWARD -p udp -j DROP; " + nft + " -P FORWARD DROP", Received, "10.0.1.2", packet.ProtoTCP},
+			{nft + " -A FORWARD -p udp -j DROP; " + nft + ` -A FORWARD -m comment --comment "it's $HOME" -j DROP`, Received,
+				"10.0.1.2", packet.ProtoTCP},
+			{fmt.Sprintf(nftChain, "inet", "filter", "forward", "accept",
+				"udp dport 9 drop; nft add rule inet t own iifname br0 drop"), Received, "10.0.1.2", packet.ProtoTCP},
 		} {
 			r.flush()
 			r.host.Sh(test.fault)
@@ -48,17 +59,40 @@ func TestBypassWorks(t *testing.T) {
 				trip := probeFrom(src)
 				return r.send(trip).Src.Addr() == trip.Src.Addr()
 			}
-			events := parse(t, r.dump("nft-save", "legacy-save", "nft"), host.FirewallDump{}).Walk(probeFrom("10.0.2.2")).Events
+			rules := parse(t, r.dump("nft-save", "legacy-save", "nft", "ebtables"), host.FirewallDump{})
+			events := rules.Walk(probeFrom("10.0.2.2")).Events
 			if len(events) != 1 || passes("10.0.2.2") {
 				t.Fatalf("%s: no fault, or not one event: %+v", test.fault, events)
 			}
 			class := events[0].Class()
 			class.In, class.Out = events[0].Packet.In, events[0].Packet.Out
-			command := events[0].Bypass(class)
-			if r.host.Sh(command); !passes("10.0.2.2") || passes("10.0.2.9") {
-				t.Errorf("%s: %s is too narrow or too wide", test.fault, command)
+			before, change := r.host.Sh(listRules), events[0].Exempt(class)
+			if r.host.Sh(change.Command.String()); !passes("10.0.2.2") || passes("10.0.2.9") {
+				t.Errorf("%s: %s is too narrow or too wide", test.fault, change.Command)
 			}
-			r.host.Sh(events[0].Bypass(class.Replies()))
+			edited := change.Edit(rules)
+			if len(edited.Walk(probeFrom("10.0.2.2")).Events) != 0 || len(edited.Walk(probeFrom("10.0.2.9")).Events) != 1 {
+				t.Errorf("%s: the model does not do what %s does", test.fault, change.Command)
+			}
+			if len(rules.Walk(probeFrom("10.0.2.2")).Events) != 1 {
+				t.Errorf("%s: the edit changed the original", test.fault)
+			}
+			undo := func(change Change) {
+				if r.host.Sh(change.Undo.String()); r.host.Sh(listRules) != before {
+					t.Errorf("%s: %s does not undo %s", test.fault, change.Undo, change.Command)
+				}
+			}
+			undo(change)
+			replies := events[0].Exempt(class.Replies())
+			r.host.Sh(replies.Command.String())
+			undo(replies)
+			if deletion := events[0].Delete(); !deletion.IsZero() {
+				if r.host.Sh(deletion.Command.String()); !passes("10.0.2.9") ||
+					len(deletion.Edit(rules).Walk(probeFrom("10.0.2.9")).Events) > 0 {
+					t.Errorf("%s: %s does not delete it", test.fault, deletion.Command)
+				}
+				undo(deletion)
+			}
 		}
 	}
 }
