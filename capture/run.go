@@ -2,6 +2,7 @@ package capture
 
 import (
 	"net/netip"
+	"slices"
 
 	"synpath/capture/host"
 )
@@ -26,7 +27,9 @@ type Run struct {
 	UDPPorts   []uint16 `json:"udp_ports,omitempty"`
 	VXLANPorts []uint16 `json:"vxlan_ports,omitempty"`
 	Command    *Command `json:"command,omitempty"` // of a trace
-	Notices    []Notice `json:"notices,omitempty"`
+	// KeepArgs means that the user asked to save the command's arguments and --via as they were typed.
+	KeepArgs bool     `json:"keep_args,omitempty"`
+	Notices  []Notice `json:"notices,omitempty"`
 }
 
 // Reach is how the hosts and the cluster were reached, so that advice can repeat it.
@@ -34,6 +37,8 @@ type Reach struct {
 	// Entries gives a host's entry in --hosts, where that is more than its name.
 	Entries map[string]string `json:"entries,omitempty"`
 	Flags   []string          `json:"flags,omitempty"`
+	// ViaOmitted means that Flags has Omitted in place of the value of --via.
+	ViaOmitted bool `json:"via_omitted,omitempty"`
 	// Local names the host on which synpath itself ran, if that was captured or ran the command.
 	Local string `json:"local,omitempty"`
 }
@@ -60,6 +65,10 @@ type Command struct {
 	Netns string   `json:"netns,omitempty"`
 	Pod   string   `json:"pod,omitempty"`
 	Exits []int    `json:"exits"` // one for each time that it ran
+	// ArgsOmitted means that parts of Args were left out, so they cannot be run again.
+	ArgsOmitted bool `json:"args_omitted,omitempty"`
+	// Interrupted means that the user ended the last run, so its exit status says nothing.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// StoppedEarly means that synpath ended it, because it never connected.
 	StoppedEarly bool `json:"stopped_early,omitempty"`
 	// Sockets are what it tried to reach, in order, over all its runs.
@@ -75,12 +84,30 @@ func NewSocket(proto string, remote netip.AddrPort, began int64) Socket {
 	return host.NewCommandSocket(proto, remote, began)
 }
 
-// Failed reports whether any run of the command failed.
+// Failed reports whether any run of the command failed. A run that the user ended has failed only if one of its connections
+// never left the host.
 func (c *Command) Failed() bool {
-	for _, status := range c.Exits {
-		if status != 0 {
+	exits := c.Exits
+	if c.Interrupted && len(exits) > 0 {
+		exits = exits[:len(exits)-1]
+		if slices.ContainsFunc(c.Sockets,
+			func(s Socket) bool { return s.Proto == "tcp" && s.Unseen && !s.Answered && s.Errno == "" }) {
 			return true
 		}
 	}
-	return c.StoppedEarly
+	return c.StoppedEarly || slices.ContainsFunc(exits, func(status int) bool { return status != 0 })
+}
+
+// ProbeTarget returns the address of the command's first TCP connection that failed, or else of its last one. With it,
+// `synpath trace ADDRESS:PORT` can stand in for a command whose arguments were left out.
+func (c *Command) ProbeTarget() (target netip.AddrPort, ok bool) {
+	for _, socket := range c.Sockets {
+		if socket.Proto != "tcp" {
+			continue
+		}
+		if target = socket.Remote; !socket.Answered && socket.Errno != "ENETUNREACH" {
+			break
+		}
+	}
+	return target, target.IsValid()
 }

@@ -172,6 +172,8 @@ func (a *Analysis) command() *command {
 		Exits: traced.Exits, StoppedEarly: traced.StoppedEarly, Failed: traced.Failed(),
 	}
 	switch {
+	case traced.Interrupted && len(c.Exits) == 1:
+		c.Ending = "was interrupted"
 	case c.StoppedEarly && len(c.Exits) <= 1:
 		c.Ending = "never connected, and was stopped"
 	case len(c.Exits) == 0:

@@ -124,3 +124,26 @@ func TestTcpdumpKeepsASYNThatWaitedForARP(t *testing.T) {
 	s.trace("curl", "-sm3", "http://10.0.2.2")
 	s.wantFlows("tcp 10.0.2.2:80 no_reply client router")
 }
+
+func TestTcpdumpSendsNoPayload(t *testing.T) {
+	for _, awk := range []string{"awk", "busybox"} {
+		t.Run(awk, func(t *testing.T) {
+			s := newSite(t, "tcpdump", "ping", awk)
+			forbidPrograms(s.router)
+			s.router.Shf(`mount --bind "$(command -v %s)" "$(command -v awk)"`, awk)
+			const overlay = "ip link add overlay up type vxlan id 7 remote %s dstport 8472; ip addr add %s/64 dev overlay nodad"
+			s.client.Shf(overlay, "10.0.2.2", "fd00::1")
+			s.server.Shf(overlay, "10.0.1.2", "fd00::2")
+			s.admin.WriteFile("/run/via", `ssh "$@" | tee "/run/wire-$1"`, 0o644)
+			s.trace("--via", "sh /run/via {host}", "bash", "-c", `for to in 10.0.2.2 fd00::2; do
+				ping -c1 -p 68757368 $to; printf %02000d 0 | sed s/0/hush/g >/dev/udp/$to/9
+				echo hushhushhushhush >/dev/udp/$to/9; done
+				curl -s http://10.0.2.2/hushhush; curl -s http://[fd00::2]/hushhush`)
+			s.contains(strings.Join(s.flows(), "\n"), healthyFlow, "tcp [fd00::2]:80 ok client router server",
+				"udp 10.0.2.2:9 rejected")
+			if wire := s.admin.Sh("cat /run/wire-router"); strings.Contains(wire, "hush") || strings.Contains(wire, "68757368") {
+				t.Errorf("payload left the host:\n%s", wire)
+			}
+		})
+	}
+}

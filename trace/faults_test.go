@@ -71,7 +71,21 @@ func TestSynpathKilled(t *testing.T) {
 	lab.Eventually(t, "the flow to be saved", func() bool { return slices.Contains(s.flows(), healthyFlow) })
 	trace.Signal(syscall.SIGKILL)
 	s.wantNothingLeft()
-	s.wantFlows(healthyFlow)
+	if left := s.admin.Shf("find %s -name '*.pcapng'", s.saved); left != "" {
+		t.Errorf("packets that may be other clients' stayed behind: %s", left)
+	}
+}
+
+func TestKilledTraceLeavesNoTemporaryFolder(t *testing.T) {
+	s := newSite(t)
+	s.admin.Sh("mkdir /run/temporary")
+	trace := s.admin.Start("env", "TMPDIR=/run/temporary", "synpath", "trace", "--from", "client", "sleep", "600")
+	trace.Await("capturing on")
+	if err := syscall.Kill(-trace.Pid(), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	s.admin.Await(`[ -z "$(ls /run/temporary)" ]`)
+	s.wantNothingLeft()
 }
 
 // pressCtrlC signals the whole foreground group, as a terminal does.
@@ -86,7 +100,7 @@ func TestCtrlCOnce(t *testing.T) {
 	trace := s.admin.Start(s.traceArgs("sh", "-c", "curl -s http://10.0.2.2; sleep 600")...)
 	trace.Await("server saw")
 	pressCtrlC(t, trace)
-	s.reported(trace.Wait())
+	s.ended(trace.Wait(), 0)
 	s.wantFlows(healthyFlow)
 	s.contains(s.read("router/ip-addr.json"), "outside")
 	s.wantNothingLeft()

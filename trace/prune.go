@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 
@@ -18,6 +19,7 @@ import (
 	"synpath/capture/packet"
 	"synpath/capture/pcapfile"
 	"synpath/correlate"
+	"synpath/internal/shellword"
 	"synpath/trace/fleet"
 )
 
@@ -49,9 +51,21 @@ func (t *tracer) keepOwnFlows(ctx context.Context) error {
 		err = newPruner(evidence, index, own, attempts, m.command.Host).prune(t.Dir)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nthe folder still holds other clients' packet headers", err)
+		removeErr := exec.Command("/bin/sh", "-c", removeUnprunedScript(t.Dir)).Run()
+		return errors.Join(fmt.Errorf("the command's packets could not be told from other clients', so none are kept: %w", err),
+			removeErr)
 	}
 	return nil
+}
+
+// removeUnprunedScript returns a shell script that deletes packets and flow records. Until keepOwnFlows has run, they
+// include other clients'.
+func removeUnprunedScript(dir string) string {
+	script := "find " + shellword.Quote(AsInput(dir)) + " -mindepth 2 -type f '(' -name " + captureFile
+	for _, name := range agent.FlowFiles {
+		script += " -o -name " + name
+	}
+	return script + " ')' -delete"
 }
 
 // withUDPPorts adds the ports of the command's datagrams, so that they count as flows.

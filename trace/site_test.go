@@ -164,7 +164,7 @@ func (s *site) packets(host string) string {
 	return s.admin.Shf("tcpdump -nn -r - <%s/%s/any.pcapng", s.saved, host)
 }
 
-// wantPrivate checks the folder's modes, and that no file but the run's, which has the command line, holds a secret.
+// wantPrivate checks the folder's modes, and that no file holds a secret.
 func (s *site) wantPrivate(secret string) {
 	s.Helper()
 	err := filepath.WalkDir(s.saved, func(path string, entry fs.DirEntry, _ error) error {
@@ -172,7 +172,7 @@ func (s *site) wantPrivate(secret string) {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			s.Errorf("%s has mode %v", path, info.Mode())
 		}
-		if content, _ := os.ReadFile(path); entry.Name() != capture.RunFile && bytes.Contains(content, []byte(secret)) {
+		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(secret)) {
 			s.Errorf("%s holds %q", path, secret)
 		}
 		return err

@@ -12,6 +12,7 @@ import (
 	"synpath/capture/cluster"
 	"synpath/capture/remote"
 	"synpath/capture/stream"
+	"synpath/internal/janitor"
 	"synpath/trace/fleet"
 )
 
@@ -57,6 +58,11 @@ func Trace(ctx context.Context, options *CommandOptions, analyse func() error) e
 		return err
 	}
 	f.Plan.Follow = true
+	dismiss, err := janitor.OnDeath(removeUnprunedScript(f.Dir))
+	if err != nil {
+		return f.Abandon(err)
+	}
+	defer dismiss()
 	t := &tracer{Fleet: f, options: options}
 	t.command = stream.Command{Args: options.Args, Netns: options.Netns, Patience: options.Patience}
 	if err = t.open(); err == nil {
@@ -71,7 +77,9 @@ func Trace(ctx context.Context, options *CommandOptions, analyse func() error) e
 	f.Finish(ctx)
 	defer f.Close()
 	_ = f.Save() // SaveLast tries again, when there is more room
-	if err := errors.Join(t.keepOwnFlows(context.WithoutCancel(ctx)), f.SaveLast()); err != nil {
+	err = t.keepOwnFlows(context.WithoutCancel(ctx))
+	dismiss()
+	if err := errors.Join(err, f.SaveLast()); err != nil {
 		return err
 	}
 	return analyse()
@@ -136,7 +144,7 @@ func (t *tracer) chooseClient(node *cluster.Node) (*fleet.Host, error) {
 
 // runAll runs the command as often as was asked, and then waits for answers that may still be on their way.
 func (t *tracer) runAll(ctx context.Context) error {
-	t.Console.Printf("capturing on %s; running %s on %s", t.Describe(), t.options.Args[0], t.Client.Name)
+	t.Console.Printf("capturing on %s; running %s on %s", t.Describe(), t.programName(), t.Client.Name)
 	defer context.AfterFunc(t.Running, t.Client.Interrupt)()
 	linger, input := handOffTime, t.options.Input
 	for range t.options.Count {
@@ -145,6 +153,7 @@ func (t *tracer) runAll(ctx context.Context) error {
 			return fmt.Errorf("%s: %s", t.Client.Name, fleet.Clip(exit.Error))
 		}
 		linger, input = max(handOffTime, t.recordRun(&exit)), nil
+		t.Run.Command.Interrupted = t.Running.Err() != nil && exit.Status != 0 && !exit.StoppedEarly
 		if exit.Error != "" || t.Running.Err() != nil || t.Client.Failure() != nil {
 			break
 		}
@@ -152,14 +161,16 @@ func (t *tracer) runAll(ctx context.Context) error {
 	t.Console.ShowStatus("")
 	select {
 	case <-time.After(linger):
-	case <-t.Running.Done():
+	case <-ctx.Done():
 	}
 	return nil
 }
 
+func (t *tracer) programName() string { return capture.HarmlessArgs(t.options.Args)[0] }
+
 func (t *tracer) runOnce(ctx context.Context, input io.Reader) stream.Exit {
 	hint := time.AfterFunc(hintAfter, func() {
-		t.Console.Printf("%s is still running: Ctrl-C ends it and gives the report", t.options.Args[0])
+		t.Console.Printf("%s is still running: Ctrl-C ends it and gives the report", t.programName())
 	})
 	defer hint.Stop()
 	return t.Client.RunCommand(ctx, t.command, input, t.Console)

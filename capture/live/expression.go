@@ -9,9 +9,9 @@ import (
 	"synpath/capture/stream"
 )
 
-// TcpdumpSnapLen is as short as it can be, since tcpdump cuts all packets alike and what it leaves of their payload
-// crosses the network. It holds a cooked header, and a SYN with its options in a tunnel that has IPv6 on one side.
-const TcpdumpSnapLen = 160
+// TcpdumpSnapLen holds the longest DNS question, inside a tunnel. The host cuts each packet after its headers before it
+// sends it.
+const TcpdumpSnapLen = 416
 
 // TcpdumpFilter is the kernel filter as near as an expression comes, for a host that captures with tcpdump. It has no
 // memory, so to follow any connection it must pass the segments of all.

@@ -44,7 +44,9 @@ func (c *Conn) Failure() error { return c.shell.failure() }
 // runs or has failed, and returns when every call has.
 func (d *Dialer) DialAll(ctx context.Context, targets []Target, visit func(index int, conn *Conn, err error)) {
 	passwords := &passwordPrompt{pending: len(targets), ask: func(hosts []string, again bool) (string, error) {
-		return askPassword(ctx, hosts, again)
+		d.terminal.Lock()
+		defer d.terminal.Unlock()
+		return askSudoPassword(ctx, hosts, again)
 	}}
 	var dials sync.WaitGroup
 	for i, target := range targets {

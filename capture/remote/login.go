@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,7 +36,11 @@ type Dialer struct {
 
 	setUp        sync.Once
 	direct, jump chan struct{}
-	terminal     sync.Mutex
+	terminal     sync.Mutex // held while the user is asked something
+
+	askpassOnce sync.Once
+	askpass     *askpassServer
+	askpassErr  error
 }
 
 // login is a shell as the login user.
@@ -58,24 +60,44 @@ func (d *Dialer) Check() error {
 
 func (d *Dialer) timeout() time.Duration { return cmp.Or(d.Timeout, DefaultTimeout) }
 
-func (d *Dialer) command(target Target, interactive bool) []string {
+// Close removes what the logins needed on this machine. Close the connections first.
+func (d *Dialer) Close() {
+	if d.askpass != nil {
+		d.askpass.close()
+	}
+}
+
+// transport is a local command that ends in a shell on a host.
+type transport struct {
+	argv []string
+	env  []string // added to this program's
+}
+
+func (d *Dialer) transportTo(target Target) (t transport, err error) {
 	switch {
 	case target.Address == "":
-		return []string{"/bin/sh"}
+		return transport{argv: []string{"/bin/sh"}}, nil
 	case d.Via != "":
 		// The address is a parameter and never part of the script, whether or not the user put quotes around {host}.
 		script := strings.NewReplacer(`'{host}'`, `"$1"`, `"{host}"`, `"$1"`, "{host}", `"$1"`).Replace(d.Via)
-		return []string{"/bin/sh", "-c", script + " sh", "sh", target.Address}
+		t.argv = []string{"/bin/sh", "-c", script + " sh", "sh", target.Address}
+	default:
+		t.argv = d.sshCommand(target.Address)
 	}
-	argv := []string{"ssh", "-T", "-o", "ClearAllForwardings=yes", "-o", "ServerAliveInterval=5"}
-	if !interactive {
-		argv = append(argv, "-o", "BatchMode=yes", "-o", fmt.Sprintf("ConnectTimeout=%d", max(d.timeout()/time.Second, 1)))
+	// A script given as --via may run ssh too. sshpass gives ssh a terminal of its own, and must get the question.
+	if strings.Contains(d.Via, "sshpass") {
+		return t, nil
 	}
-	return append(argv, "--", target.Address, "sh")
+	d.askpassOnce.Do(func() { d.askpass, d.askpassErr = startAskpassServer(&d.terminal) })
+	if d.askpassErr != nil {
+		return t, fmt.Errorf("prepare for ssh's questions: %w", d.askpassErr)
+	}
+	t.env = d.askpass.environment()
+	return t, nil
 }
 
-// logIn first tries without a terminal, beside other hosts. A host that has questions, about its key or a password,
-// is tried again with the terminal to itself. The script runs as soon as there is a shell.
+// logIn gets a shell, which runs the script at once. Logins run in parallel and have no terminal. A helper that needs one
+// for itself, such as sudo in --via, is run again with the terminal, alone.
 func (d *Dialer) logIn(ctx context.Context, target Target, manyHosts bool, script string) (*login, error) {
 	slots := d.slotsFor(ctx, target, manyHosts)
 	select {
@@ -86,26 +108,22 @@ func (d *Dialer) logIn(ctx context.Context, target Target, manyHosts bool, scrip
 	l, err := d.attempt(ctx, target, false, script)
 	<-slots
 	switch {
-	case err == nil || !hasQuestions(err):
-		return l, err
-	case !canAsk():
-		return nil, fmt.Errorf("%w (there is no terminal to ask on: see that a plain login to %s works)", err, target.Address)
+	case err == nil:
+	case !canAsk() && mentions(err, "Host key verification failed", "Permission denied"):
+		err = fmt.Errorf("%w (there is no terminal to ask on: check that a plain login to %s works)", err, target.Address)
+	case hasTerminal() && mentions(err, "a terminal is required", "a password is required", "/dev/tty"):
+		d.terminal.Lock()
+		defer d.terminal.Unlock()
+		return d.attempt(ctx, target, true, script)
 	}
-	d.terminal.Lock()
-	defer d.terminal.Unlock()
-	return d.attempt(ctx, target, true, script)
+	return l, err
 }
 
-func hasQuestions(err error) bool {
-	signs := []string{"Host key verification failed", "Permission denied", "a terminal is required", "a password is required",
-		"Connection closed by UNKNOWN"}
-	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
+func mentions(err error, texts ...string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
-func canAsk() bool {
-	terminal, err := os.Open("/dev/tty")
-	return err == nil && terminal.Close() == nil || os.Getenv("SSH_ASKPASS") != ""
-}
+func canAsk() bool { return hasTerminal() || os.Getenv("SSH_ASKPASS") != "" }
 
 func (d *Dialer) slotsFor(ctx context.Context, target Target, manyHosts bool) chan struct{} {
 	d.setUp.Do(func() {
@@ -125,42 +143,23 @@ func (d *Dialer) slotsFor(ctx context.Context, target Target, manyHosts bool) ch
 	return d.direct
 }
 
-// sshRoute asks ssh where its configuration leads, and whether it goes there without a jump host.
-func sshRoute(ctx context.Context, address string) (hostName string, direct bool) {
-	output, err := exec.CommandContext(ctx, "ssh", "-G", "--", address).Output()
-	config := "\n" + string(output)
-	_, hostName, _ = strings.Cut(config, "\nhostname ")
-	hostName, _, _ = strings.Cut(hostName, "\n")
-	return hostName, err == nil && !strings.Contains(config, "\nproxyjump ") && !strings.Contains(config, "\nproxycommand ")
-}
-
-// NodeTarget reaches a cluster's node by its name if ssh's configuration or DNS knows that, and else by its address.
-func (d *Dialer) NodeTarget(ctx context.Context, name string, addrs []netip.Addr) (Target, error) {
-	target, err := ParseTarget(name)
-	if err != nil || target.Address != name || target.Name != name {
-		return target, fmt.Errorf("the cluster has a node named %q, which is no host name", name)
-	}
-	if d.Via != "" || len(addrs) == 0 {
-		return target, nil
-	}
-	if hostName, direct := sshRoute(ctx, name); hostName != name || !direct {
-		return target, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	if _, err := net.DefaultResolver.LookupHost(ctx, name); err != nil {
-		target.Address = addrs[0].String()
-	}
-	return target, nil
-}
-
 func (d *Dialer) attempt(ctx context.Context, target Target, interactive bool, script string) (*login, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	s, err := startShell(d.command(target, interactive), !interactive)
+	via, err := d.transportTo(target)
 	if err != nil {
 		return nil, err
+	}
+	if interactive {
+		via.env = nil
+	}
+	s, err := startShell(via, !interactive)
+	if err != nil {
+		return nil, err
+	}
+	if d.Via != "" { // such a command may pass this program's environment on
+		script = "unset SSH_ASKPASS SSH_ASKPASS_REQUIRE; " + script
 	}
 	// The shell reads a compound command whole before it runs any of it, so the script may go on to read its input.
 	s.send("{ %s; say login $$ $SSH_CONNECTION; %s; }", s.prelude(), script)
@@ -169,6 +168,9 @@ func (d *Dialer) attempt(ctx context.Context, target Target, interactive bool, s
 		timeout = 0
 	}
 	e, err := s.next(ctx, timeout)
+	for errors.Is(err, errNoAnswer) && via.env != nil && d.askpass.keptUserBusy(timeout) {
+		e, err = s.next(ctx, timeout)
+	}
 	if err != nil {
 		s.close()
 		return nil, err

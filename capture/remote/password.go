@@ -1,54 +1,75 @@
 package remote
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
+	"unicode"
 
 	"golang.org/x/term"
 )
 
-// askPassword asks on the terminal or, without one, runs the program that SUDO_ASKPASS names.
-func askPassword(ctx context.Context, hosts []string, again bool) (string, error) {
-	prompt := fmt.Sprintf("sudo password for %s: ", strings.Join(hosts, ", "))
-	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	if err == nil {
-		defer terminal.Close()
-		if again {
-			prompt = "That password was refused. Try again, or press Enter to go on without them.\n" + prompt
-		}
-		return readPassword(ctx, terminal, prompt)
-	}
-	helper := os.Getenv("SUDO_ASKPASS")
-	if helper == "" || again { // the same wrong answer again could lock the account
-		return "", errors.New("there is no terminal to ask on, and SUDO_ASKPASS is not set")
-	}
-	answer, err := exec.CommandContext(ctx, helper, prompt).Output()
-	return strings.TrimRight(string(answer), "\r\n"), err
+func hasTerminal() bool {
+	terminal, err := os.Open("/dev/tty")
+	return err == nil && terminal.Close() == nil
 }
 
-func readPassword(ctx context.Context, terminal *os.File, prompt string) (string, error) {
+// askSudoPassword asks on the terminal or, without one, runs the program that SUDO_ASKPASS names.
+func askSudoPassword(ctx context.Context, hosts []string, again bool) (string, error) {
+	prompt := fmt.Sprintf("sudo password for %s: ", strings.Join(hosts, ", "))
+	switch {
+	case hasTerminal() && again:
+		return askTerminal(ctx, "That password was refused. Try again, or press Enter to go on without them.\n"+prompt, false)
+	case hasTerminal():
+		return askTerminal(ctx, prompt, false)
+	case again:
+		return "", errors.New("the same wrong answer again could lock the account")
+	}
+	return askProgram(ctx, os.Getenv("SUDO_ASKPASS"), prompt)
+}
+
+// askTerminal reads one line. It shows what is typed only if echo is set.
+func askTerminal(ctx context.Context, prompt string, echo bool) (string, error) {
+	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return "", err
+	}
+	defer terminal.Close()
 	fd := int(terminal.Fd())
 	state, err := term.GetState(fd)
 	if err != nil {
 		return "", err
 	}
 	fmt.Fprint(terminal, prompt)
-	defer fmt.Fprintln(terminal)
-	var password []byte
+	read := func() ([]byte, error) { return bufio.NewReader(terminal).ReadBytes('\n') }
+	if !echo {
+		read = func() ([]byte, error) { return term.ReadPassword(fd) }
+		defer fmt.Fprintln(terminal)
+	}
+	var line []byte
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		password, err = term.ReadPassword(fd)
+		line, err = read()
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return string(password), err
+		return strings.TrimSuffix(string(line), "\n"), err
 	case <-ctx.Done():
 		return "", errors.Join(context.Cause(ctx), term.Restore(fd, state))
 	}
+}
+
+// withoutControlCodes makes a prompt safe to show. A server writes part of it.
+func withoutControlCodes(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && !unicode.IsPrint(r) {
+			return -1
+		}
+		return r
+	}, text)
 }

@@ -52,8 +52,9 @@ type event struct {
 	text       []byte
 }
 
-// startShell runs argv, which must lead to sh. A detached one has no terminal, so Ctrl-C does not reach it.
-func startShell(argv []string, detached bool) (*shell, error) {
+// startShell runs a transport. A detached one has no terminal, so Ctrl-C does not reach it.
+func startShell(via transport, detached bool) (*shell, error) {
+	argv := via.argv
 	if !detached {
 		argv = append([]string{"/bin/sh", "-c", `trap '' INT HUP; exec "$@"`, "sh"}, argv...)
 	}
@@ -69,7 +70,8 @@ func startShell(argv []string, detached bool) (*shell, error) {
 		defer theirs[i].Close()
 	}
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = theirs[0], theirs[1], theirs[2], &syscall.SysProcAttr{Setsid: detached}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), via.env...), &syscall.SysProcAttr{Setsid: detached}
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, ours[0].Close(), ours[1].Close(), ours[2].Close())
 	}
@@ -158,6 +160,8 @@ func (s *shell) prelude() string {
 	return "nl='\n'; mark=" + s.mark + "; " + functions
 }
 
+var errNoAnswer = errors.New("no answer")
+
 // next returns the next event. A timeout of 0 is none.
 func (s *shell) next(ctx context.Context, timeout time.Duration) (event, error) {
 	var expired <-chan time.Time
@@ -171,7 +175,7 @@ func (s *shell) next(ctx context.Context, timeout time.Duration) (event, error) 
 		}
 		return e, nil
 	case <-expired:
-		return event{}, withDetail(fmt.Sprintf("no answer for %v", timeout), s.addText(nil, true))
+		return event{}, withDetail(fmt.Errorf("%w for %v", errNoAnswer, timeout), s.addText(nil, true))
 	case <-ctx.Done():
 		return event{}, context.Cause(ctx)
 	}
@@ -195,11 +199,11 @@ func (s *shell) failure() error {
 	return errors.New(cmp.Or(lastLines(s.text), ending))
 }
 
-func withDetail(summary string, text []byte) error {
+func withDetail(summary error, text []byte) error {
 	if detail := lastLines(text); detail != "" {
-		return fmt.Errorf("%s: %s", summary, detail)
+		return fmt.Errorf("%w: %s", summary, detail)
 	}
-	return errors.New(summary)
+	return summary
 }
 
 // lastLines returns the end of what a program printed, on one line.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -16,8 +17,11 @@ import (
 const (
 	stayScript = `say ready $(uname -sm)`
 	rootShell  = `sh -c 'echo "@$0 ready $(uname -sm)" >&2; exec sh' $mark; exit`
-	sudoScript = `if [ "$(id -u)" = 0 ]; then ` + stayScript + `; else sudo -S -p "@$mark password$nl" ` + rootShell + `; fi`
-	tryScript  = `if sudo -n true 2>/dev/null; then sudo -n ` + rootShell + `; else ` + stayScript + `; fi`
+	unlessRoot = `if [ "$(id -u)" = 0 ]; then ` + stayScript + `; else `
+	sudoScript = unlessRoot + `sudo -S -p "@$mark password$nl" ` + rootShell + `; fi`
+	// A prompt that gets no answer counts as a failed password, so sudo must not prompt where nobody can be asked.
+	silentScript = unlessRoot + `sudo -n ` + rootShell + `; fi`
+	tryScript    = `if sudo -n true 2>/dev/null; then sudo -n ` + rootShell + `; else ` + stayScript + `; fi`
 )
 
 func privilegeScript(target Target) string {
@@ -26,15 +30,23 @@ func privilegeScript(target Target) string {
 		return stayScript
 	case target.Optional:
 		return tryScript
+	case !hasTerminal() && os.Getenv("SUDO_ASKPASS") == "":
+		return silentScript
 	}
 	return sudoScript
 }
 
 // becomeRoot answers sudo, and returns the host's platform as uname -sm prints it.
 func (d *Dialer) becomeRoot(ctx context.Context, l *login, name string, passwords *passwordPrompt) (string, error) {
+	var round *passwordRound
 	for again := false; ; again = true {
 		e, err := l.next(ctx, d.timeout())
+		if round != nil {
+			round.tried(name, e.word == "password")
+		}
 		switch {
+		case err != nil && mentions(err, "a password is required"):
+			return "", errors.New("sudo wants a password: there is no terminal to ask on, and SUDO_ASKPASS is not set")
 		case err != nil:
 			return "", fmt.Errorf("cannot become root: %w", err)
 		case e.word == "ready":
@@ -43,11 +55,10 @@ func (d *Dialer) becomeRoot(ctx context.Context, l *login, name string, password
 		case e.word != "password":
 			return "", fmt.Errorf("cannot become root: unexpected answer %q", e.word)
 		}
-		password, err := passwords.get(name, again)
-		if err != nil {
+		if round, err = passwords.get(name, again); err != nil {
 			return "", err
 		}
-		l.send("%s", password)
+		l.send("%s", round.password)
 	}
 }
 
@@ -60,18 +71,30 @@ type passwordPrompt struct {
 	round   *passwordRound
 }
 
+// passwordRound is one question. The first host tries the answer alone, so that a typing mistake fails only once.
 type passwordRound struct {
 	hosts    []string
 	again    bool
 	done     chan struct{}
 	password string
 	err      error
+
+	firstTried   chan struct{}
+	firstRefused bool
 }
 
-func (p *passwordPrompt) get(host string, again bool) (string, error) {
+func (r *passwordRound) tried(host string, refused bool) {
+	if host == r.hosts[0] {
+		r.firstRefused = refused
+		close(r.firstTried)
+	}
+}
+
+// get returns a round whose password the host should try. The caller must then call its tried.
+func (p *passwordPrompt) get(host string, again bool) (*passwordRound, error) {
 	p.mu.Lock()
 	if p.round == nil {
-		p.round = &passwordRound{done: make(chan struct{}), again: again}
+		p.round = &passwordRound{done: make(chan struct{}), firstTried: make(chan struct{}), again: again}
 	}
 	round := p.round
 	round.hosts = append(round.hosts, host)
@@ -80,13 +103,19 @@ func (p *passwordPrompt) get(host string, again bool) (string, error) {
 	<-round.done
 	switch {
 	case round.err == nil && round.password != "" && !strings.Contains(round.password, "\n"):
-		return round.password, nil
+		if host == round.hosts[0] {
+			return round, nil
+		}
+		if <-round.firstTried; round.firstRefused {
+			return p.get(host, true)
+		}
+		return round, nil
 	case again:
-		return "", errors.New("sudo refused the password")
+		return nil, errors.New("sudo refused the password")
 	case round.err != nil:
-		return "", fmt.Errorf("sudo wants a password: %w", round.err)
+		return nil, fmt.Errorf("sudo wants a password: %w", round.err)
 	}
-	return "", errors.New("sudo wants a password, and none was given")
+	return nil, errors.New("sudo wants a password, and none was given")
 }
 
 // markDone counts off a host that is root, has failed, or waits for the password.

@@ -1,12 +1,16 @@
 package remote
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	_ "embed"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -15,12 +19,15 @@ import (
 	"synpath/capture/agent"
 	"synpath/capture/host"
 	"synpath/capture/live"
-	"synpath/capture/pcapfile"
+	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
 
 //go:embed tcpdump.sh
 var tcpdumpScript string
+
+//go:embed headers.awk
+var headersScript string
 
 const toolTimeout = time.Minute
 
@@ -38,7 +45,7 @@ type tcpdumpMachine struct {
 	ready     stream.Ready
 	files     map[string][]byte
 	missing   []string
-	capable   string // the shell's user id, if the host has tcpdump
+	capable   string // the shell's user id, if the host has tcpdump and awk
 	capturing bool
 	lastError string // tcpdump's last message
 
@@ -136,7 +143,7 @@ func (m *tcpdumpMachine) Open(ctx context.Context, plan *stream.Plan, report *ag
 	case plan.StateOnly:
 		return m.ready, nil
 	case m.capable == "":
-		return m.ready, errors.New("tcpdump is not installed")
+		return m.ready, errors.New("the agent cannot run there, and tcpdump or awk is not installed")
 	case m.capable != "0" && plan.Optional:
 		return m.ready, errors.New("tcpdump needs root")
 	}
@@ -156,7 +163,9 @@ func (m *tcpdumpMachine) keepAlive(ctx context.Context) {
 
 func (m *tcpdumpMachine) Start(ctx context.Context, start *stream.Start) error {
 	m.capturing = true
-	m.shell.send("capture %d %s", live.TcpdumpSnapLen, quote(live.TcpdumpFilter(m.plan, start.Logins)))
+	vxlanPorts, dnsPorts := portList(slices.Concat(packet.VXLANPorts, m.plan.VXLANPorts)), portList(packet.BackendDNSPorts)
+	filter := live.TcpdumpFilter(m.plan, start.Logins)
+	m.shell.send("capture %d %s", live.TcpdumpSnapLen, quote(filter, headersScript, vxlanPorts, dnsPorts))
 	startedOrEnded := func(e event) bool { return !m.capturing || strings.Contains(e.rest, "listening on") }
 	if _, err := m.until(ctx, startedOrEnded); err != nil {
 		return err
@@ -172,6 +181,9 @@ func (m *tcpdumpMachine) Start(ctx context.Context, start *stream.Start) error {
 	return err
 }
 
+// portList writes ports as headers.awk takes them.
+func portList(ports []uint16) string { return " " + strings.Trim(fmt.Sprint(ports), "[]") + " " }
+
 // parseClock reads seconds with a fraction. It returns 0 for anything else, such as what a date without %N prints.
 func parseClock(text string) int64 {
 	elapsed, err := time.ParseDuration(text + "s")
@@ -183,19 +195,31 @@ func parseClock(text string) int64 {
 
 func (m *tcpdumpMachine) Read(visit func(*stream.Packet), idle func()) error {
 	var encoder live.SLL2Encoder
-	reader, err := pcapfile.NewReader(beforeRead{m.shell, idle}, make([]byte, stream.ChunkLen))
-	for err == nil {
-		var frame *pcapfile.Frame
-		if frame, err = reader.Next(); err == nil {
-			if p := encoder.Encode(frame.Interface.Link, frame.Data, frame.WireLen, frame.Time); p != nil {
-				visit(p)
-			}
+	lines := bufio.NewScanner(beforeRead{m.shell, idle})
+	for lines.Scan() {
+		if p := parseHeaders(&encoder, lines.Text()); p != nil {
+			visit(p)
 		}
 	}
 	if m.stopping.Load() {
 		return nil
 	}
-	return fmt.Errorf("tcpdump's output ended early: %w", err)
+	return fmt.Errorf("tcpdump's output ended early: %w", cmp.Or(lines.Err(), io.EOF))
+}
+
+// parseHeaders reads a line of headers.awk. It returns nil for one that holds no packet.
+func parseHeaders(encoder *live.SLL2Encoder, line string) *stream.Packet {
+	fields := strings.Fields(line)
+	if len(fields) != 4 {
+		return nil
+	}
+	link := packet.LinkCooked
+	if fields[1] == strconv.Itoa(stream.CookedLen) {
+		link = packet.LinkCooked2
+	}
+	wireLen, _ := strconv.Atoi(fields[2])
+	frame, _ := hex.DecodeString(fields[3])
+	return encoder.Encode(link, frame, wireLen, parseClock(fields[0]))
 }
 
 type beforeRead struct {

@@ -6,7 +6,7 @@ serve() {
 	capturing= running= limit=
 	PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 	! timeout 5 true 2>/dev/null || limit='timeout 10'
-	! has tcpdump || say capable "$(id -u)"
+	! has tcpdump || ! has awk || say capable "$(id -u)"
 	tcpdump --immediate-mode --version >/dev/null 2>&1 && immediate=--immediate-mode || immediate=
 	[ -z "$(ip -V 2>/dev/null)" ] || say addresses $(ip -o addr | sed -n 's|.* inet6* \([0-9a-f.:]*\).*|\1|p')
 	[ ! -r /proc/self/ns/net ] || say identity "$(cat /proc/sys/kernel/random/boot_id)$(readlink /proc/self/ns/net)"
@@ -72,17 +72,16 @@ save_all() {
 	[ ! -e /proc/net/ip_vs ] || save ipvs.txt cat /proc/net/ip_vs
 }
 
-relay() { while IFS= read -r text; do say "$1" "$text"; done; }
-
-# Arguments: the snapshot length and the expression.
+# Arguments: the snapshot length, the expression, headers.awk, and its lists of VXLAN and DNS ports.
 capture() {
+	# mawk would otherwise wait for a full buffer of input.
+	[ -z "$(awk -W interactive 'BEGIN {}' 2>&1 </dev/null)" ] && unbuffered='-W interactive' || unbuffered=
 	begin
 	{
-		{
-			sh -c 'echo "process $$" >&2; exec "$@"' sh tcpdump -i any -p -n -U $immediate -B 8192 -s "$1" -w - "$2" 2>&1 >&3
-			echo ended
-		} | relay tcpdump
-	} 3>&1 </dev/null &
+		sh -c 'echo "process $$"; exec "$@"' sh tcpdump -i any -p -nn -l -q -tt -xx $immediate -B 8192 -s "$1" "$2" 2>&1 |
+			awk $unbuffered -v mark=$mark -v snap="$1" -v vxlan="$4" -v dns="$5" "$3"
+		say tcpdump ended
+	} </dev/null &
 }
 
 # Without immediate mode, the kernel holds packets back for up to a second.

@@ -13,6 +13,7 @@ import (
 
 	"synpath/capture/agent"
 	"synpath/capture/remote"
+	"synpath/internal/janitor"
 	"synpath/trace"
 	"synpath/trace/console"
 	"synpath/trace/fleet"
@@ -93,7 +94,7 @@ func (h *hostFlags) collectState(cmd *cobra.Command) (dir string, cleanUp func()
 	if err != nil {
 		return "", nil, err
 	}
-	if options.Dir, cleanUp, err = temporaryFolder(); err != nil {
+	if options.Dir, cleanUp, err = janitor.TempDir(""); err != nil {
 		return "", nil, err
 	}
 	if err := trace.CollectState(ctx, &options); err != nil {
@@ -101,11 +102,6 @@ func (h *hostFlags) collectState(cmd *cobra.Command) (dir string, cleanUp func()
 		return "", nil, err
 	}
 	return options.Dir, cleanUp, nil
-}
-
-func temporaryFolder() (dir string, cleanUp func(), err error) {
-	dir, err = os.MkdirTemp("", "synpath-")
-	return dir, func() { _ = os.RemoveAll(dir) }, err
 }
 
 // newAgentCommand lets synpath stand in for the agent: on this machine, and on hosts that it has no agent for.

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"synpath/capture/remote"
 	"synpath/report"
 )
 
@@ -30,6 +32,9 @@ func finish(status int, err error) error {
 func main() { os.Exit(run()) }
 
 func run() int {
+	if filepath.Base(os.Args[0]) == remote.AskpassName {
+		return remote.AskpassMain(os.Args)
+	}
 	err := newRootCommand().Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)

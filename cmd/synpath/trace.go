@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"synpath/internal/janitor"
 	"synpath/trace"
 )
 
@@ -53,10 +54,11 @@ user on --from, or else on this machine.`,
 	registerCapture(cmd, &options.Options, true)
 	flags.StringVar(&options.From, "from", "", "run the command on this `host`, which is captured too")
 	flags.StringVar(&options.Netns, "netns", "", "run it in this network namespace: a `name` of ip netns, or a path")
-	flags.StringVar(&options.Pod, "pod", "", "run it in the network of this pod, `NS/NAME`, with the node's own programs")
+	flags.StringVar(&options.Pod, "pod", "", "run it in the network of this `pod`: [NS/]NAME, or [NS/]KIND/NAME such as deploy/web")
 	flags.IntVar(&options.Count, "count", 1, "run it this `number` of times")
 	flags.DurationVar(&options.Patience, "patience", trace.DefaultPatience,
 		"end a command that has not connected after waiting this `duration`; 0 is never")
+	flags.BoolVar(&options.KeepArgs, "keep-args", false, "save and show the command's arguments, with any secrets in them")
 	cmd.MarkFlagsMutuallyExclusive("netns", "pod")
 	return cmd
 }
@@ -71,7 +73,7 @@ func runTrace(cmd *cobra.Command, options *trace.CommandOptions, hosts *hostFlag
 	}
 	if options.Dir == "" {
 		var cleanUp func()
-		if options.Dir, cleanUp, err = temporaryFolder(); err != nil {
+		if options.Dir, cleanUp, err = janitor.TempDir(""); err != nil {
 			return err
 		}
 		defer cleanUp()

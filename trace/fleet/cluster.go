@@ -47,7 +47,6 @@ func (f *Fleet) FetchCluster() (*ClusterFetch, error) {
 	}
 	go func() {
 		defer close(fetch.done)
-		defer kubectl.Close()
 		if fetch.notices == nil {
 			fetch.saved, fetch.notices = client.Fetch(f.Running)
 		}

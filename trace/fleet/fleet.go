@@ -47,6 +47,7 @@ func New(options *Options) (f *Fleet, err error) {
 	f = &Fleet{Options: options}
 	f.Plan = stream.Plan{DropReasons: f.DropReasons, UDPPorts: f.UDPPorts, VXLANPorts: f.VXLANPorts}
 	f.Run = capture.Run{Format: capture.FormatVersion, Ranges: f.Ranges, UDPPorts: f.UDPPorts, VXLANPorts: f.VXLANPorts}
+	f.Run.KeepArgs = f.KeepArgs
 	if err := f.check(&f.Plan); err != nil {
 		return nil, err
 	}
@@ -238,7 +239,8 @@ func (f *Fleet) Finish(ctx context.Context) {
 	}
 }
 
-// hangUp begins to close every login, and does not wait.
+// hangUp begins to close every login, and does not wait. No login ends before this, since others may share its connection
+// to a jump host.
 func (f *Fleet) hangUp() {
 	for _, h := range f.added {
 		if h.conn != nil {
@@ -251,6 +253,10 @@ func (f *Fleet) hangUp() {
 func (f *Fleet) Close() {
 	f.hangUp()
 	f.closing.Wait()
+	if f.Inventory.Kubectl != nil {
+		f.Inventory.Kubectl.Close()
+	}
+	f.Inventory.Dialer.Close()
 }
 
 // Abandon ends a run that has nothing worth keeping, deletes its folder, and returns err.

@@ -43,6 +43,8 @@ type Options struct {
 	Filter               string
 	UDPPorts, VXLANPorts []uint16
 	DropReasons          bool
+	// KeepArgs saves the command's arguments and --via with any secrets that they hold.
+	KeepArgs bool
 
 	Console *console.Console
 	// Stop ends the capture in good order. The context given to each function ends the wait for the hosts' state too.

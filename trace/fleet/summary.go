@@ -73,7 +73,11 @@ func limitsOf(record capture.RunHost, stateOnly bool) (texts []string) {
 }
 
 // Save writes the run's file.
-func (f *Fleet) Save() error { return asDiskError(saveRun(f.Dir, f.Summary())) }
+func (f *Fleet) Save() error {
+	run := f.Summary()
+	run.HideSecrets()
+	return asDiskError(saveRun(f.Dir, run))
+}
 
 // SaveLast writes the finished run. If the disk has failed, the packets so far are still valid, and the error says
 // where they are.
