@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"synpath/capture/host"
 	"synpath/capture/internal/eventlog"
@@ -25,10 +27,10 @@ type Recorder struct {
 
 // event is one drop as the kernel tells it.
 type event struct {
-	reason    string
-	iface, in string
-	time      int64
-	headers   []byte // from the IP header on
+	reason, function string
+	iface, in        string
+	time             int64
+	headers          []byte // from the IP header on
 }
 
 // Start returns once drops are being recorded, or with an error that says what the kernel lacks. Keep reports whether a
@@ -85,11 +87,11 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 	// A packet or raw socket gets a copy, so the kernel frees one of the two with a reason though nothing is lost.
 	isICMP := p.Proto == packet.ProtoICMP || p.Proto == packet.ProtoICMPv6
 	atSocket := e.reason == "NO_SOCKET" || e.reason == "SOCKET_FILTER" || e.reason == "SOCKET_RCVBUFF"
-	if e.reason == "PACKET_SOCK_ERROR" || isICMP && atSocket {
+	if e.reason == "PACKET_SOCK_ERROR" || isICMP && atSocket || e.reason == host.NoReason && !losesPackets(e.function) {
 		return drop, false
 	}
 	drop = host.Drop{
-		Reason: e.reason, Iface: e.iface, In: e.in, Count: 1, Time: e.time,
+		Reason: e.reason, Function: e.function, Iface: e.iface, In: e.in, Count: 1, Time: e.time,
 		Proto: p.Proto, Src: netip.AddrPortFrom(p.Src, srcPort), Dst: netip.AddrPortFrom(p.Dst, dstPort),
 		Seq: p.Seq, Ack: p.Ack, Flags: p.Flags,
 	}
@@ -99,6 +101,14 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 		}
 	}
 	return drop, true
+}
+
+// losingFunctions begin the names of kernel functions that free a packet without a reason only when they lose it. Many
+// others free copies, or packets that have done their job.
+var losingFunctions = []string{"wg_", "vxlan_", "geneve_", "ip_tunnel_", "ip6_tnl_", "xfrm", "__xfrm", "ipvlan_", "tcf_"}
+
+func losesPackets(function string) bool {
+	return slices.ContainsFunc(losingFunctions, func(prefix string) bool { return strings.HasPrefix(function, prefix) })
 }
 
 // Stop ends the recording, and returns the file of the drops to keep. It is called once.

@@ -54,6 +54,9 @@ func TestRecordsThisNamespaceOnly(t *testing.T) {
 		if d.Time < began || d.Time > time.Now().UnixNano() || oddTCP {
 			t.Errorf("odd record: %+v", d)
 		}
+		if d.Reason == "NO_SOCKET" && d.Function != "tcp_v4_rcv" {
+			t.Errorf("a closed port is blamed on the function %q", d.Function)
+		}
 		src := d.Src.String()
 		if d.Proto == packet.ProtoUDP {
 			src = fmt.Sprint(d.Src.Addr(), " x", d.Count)

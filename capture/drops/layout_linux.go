@@ -14,7 +14,8 @@ type field struct{ offset, size int32 }
 // layout is what the BPF program needs to know about the running kernel.
 type layout struct {
 	reasons     map[uint32]string
-	unspecified uint32 // The reasons up to this one say nothing.
+	unspecified uint32 // The numbers below this one are not drops.
+	netfilter   uint32 // NETFILTER_DROP
 
 	skbDev, skbSocket, skbRoute, skbIn, skbProtocol, skbHead, skbTail, skbNetwork field
 	devNet, devIndex, routeDev, socketNet, netInode                               field
@@ -28,8 +29,11 @@ func readLayout(types *btf.Spec) (_ *layout, err error) {
 	l := &layout{reasons: map[uint32]string{}}
 	for _, reason := range reasons.Values {
 		name := strings.TrimPrefix(reason.Name, "SKB_DROP_REASON_")
-		if l.reasons[uint32(reason.Value)] = name; name == "NOT_SPECIFIED" {
+		switch l.reasons[uint32(reason.Value)] = name; name {
+		case "NOT_SPECIFIED":
 			l.unspecified = uint32(reason.Value)
+		case "NETFILTER_DROP":
+			l.netfilter = uint32(reason.Value)
 		}
 	}
 	find := func(path ...string) field {

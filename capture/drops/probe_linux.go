@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -59,8 +60,13 @@ func (p *probe) load(kernel *layout, namespace uint32) (err error) {
 	if err != nil {
 		return fmt.Errorf("create a BPF queue: %w", err)
 	}
+	format, err := constant([]byte("%ps\x00")) // a kernel address as its function's name
+	if err != nil {
+		return fmt.Errorf("create a BPF map: %w", err)
+	}
+	defer format.Close()
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "synpath_drops", Type: ebpf.RawTracepoint, Instructions: kernel.program(p.queue.FD(), namespace),
+		Name: "synpath_drops", Type: ebpf.RawTracepoint, Instructions: kernel.program(p.queue.FD(), format.FD(), namespace),
 		License: "Dual MIT/GPL", // Only a program with a license that is compatible with the kernel's may read its memory.
 	})
 	if err != nil {
@@ -69,6 +75,21 @@ func (p *probe) load(kernel *layout, namespace uint32) (err error) {
 	defer program.Close() // The tracepoint keeps it loaded.
 	p.tracepoint, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "kfree_skb", Program: program})
 	return err
+}
+
+// constant returns a map with one value that nobody can change, which is how BPF takes a format string.
+func constant(value []byte) (*ebpf.Map, error) {
+	m, err := ebpf.NewMap(&ebpf.MapSpec{
+		Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(value)), MaxEntries: 1, Flags: unix.BPF_F_RDONLY_PROG,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(m.Put(uint32(0), value), m.Freeze()); err != nil {
+		_ = m.Close()
+		return nil, err
+	}
+	return m, nil
 }
 
 // drain visits the queued drops, and reports whether the queue had room for all.
@@ -86,6 +107,10 @@ func (p *probe) drain(visit func(*event)) (complete bool) {
 			reason: p.reasons[uint32(r.reason)], iface: p.linkName(r.iface), in: p.linkName(r.in),
 			time: p.bootTime + int64(r.time), headers: r.headers[:min(r.length, uint64(len(r.headers)))],
 		}
+		// The kernel adds the module's name after a space, and the compiler a suffix after a dot.
+		if words := strings.FieldsFunc(unix.ByteSliceToString(r.function[:]), isSeparator); len(words) > 0 {
+			e.function = words[0]
+		}
 		if e.reason == "" { // of a subsystem with its own list, such as Open vSwitch
 			e.reason = fmt.Sprintf("SUBSYSTEM_%d_REASON_%d", r.reason>>16, r.reason&0xffff)
 		}
@@ -93,6 +118,8 @@ func (p *probe) drain(visit func(*event)) (complete bool) {
 	}
 	return false
 }
+
+func isSeparator(c rune) bool { return c == ' ' || c == '.' }
 
 func (p *probe) linkName(index uint64) string {
 	if _, known := p.linkNames[index]; !known {

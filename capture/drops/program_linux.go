@@ -13,7 +13,9 @@ type record struct {
 	reason     uint64
 	iface, in  uint64
 	routeIface uint64
-	length     uint64 // how much of headers is the packet's, if less than all
+	length     uint64   // how much of headers is the packet's, if less than all
+	location   uint64   // the address of the code that dropped it
+	function   [48]byte // its name
 	// headers have room for IPv6 and TCP in Geneve over IPv6.
 	headers [224]byte
 }
@@ -45,13 +47,14 @@ func store(offset uintptr) asm.Instructions {
 func steps(instructions ...asm.Instruction) asm.Instructions { return instructions }
 
 // program is for the raw tracepoint kfree_skb(skb, location, reason). It queues the IP packets of one namespace.
-func (l *layout) program(queue int, namespace uint32) asm.Instructions {
+func (l *layout) program(queue, format int, namespace uint32) asm.Instructions {
 	const ipv4, ipv6 = 0x0800, 0x86dd
 	var r record
 	return slices.Concat(
 		steps(asm.LoadMem(skb, asm.R1, 0, asm.DWord), asm.LoadMem(asm.R0, asm.R1, 16, asm.DWord), asm.Mov.Reg32(asm.R0, asm.R0),
-			asm.JLE.Imm(asm.R0, int32(l.unspecified), "exit")),
+			asm.JLT.Imm(asm.R0, int32(l.unspecified), "exit")),
 		store(unsafe.Offsetof(r.reason)),
+		steps(asm.LoadMem(asm.R0, asm.R1, 8, asm.DWord)), store(unsafe.Offsetof(r.location)),
 		read(skb, l.skbProtocol),
 		steps(asm.HostTo(asm.BE, asm.R0, asm.Half), asm.JEq.Imm(asm.R0, ipv4, "ip"), asm.JNE.Imm(asm.R0, ipv6, "exit"),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("ip")),
@@ -61,7 +64,9 @@ func (l *layout) program(queue int, namespace uint32) asm.Instructions {
 		read(skb, l.skbIn), store(unsafe.Offsetof(r.in)),
 		steps(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
 		l.copyHeaders(),
-		steps(asm.LoadMapPtr(asm.R1, queue), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
+		l.nameFunction(format),
+		steps(asm.LoadMapPtr(asm.R1, queue).WithSymbol("queue"),
+			asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
 			asm.Mov.Imm(asm.R3, 0), asm.FnMapPushElem.Call(),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("exit"), asm.Return()),
 	)
@@ -80,6 +85,25 @@ func (l *layout) findNamespace() asm.Instructions {
 		read(skb, l.skbRoute), steps(asm.And.Imm(asm.R0, ^1)), // the lowest bit is a flag
 		read(asm.R0, l.routeDev), ofDevice(unsafe.Offsetof(r.routeIface)),
 		read(skb, l.skbSocket), read(asm.R0, l.socketNet), read(asm.R0, l.netInode),
+	)
+}
+
+// nameFunction has the kernel print the location's name, which is quicker than reading /proc/kallsyms. Netfilter's drops
+// are spared that work: they come in floods, and always from the same function.
+func (l *layout) nameFunction(format int) asm.Instructions {
+	var r record
+	at := func(offset uintptr) int16 { return recordAt + int16(offset) }
+	function := at(unsafe.Offsetof(r.function))
+	clearName := steps(asm.Mov.Imm(asm.R0, 0))
+	for offset := 0; offset < len(r.function); offset += 8 {
+		clearName = append(clearName, asm.StoreMem(asm.RFP, function+int16(offset), asm.R0, asm.DWord))
+	}
+	return append(clearName,
+		asm.LoadMem(asm.R0, asm.RFP, at(unsafe.Offsetof(r.reason)), asm.DWord), asm.JEq.Imm(asm.R0, int32(l.netfilter), "queue"),
+		asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, int32(function)), asm.Mov.Imm(asm.R2, int32(len(r.function))),
+		asm.LoadMapValue(asm.R3, format, 0),
+		asm.Mov.Reg(asm.R4, asm.RFP), asm.Add.Imm(asm.R4, int32(at(unsafe.Offsetof(r.location)))), asm.Mov.Imm(asm.R5, 8),
+		asm.FnSnprintf.Call(),
 	)
 }
 

@@ -15,23 +15,27 @@ import (
 
 // The files of a host's folder.
 const (
-	LinksFile      = "ip-addr.json"
-	RoutesFile     = "ip-route.json"
-	RulesFile      = "ip-rule.json"
-	Rules6File     = "ip6-rule.json"
-	NeighboursFile = "ip-neigh.json"
-	SysctlFile     = "sysctl.txt"
-	ListenersFile  = "ss.txt"
-	ConntrackFile  = "conntrack.txt"
-	IPVSFile       = "ipvs.txt"
-	IPVSConnsFile  = "ipvs-conn.txt"
-	DropsFile      = "drops.jsonl"
-	CountersFile   = "counters.txt"
-	IPTablesFile   = "iptables-save.txt"
-	IP6TablesFile  = "ip6tables-save.txt"
-	NFTFile        = "nft.json"
-	IPSetFile      = "ipset.txt"
-	EBTablesFile   = "ebtables-save.txt"
+	LinksFile       = "ip-addr.json"
+	RoutesFile      = "ip-route.json"
+	RulesFile       = "ip-rule.json"
+	Rules6File      = "ip6-rule.json"
+	NeighboursFile  = "ip-neigh.json"
+	FDBFile         = "bridge-fdb.json"
+	IPsecFile       = "ip-xfrm-policy.txt"
+	WireGuardFile   = "wg.txt"
+	AttachmentsFile = "tc-bpf.json"
+	SysctlFile      = "sysctl.txt"
+	ListenersFile   = "ss.txt"
+	ConntrackFile   = "conntrack.txt"
+	IPVSFile        = "ipvs.txt"
+	IPVSConnsFile   = "ipvs-conn.txt"
+	DropsFile       = "drops.jsonl"
+	CountersFile    = "counters.txt"
+	IPTablesFile    = "iptables-save.txt"
+	IP6TablesFile   = "ip6tables-save.txt"
+	NFTFile         = "nft.json"
+	IPSetFile       = "ipset.txt"
+	EBTablesFile    = "ebtables-save.txt"
 )
 
 const maxFileSize = 1 << 30
@@ -55,6 +59,12 @@ func (s *State) files() []stateFile {
 		{RulesFile, "ip -j rule", false, into(&s.Rules, parseRules)},
 		{Rules6File, "ip -6 -j rule", true, into(&s.Rules6, parseRules)},
 		{NeighboursFile, "ip -j neigh", false, into(&s.Neighbours, parseNeighbours)},
+		{FDBFile, "bridge -j fdb", false, into(&s.FDB, parseFDB)},
+		{IPsecFile, "ip xfrm policy", true, into(&s.IPsec, parseIPsecPolicies)},
+		{WireGuardFile, "wg show", true, into(&s.WireGuard, parseWireGuard)},
+		{BeforeFile(WireGuardFile), "wg show", true, into(&s.WireGuardBefore, parseWireGuard)},
+		{AttachmentsFile, "synpath", false, into(&s.Attachments, parseAttachments)},
+		{BeforeFile(AttachmentsFile), "synpath", false, into(&s.AttachmentsBefore, parseAttachments)},
 		{SysctlFile, "sysctl -a", false, into(&s.Sysctls, parseSysctls)},
 		{ListenersFile, "ss -lntu", false, s.parseListeners},
 		{ConntrackFile, "conntrack -L", true, into(&s.Conntrack, parseConntrack)},

@@ -17,6 +17,11 @@ type State struct {
 	Rules      []Rule  // IPv4 policy rules, by priority
 	Rules6     []Rule
 	Neighbours []Neighbour
+	FDB        []FDBEntry
+	IPsec      []IPsecPolicy
+	// WireGuard is from the end of the capture, and WireGuardBefore from its start. So are the Attachments.
+	WireGuard, WireGuardBefore     []WireGuard
+	Attachments, AttachmentsBefore []Attachment
 	// Sysctls are named as sysctl prints them: net.ipv4.conf.flannel/1.rp_filter.
 	Sysctls map[string]string
 	// Listeners are those of the host's own network namespace, so not its pods'.
@@ -158,6 +163,8 @@ type IPVSConnection struct {
 type Drop struct {
 	// Reason is the kernel's name, less SKB_DROP_REASON_: "NETFILTER_DROP", "IP_RPFILTER", "NO_SOCKET"...
 	Reason string `json:"reason"`
+	// Function is the kernel function that dropped it, if known. It is left out for NETFILTER_DROP.
+	Function string `json:"function,omitempty"`
 	// Iface is the link that held the packet, and In the one that received it. Either may be unknown.
 	Iface string          `json:"iface,omitempty"`
 	In    string          `json:"in,omitempty"`
@@ -173,6 +180,9 @@ type Drop struct {
 	Count int   `json:"count"`
 	Time  int64 `json:"time"`
 }
+
+// NoReason is the Reason of a Drop of which the kernel tells only the Function.
+const NoReason = "NOT_SPECIFIED"
 
 // DropOuter is the tunnel packet around a Drop.
 type DropOuter struct {

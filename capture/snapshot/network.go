@@ -21,6 +21,8 @@ func saveNetwork(_ context.Context, c *collection) {
 	c.save(host.RoutesFile, routes, err)
 	neighbours, err := names.listNeighbours()
 	c.save(host.NeighboursFile, neighbours, err)
+	fdb, err := names.listFDB()
+	c.save(host.FDBFile, fdb, err)
 	for name, family := range map[string]byte{host.RulesFile: unix.AF_INET, host.Rules6File: unix.AF_INET6} {
 		rules, err := listRouting(unix.RTM_GETRULE, rule, family)
 		if noPolicyRouting := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EAFNOSUPPORT); !noPolicyRouting {

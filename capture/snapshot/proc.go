@@ -46,7 +46,7 @@ func scanLines(ctx context.Context, name string, visit func(line string) (more b
 
 func saveCounters(_ context.Context, c *collection) {
 	all, err := os.ReadFile("/proc/net/snmp")
-	for _, name := range []string{"netstat", "snmp6", "stat/nf_conntrack"} {
+	for _, name := range []string{"netstat", "snmp6", "stat/nf_conntrack", "xfrm_stat"} {
 		content, readErr := os.ReadFile("/proc/net/" + name)
 		all, err = append(all, content...), errors.Join(err, ignoreMissing(readErr))
 	}

@@ -21,7 +21,7 @@ const timeout = 30 * time.Second
 
 // Before returns the files for the start of a capture, by name: the rule sets and the kernel's counters.
 func Before(ctx context.Context) (files map[string][]byte, notices []string) {
-	now, notices := collect(ctx, saveFirewall, saveCounters)
+	now, notices := collect(ctx, saveFirewall, saveCounters, saveWireGuard, saveAttachments)
 	files = map[string][]byte{}
 	for name, content := range now {
 		files[host.BeforeFile(name)] = content
@@ -32,7 +32,8 @@ func Before(ctx context.Context) (files map[string][]byte, notices []string) {
 // After returns the files for the end of a capture, by name: everything but the connections, which ConnectionWatcher has.
 // It may repeat a notice of Before's, in the same words.
 func After(ctx context.Context) (files map[string][]byte, notices []string) {
-	return collect(ctx, saveFirewall, saveCounters, saveNetwork, saveSysctls, saveListeners, saveIPVS)
+	return collect(ctx, saveFirewall, saveCounters, saveNetwork, saveSysctls, saveListeners, saveIPVS,
+		saveWireGuard, saveAttachments, saveIPsec)
 }
 
 // collection gathers the results of concurrent parts.

@@ -75,7 +75,7 @@ func TestAgreesWithTheTools(t *testing.T) {
 	}
 	want := read(byHand, nil)
 	diff := cmp.Diff(want, got, byValue, cmpopts.IgnoreUnexported(host.State{}), cmpopts.IgnoreFields(host.Listener{}, "Backlog"),
-		cmpopts.IgnoreFields(host.State{}, "Sysctls", "Counters", "Firewall", "IPVS"),
+		cmpopts.IgnoreFields(host.State{}, "Sysctls", "Counters", "Firewall", "IPVS", "FDB", "IPsec", "Attachments"),
 		cmpopts.SortSlices(func(a, b host.Listener) bool { return a.Port < b.Port }))
 	if diff != "" || len(got.Routes) < 20 || len(got.Listeners) < 3 {
 		t.Errorf("-tools +snapshot:\n%s", diff)
