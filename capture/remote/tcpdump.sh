@@ -52,7 +52,8 @@ save_counted() {
 	save "ip6tables-save.txt" rules ip6
 	! loaded nf_tables || save "nft.json" nft -j list ruleset
 	! loaded ip_set || ! has ipset || save "ipset.txt" ipset save
-	save "counters.txt" show /proc/net/snmp /proc/net/netstat /proc/net/snmp6 /proc/net/stat/nf_conntrack
+	save "counters.txt" show /proc/net/snmp /proc/net/netstat /proc/net/snmp6 /proc/net/stat/nf_conntrack /proc/net/xfrm_stat
+	! has wg || save wg.txt env WG_HIDE_KEYS=always wg show
 }
 
 save_connections() {
@@ -67,6 +68,8 @@ save_all() {
 	save ip-rule.json ip -j rule
 	save ip6-rule.json ip -6 -j rule
 	save ip-neigh.json ip -j neigh
+	! has bridge || save bridge-fdb.json bridge -j fdb
+	! loaded xfrm_user || save ip-xfrm-policy.txt ip xfrm policy
 	save sysctl.txt settings
 	! { loaded tcp_diag && loaded udp_diag; } || save ss.txt ss -lntu
 	[ ! -e /proc/net/ip_vs ] || save ipvs.txt cat /proc/net/ip_vs
