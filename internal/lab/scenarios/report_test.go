@@ -17,6 +17,7 @@ type report struct {
 		Outcomes map[string]int
 	}
 	Findings []finding
+	Plan     []planStep
 
 	run lab.Result
 }
@@ -44,7 +45,7 @@ func (r report) String() string {
 	for _, f := range r.Findings {
 		text += fmt.Sprintf("%+v\n", f)
 	}
-	return text + r.run.Stderr
+	return text + fmt.Sprintf("plan: %+v\n", r.Plan) + r.run.Stderr
 }
 
 func (c cause) matches(f finding) bool {
@@ -65,6 +66,11 @@ func (s scenario) check(t *testing.T, r report) {
 	for _, c := range s.causes {
 		if !slices.ContainsFunc(r.Findings, c.matches) {
 			faults = append(faults, fmt.Sprintf("missing %+v", c))
+		}
+	}
+	for _, words := range s.plan {
+		if !slices.ContainsFunc(r.Plan, func(step planStep) bool { return strings.Contains(step.Command, words) }) {
+			faults = append(faults, fmt.Sprintf("the plan lacks %q", words))
 		}
 	}
 	status := 0

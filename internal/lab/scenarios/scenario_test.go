@@ -16,8 +16,12 @@ type scenario struct {
 	flags []string
 	// outcome is that of every flow of the probe, if set.
 	outcome string
-	// causes must all be found. The first one's printed command must repair the network.
+	// causes must all be found. The plan must repair the network or, if there is none, the first cause's command.
 	causes []cause
+	// plan has words that the plan's commands must hold. If there are any, the report must have a plan.
+	plan []string
+	// closed are probes that must still fail after the plan, and alsoCured are further ones that must work.
+	closed, alsoCured []probe
 	// alsoTrue lists codes that may be reported too. Any other error or warning is a wrong diagnosis.
 	alsoTrue []string
 	// remains lists codes that may still be reported after the repair.

@@ -38,12 +38,15 @@ func TestTraceNamesTheCauseAndItsFixWorks(t *testing.T) {
 			if *record {
 				n.saveTrace(casePath(t, "lab-"+s.name))
 			}
-			if r.run.Status == 0 || s.noRepair {
-				return
-			}
-			n.repair(s, r)
 			repaired := scenario{probe: s.probe, flags: s.flags, outcome: "ok", alsoTrue: s.remains}
-			repaired.check(t, n.trace(repaired))
+			traceAgain := func() { repaired.check(t, n.trace(repaired)) }
+			switch {
+			case len(r.Plan) > 0 && s.repair == nil:
+				n.followPlan(s, r, traceAgain)
+			case r.run.Status != 0 && !s.noRepair:
+				n.repair(s, r)
+				traceAgain()
+			}
 		})
 	}
 }
@@ -77,15 +80,8 @@ func (n *network) repair(s scenario, r report) {
 		n.t.Logf("on %s: %s", commands[0].Host, commands[0].Command)
 		n.hosts[commands[0].Host].Sh(commands[0].Command)
 	}
-	argv := s.probe.argv()
-	if s.probe.pod != "" {
-		argv = append([]string{"ip", "netns", "exec", s.probe.pod}, argv...)
-	}
-	// A second try covers a neighbour entry that failed while the fault lasted.
-	if from := n.hosts[s.probe.host]; from.Run(argv...).Status != 0 {
-		if result := from.Run(argv...); result.Status != 0 {
-			n.t.Fatalf("the repair did not help: %v\n%v", result, r)
-		}
+	if result := n.try(s.probe); result.Status != 0 {
+		n.t.Fatalf("the repair did not help: %v\n%v", result, r)
 	}
 }
 
