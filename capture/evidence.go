@@ -22,6 +22,7 @@ type Evidence struct {
 	VXLANPorts []uint16 // read as VXLAN besides the usual ones
 	Notices    []Notice
 	Packets    int64 // every packet read
+	Unreadable int   // files that were given and could not be read; a notice names each
 }
 
 // Host is one machine, or one capture point that the user treats as one.

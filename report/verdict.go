@@ -145,6 +145,10 @@ func (a *Analysis) gaps() (gaps []phrase.Text) {
 		gaps = append(gaps,
 			phrase.F("The evidence from %s is missing or ends early, so a fault there may not show.", listSome(failed)))
 	}
+	if n := a.Evidence.Unreadable; n > 0 {
+		gaps = append(gaps, phrase.F("%s could not be read, so a fault there may not show. The notices say why.",
+			count(n, "file")))
+	}
 	return gaps
 }
 

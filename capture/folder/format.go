@@ -3,12 +3,14 @@ package folder
 import (
 	"bufio"
 	"bytes"
+	"compress/bzip2"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
 
 	"synpath/capture/pcapfile"
 	"synpath/internal/starts"
@@ -20,7 +22,7 @@ const sniffLen = 4096
 // errNotCapture means that a file is neither a capture nor a capture's text.
 var errNotCapture = errors.New("not a capture: it is neither pcap nor pcapng, nor tcpdump's text")
 
-// decompress unpacks gzip and zstd, and passes anything else through.
+// decompress unpacks gzip, zstd, xz and bzip2, and passes anything else through.
 func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
 	in = bufio.NewReader(raw)
 	magic, _ := in.Peek(4) // a failure comes back with the next read
@@ -29,6 +31,14 @@ func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
 		unpacked, err := gzip.NewReader(bufio.NewReaderSize(in, bufferSize))
 		if err != nil {
 			return nil, nil, fmt.Errorf("gzip: %w", err)
+		}
+		return bufio.NewReader(unpacked), func() {}, nil
+	case bytes.HasPrefix(magic, []byte("BZh")):
+		return bufio.NewReader(bzip2.NewReader(in)), func() {}, nil
+	case bytes.Equal(magic, []byte("\xfd7zX")):
+		unpacked, err := xz.NewReader(in)
+		if err != nil {
+			return nil, nil, fmt.Errorf("xz: %w", err)
 		}
 		return bufio.NewReader(unpacked), func() {}, nil
 	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
@@ -43,7 +53,10 @@ func decompress(raw io.Reader) (in *bufio.Reader, release func(), err error) {
 
 // checkText refuses a file that the text reader would misread, since it passes over whatever is not text.
 func checkText(start []byte) error {
-	if isArchive(string(start)) {
+	if isZip(start) || isTar(start) {
+		return fmt.Errorf("%w. To read an archive, give its own path or send it to standard input", errNotCapture)
+	}
+	if starts.WithAny(string(start), "7z\xbc\xaf", "Rar!\x1a", "\x04\x22\x4d\x18") { // 7z, RAR and lz4
 		return fmt.Errorf("%w. Unpack it first", errNotCapture)
 	}
 	if at := pcapfile.FindHeader(start); at >= 0 {
@@ -67,11 +80,4 @@ func isBinary(start []byte) bool {
 	}
 	isUTF16 := starts.WithAny(string(start), "\xff\xfe", "\xfe\xff")
 	return controls > len(start)/20 && !isUTF16
-}
-
-// isArchive knows zip, 7z, xz, bzip2, lz4 and tar.
-func isArchive(start string) bool {
-	const tarMagicAt = 257
-	return starts.WithAny(start, "PK\x03\x04", "7z\xbc\xaf", "\xfd7zX", "BZh", "\x04\x22\x4d\x18") ||
-		len(start) > tarMagicAt && starts.WithAny(start[tarMagicAt:], "ustar\x00", "ustar  \x00")
 }

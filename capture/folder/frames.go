@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 
 	"synpath/capture"
+	"synpath/capture/linklayer"
 	"synpath/capture/packet"
 	"synpath/capture/pcapfile"
 )
@@ -23,6 +25,7 @@ type captureFile struct {
 	sources    map[string]*capture.Source // by host: a merged file holds several
 	interfaces []*pcapfile.Interface
 	undecoded  map[packet.LinkType]int64
+	encrypted  int64 // Wi-Fi frames
 	readError  error // why the file ended early
 }
 
@@ -31,7 +34,19 @@ type frameOrigin struct {
 	iface  *pcapfile.Interface
 	source *capture.Source
 	name   []byte
+	// rare is set for a link type that the fast decoder does not read.
+	rare *linklayer.Decoder
 }
+
+func newOrigin(iface *pcapfile.Interface, source *capture.Source, name string) frameOrigin {
+	origin := frameOrigin{iface: iface, source: source, name: []byte(name)}
+	if linklayer.Supported(iface.Link) {
+		origin.rare = &linklayer.Decoder{}
+	}
+	return origin
+}
+
+func canDecode(link packet.LinkType) bool { return link.Supported() || linklayer.Supported(link) }
 
 func (l *loader) captureOf(f *file, open openFunc) *captureFile {
 	l.mu.Lock()
@@ -68,14 +83,22 @@ func (c *captureFile) originOf(collector *capture.Collector, iface *pcapfile.Int
 		if source.Iface == "" && (iface.Link == packet.LinkCooked || iface.Link == packet.LinkCooked2) {
 			source.Iface = "any"
 		}
+		if iface.Link == linklayer.PFLog { // it holds only what a rule logs, from every interface
+			source.Excerpt, source.Iface = true, "any"
+		}
 		c.sources[host] = collector.AddSource(source)
 	}
-	return frameOrigin{iface, c.sources[host], []byte(name)}
+	return newOrigin(iface, c.sources[host], name)
 }
 
 // decode reads a frame, and fills in what only its file knows.
 func (l *frameOrigin) decode(decoder *packet.Decoder, frame *pcapfile.Frame) *packet.Packet {
-	p := decoder.Decode(frame.Interface.Link, frame.Data, frame.WireLen)
+	var p *packet.Packet
+	if l.rare != nil {
+		p = l.rare.Decode(decoder, frame.Interface.Link, frame.Data, frame.WireLen)
+	} else {
+		p = decoder.Decode(frame.Interface.Link, frame.Data, frame.WireLen)
+	}
 	if len(l.name) > 0 && len(p.IfName) == 0 {
 		p.IfName = l.name
 	}
@@ -96,7 +119,7 @@ func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *a
 		batch, err := reader.NextBatch()
 		if err != nil {
 			progress.Add(reader.Offset() - reported)
-			c.partEnded(reader.Interfaces, undecoded, err)
+			c.partEnded(reader.Interfaces, origins, undecoded, err)
 			return reader.CheckBoundary()
 		}
 		iface := batch.Interface
@@ -107,7 +130,7 @@ func (w *worker) readFrames(c *captureFile, reader *pcapfile.Reader, progress *a
 		if at.iface != iface {
 			*at = c.originOf(w.collector, iface)
 		}
-		if !iface.Link.Supported() {
+		if !canDecode(iface.Link) {
 			undecoded[iface.Link] += int64(len(batch.Frames))
 		}
 		w.record(at, batch)
@@ -131,14 +154,25 @@ func (w *worker) record(at *frameOrigin, batch *pcapfile.Batch) {
 		}
 		if i < len(batch.Frames) {
 			batch.Frame(i, &frame)
-			w.recorder.Add(frame.Time, at.decode(&w.decoder, &frame))
+			if p := at.decode(&w.decoder, &frame); at.rare != nil && at.rare.Blocked != nil {
+				w.recorder.AddLogged(frame.Time, p, at.rare.Blocked)
+			} else {
+				w.recorder.Add(frame.Time, p)
+			}
 		}
 	}
 }
 
-func (c *captureFile) partEnded(interfaces []*pcapfile.Interface, undecoded map[packet.LinkType]int64, readError error) {
+func (c *captureFile) partEnded(
+	interfaces []*pcapfile.Interface, origins []frameOrigin, undecoded map[packet.LinkType]int64, readError error,
+) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, origin := range origins {
+		if origin.rare != nil {
+			c.encrypted += origin.rare.Encrypted
+		}
+	}
 	c.interfaces = append(c.interfaces, interfaces...)
 	for linkType, count := range undecoded {
 		c.undecoded[linkType] += count
@@ -188,8 +222,15 @@ func (c *captureFile) reportShortSnapshot(collector *capture.Collector) {
 }
 
 func (c *captureFile) reportProblems(collector *capture.Collector, packets int64) error {
-	if packets == 0 && len(c.interfaces) == 1 && !c.interfaces[0].Link.Supported() {
+	if packets == 0 && len(c.interfaces) == 1 && !canDecode(c.interfaces[0].Link) {
 		c.undecoded[c.interfaces[0].Link] = 0
+	}
+	if c.encrypted > 0 {
+		for _, source := range c.sources {
+			source.Excerpt = true
+		}
+		collector.Notice(c.host, "%s: %d Wi-Fi frames are encrypted, and cannot be read. Capture on the wireless interface "+
+			"without monitor mode, or decrypt the file with airdecap-ng", displayPath(c.path), c.encrypted)
 	}
 	for linkType, count := range c.undecoded {
 		if count == packets {
@@ -209,6 +250,13 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 			displayPath(c.path), describeReadError(c.readError), packets)
 	}
 	return nil
+}
+
+// withdraw takes back the sources of a file that gave no packet, since they would be evidence that none came.
+func (c *captureFile) withdraw() {
+	for _, source := range c.sources {
+		source.Host.Sources = slices.DeleteFunc(source.Host.Sources, func(s *capture.Source) bool { return s == source })
+	}
 }
 
 func describeReadError(err error) error {

@@ -1,8 +1,10 @@
 package folder
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,8 +19,12 @@ import (
 
 // inputs is what the arguments name, before any of it is read.
 type inputs struct {
-	files     []*file
-	stateDirs map[string]string // by host
+	tree  fileTree
+	stdin io.Reader
+	files []*file
+	// unreadable are the errors of what a folder lists but does not let be read.
+	unreadable []error
+	stateDirs  map[string]string // by host
 	// stateNamed holds the hosts that are one only because a folder that the user gave holds state.
 	stateNamed   map[string]bool
 	exports      []string // left out, since they repeat the other files' packets
@@ -41,8 +47,10 @@ type file struct {
 	iface string
 }
 
-func findInputs(args []string) (*inputs, error) {
-	in := &inputs{stateDirs: map[string]string{}, stateNamed: map[string]bool{}, seen: map[string]bool{}}
+func findInputs(args []string, stdin io.Reader) (*inputs, error) {
+	in := &inputs{
+		tree: fileTree{}, stdin: stdin, stateDirs: map[string]string{}, stateNamed: map[string]bool{}, seen: map[string]bool{},
+	}
 	for _, arg := range args {
 		name, path := splitArgument(arg)
 		if path == "" {
@@ -68,24 +76,53 @@ func splitArgument(arg string) (name, path string) {
 }
 
 func (in *inputs) add(name, path string) error {
-	if path == Stdin {
+	if err := in.mountArchive(path); err != nil {
+		return pathError(path, err)
+	}
+	dir, isArchive := path, in.tree[filepath.Clean(path)] != nil
+	if isArchive {
+		dir = in.tree.innermostFolder(path)
+	} else if path == Stdin {
 		in.addFile(&file{path: path, host: name})
 		return nil
 	}
-	info, err := os.Stat(path)
+	info, err := in.tree.Stat(dir)
 	switch {
 	case err != nil:
 		return pathError(path, err)
 	case info.IsDir():
 		before := len(in.seen)
-		if err := in.addDir(name, path, true); err != nil || len(in.seen) > before || in.seen[absolute(path)] {
+		if err := in.addDir(name, dir, true); err != nil || len(in.seen) > before || in.seen[absolute(dir)] {
 			return err
 		}
-		return fmt.Errorf("%s: the folder holds no captures and no host state", path)
+		return errors.Join(append(in.unreadable, fmt.Errorf("%s holds no captures and no host state", displayPath(path)))...)
 	case !in.addManifest(path):
 		in.addFile(&file{path: path, host: name, regular: info.Mode().IsRegular(), size: info.Size()})
 	}
 	return nil
+}
+
+// mountArchive makes the path a folder of the tree, if it is an archive. Other pipes than standard input are not
+// looked at, since they cannot be opened twice.
+func (in *inputs) mountArchive(path string) (err error) {
+	var archive fs.FS
+	if path == Stdin {
+		var consumed []byte
+		archive, consumed, err = openArchive(in.stdin)
+		in.stdin = io.MultiReader(bytes.NewReader(consumed), in.stdin)
+	} else if info, _ := os.Stat(path); info != nil && info.Mode().IsRegular() && !hasCaptureExtension(path) {
+		file, failure := os.Open(path)
+		if failure != nil {
+			return nil // reading it later reports the error
+		}
+		if archive, _, err = openArchive(file); archive == nil {
+			_ = file.Close()
+		}
+	}
+	if archive != nil {
+		in.tree[filepath.Clean(path)] = archive
+	}
+	return err
 }
 
 // addManifest adds a file that describes the cluster or the whole capture, and reports whether it is one.
@@ -124,14 +161,15 @@ func (in *inputs) markSeen(path string) bool {
 
 // addDir adds a folder's files. They are all of one host if it has a name, if it holds state, or if it is a sub-folder.
 func (in *inputs) addDir(name, dir string, top bool) error {
-	entries, err := os.ReadDir(dir)
+	entries, err := fs.ReadDir(in.tree, dir)
 	if err != nil {
-		return pathError(dir, err)
+		in.unreadable = append(in.unreadable, pathError(dir, err))
+		return nil
 	}
-	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), ".") })
+	entries = slices.DeleteFunc(entries, isHidden)
 	hasState := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return host.IsStateFile(e.Name()) })
 	if name == "" && (hasState || !top && !holdsHosts(entries)) {
-		name = filepath.Base(absolute(dir))
+		name = folderName(dir)
 		in.stateNamed[name] = top
 	}
 	if hasState && in.markSeen(dir) {
@@ -156,10 +194,10 @@ func holdsHosts(entries []fs.DirEntry) bool {
 }
 
 func (in *inputs) addEntry(name, path string, entry fs.DirEntry) error {
-	info, err := os.Stat(path)
+	info, err := in.tree.Stat(path)
 	switch {
 	case err != nil:
-		return pathError(path, err)
+		in.unreadable = append(in.unreadable, pathError(path, err))
 	case info.IsDir() && !entry.IsDir() && name != "": // a link below a host's folder may lead in a circle
 	case info.IsDir() && !entry.IsDir():
 		return in.addDir(entry.Name(), path, false)
@@ -177,7 +215,7 @@ func (in *inputs) skipOwnExports() {
 	var captures []*file
 	var exports []string
 	for _, f := range in.files {
-		if f.inFolder && filepath.Ext(f.path) == ".pcapng" && isExport(f.path) {
+		if f.inFolder && filepath.Ext(f.path) == ".pcapng" && in.isExport(f.path) {
 			exports = append(exports, f.path)
 		} else {
 			captures = append(captures, f)
@@ -188,8 +226,8 @@ func (in *inputs) skipOwnExports() {
 	}
 }
 
-func isExport(path string) bool {
-	file, err := os.Open(path)
+func (in *inputs) isExport(path string) bool {
+	file, err := in.tree.Open(path)
 	if err != nil {
 		return false // reading the file later reports the error
 	}
@@ -200,7 +238,7 @@ func isExport(path string) bool {
 // renameDuplicateHosts names a/any.pcap and b/any.pcap after their folders: they are not rotated files of a host "any".
 func (in *inputs) renameDuplicateHosts() {
 	for _, rename := range []func(dir string) string{
-		func(dir string) string { return filepath.Base(absolute(dir)) },
+		folderName,
 		func(dir string) string { return dir },
 	} {
 		dirs, clash := map[string]string{}, map[string]bool{}

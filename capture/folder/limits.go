@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -32,7 +31,7 @@ var (
 func checkStateSize(in *inputs) error {
 	var total int64
 	add := func(path string) {
-		if info, err := os.Stat(path); err == nil && info.Size() <= maxStateFile {
+		if info, err := in.tree.Stat(path); err == nil && info.Size() <= maxStateFile {
 			total += info.Size()
 		}
 	}
@@ -41,9 +40,9 @@ func checkStateSize(in *inputs) error {
 	}
 	for _, dir := range in.stateDirs {
 		// What cannot be listed cannot be read either, and reading reports that.
-		_ = fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, _ error) error {
+		_ = fs.WalkDir(in.tree, dir, func(path string, _ fs.DirEntry, _ error) error {
 			if host.IsStateFile(filepath.Base(path)) {
-				add(filepath.Join(dir, path))
+				add(path)
 			}
 			return nil
 		})
@@ -56,9 +55,14 @@ func checkStateSize(in *inputs) error {
 }
 
 // stateFS is a folder whose files cannot be read past the limits.
-type stateFS struct{ dir string }
+type stateFS struct {
+	tree fileTree
+	dir  string
+}
 
-func (s stateFS) Stat(name string) (fs.FileInfo, error) { return fs.Stat(os.DirFS(s.dir), name) }
+func (s stateFS) Stat(name string) (fs.FileInfo, error) {
+	return s.tree.Stat(filepath.Join(s.dir, name))
+}
 
 func (s stateFS) Open(name string) (fs.File, error) {
 	info, err := s.Stat(name)
@@ -70,15 +74,15 @@ func (s stateFS) Open(name string) (fs.File, error) {
 	case info.Size() > maxStateFile:
 		return nil, errLargeStateFile
 	}
-	file, err := os.DirFS(s.dir).Open(name)
+	file, err := s.tree.Open(filepath.Join(s.dir, name))
 	if err != nil || info.IsDir() || filepath.Ext(name) == ".json" {
 		return file, err
 	}
 	return &shortLines{File: file}, nil
 }
 
-func readStateFile(path string) ([]byte, error) {
-	return fs.ReadFile(stateFS{filepath.Dir(path)}, filepath.Base(path))
+func (l *loader) readStateFile(path string) ([]byte, error) {
+	return fs.ReadFile(stateFS{l.tree, filepath.Dir(path)}, filepath.Base(path))
 }
 
 // shortLines fails once a line has grown past maxStateLine.

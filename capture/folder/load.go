@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -46,9 +47,12 @@ type Progress struct{ Done, Total atomic.Int64 }
 type loader struct {
 	Options
 	collector *capture.Collector
+	tree      fileTree
 
 	mu       sync.Mutex
 	captures map[*file]*captureFile
+	// unreadable says what is wrong with each file that should have been evidence and is not.
+	unreadable []error
 }
 
 // job is a file, or a part of one.
@@ -57,20 +61,21 @@ type job struct {
 	part *pcapfile.Part
 }
 
-// Load reads each [HOST=]PATH: a capture file, pasted text, a folder, or Stdin.
+// Load reads each [HOST=]PATH: a capture file, pasted text, a folder, an archive, or Stdin.
 func Load(ctx context.Context, args []string, options Options) (*capture.Evidence, error) {
-	in, err := findInputs(args)
+	if options.Stdin == nil {
+		options.Stdin = os.Stdin
+	}
+	in, err := findInputs(args, options.Stdin)
 	if err != nil {
 		return nil, err
 	}
+	options.Stdin = in.stdin
 	if err := checkStateSize(in); err != nil {
 		return nil, err
 	}
 	if options.StateOnly {
 		in.files = nil
-	}
-	if options.Stdin == nil {
-		options.Stdin = os.Stdin
 	}
 	if options.Progress == nil {
 		options.Progress = &Progress{}
@@ -89,6 +94,7 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 
 func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Evidence, error) {
 	l := &loader{Options: options, collector: capture.NewCollector(), captures: map[*file]*captureFile{}}
+	l.tree, l.unreadable = in.tree, slices.Clone(in.unreadable)
 	run, err := l.readRun(in.runFiles)
 	if err != nil {
 		return nil, err
@@ -105,10 +111,29 @@ func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Eviden
 	if err := l.readFiles(ctx, in.files); err != nil {
 		return nil, err
 	}
+	slices.SortFunc(l.unreadable, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	for _, err := range l.unreadable {
+		l.collector.Notice("", "%v", err)
+	}
 	evidence := l.collector.Evidence()
+	hasCapture := func(h *capture.Host) bool { return len(h.Sources) > 0 }
+	evidence.Unreadable = len(l.unreadable)
+	if evidence.Unreadable > 0 && run == nil && !options.StateOnly && !slices.ContainsFunc(evidence.Hosts, hasCapture) {
+		return nil, errors.Join(l.unreadable[:min(len(l.unreadable), mostErrors)]...)
+	}
 	evidence.Cluster, evidence.Run, evidence.VXLANPorts = clusterState, run, l.VXLANPorts
 	applyRun(evidence)
 	return evidence, nothingRead(evidence, options.StateOnly)
+}
+
+// mostErrors is how many files an error names.
+const mostErrors = 5
+
+// leaveOut notes a file that cannot be read. That costs only the file, unless no other can be read either.
+func (l *loader) leaveOut(path string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unreadable = append(l.unreadable, pathError(path, err))
 }
 
 func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
@@ -120,7 +145,7 @@ func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
 		return errors.New("there is no host state or cluster.json there")
 	}
 	problems := []error{errors.New("there is no capture to read")}
-	for _, notice := range evidence.Notices[:min(len(evidence.Notices), 5)] {
+	for _, notice := range evidence.Notices[:min(len(evidence.Notices), mostErrors)] {
 		problems = append(problems, errors.New(notice.Text))
 	}
 	return errors.Join(problems...)
@@ -185,7 +210,8 @@ func (l *loader) readFiles(ctx context.Context, files []*file) error {
 	for _, f := range files {
 		if read := l.captures[f]; read != nil {
 			if err := read.finish(l.collector); err != nil {
-				return pathError(f.path, err)
+				read.withdraw()
+				l.leaveOut(f.path, err)
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package folder
 
 import (
-	"archive/tar"
 	"bytes"
 	"compress/gzip"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/klauspost/compress/zstd"
@@ -121,15 +119,9 @@ func TestProblemsAreNamed(t *testing.T) {
 	if _, err := packer.Write(good); err != nil || packer.Close() != nil {
 		t.Fatal(err)
 	}
-	var archive bytes.Buffer
-	paste := fstest.MapFS{"a.txt": {Data: []byte("\n08:30:15.123456 IP 10.0.0.1.40000 > 10.0.0.2.80: Flags [S], seq " +
-		"1402339871, length 0\n")}}
-	if err := tar.NewWriter(&archive).AddFS(paste); err != nil {
-		t.Fatal(err)
-	}
 	banner := []byte("tcpdump: listening on any, link-type LINUX_SLL2 (Linux cooked v2), snapshot length 262144 bytes\n")
 	inFolder(t, map[string][]byte{
-		"all.tar": archive.Bytes(), "banner.pcap": slices.Concat(banner, good),
+		"banner.pcap":  slices.Concat(banner, good),
 		"cut.pcap.zst": []byte("\x28\xb5\x2f\xfd\x04\x00\x21"),
 		"motd.pcapng":  slices.Concat([]byte("Hello\n\r\r\n and welcome\n"), pcapng(t, pcapfile.Interface{Link: packet.LinkRaw})),
 		"flat/a.pcap":  good, "flat/b.pcap": good, "flat/iptables-save.txt": []byte("*nat\nCOMMIT\n"),
@@ -141,21 +133,22 @@ func TestProblemsAreNamed(t *testing.T) {
 		"dir/junk.pcap": []byte("junk"),
 	})
 	for args, want := range map[string]string{
-		"short.pcap": "notice: short.pcap keeps only 40 bytes",
-		"all.zip":    "error: all.zip: " + errNotCapture.Error() + ". Unpack it first",
-		"all.tar":    "error: all.tar: " + errNotCapture.Error() + ". Unpack it first",
+		"short.pcap":             "notice: short.pcap keeps only 40 bytes",
+		"all.zip":                "error: all.zip: the archive is cut off",
+		"dir good.pcap":          "notice: dir/junk.pcap: not a capture",
+		"radio.pcapng good.pcap": "notice: radio.pcapng: cannot decode link type 201",
 		"banner.pcap": fmt.Sprintf("error: banner.pcap: %v. A capture starts after %d bytes", errNotCapture,
 			len(banner)),
 		"motd.pcapng":            fmt.Sprintf("error: motd.pcapng: %v. A capture starts after 22 bytes", errNotCapture),
 		"cut.pcap.zst":           "error: cut.pcap.zst: the compressed file is cut off",
 		"flat":                   "notice: the folder holds a host's state, so all its captures",
-		"flat/iptables-save.txt": "error: flat/iptables-save.txt is a part of a host's state: give the folder",
+		"flat/iptables-save.txt": "error: flat/iptables-save.txt: it is a part of a host's state: give the folder",
 		"master=":                `error: the argument "master=" names no file`,
 		"header.pcap":            "error: header.pcap: the file ends inside its header",
 		"radio.pcapng":           "error: radio.pcapng: cannot decode link type 201",
 		"dir":                    "error: dir/junk.pcap: not a capture",
-		"zero.pcap":              "error: there is no capture to read\nzero.pcap is empty",
-		"zero.pcap good.pcap":    "notice: zero.pcap is empty",
+		"zero.pcap":              "error: zero.pcap: it is empty",
+		"zero.pcap good.pcap":    "notice: zero.pcap: it is empty",
 		"mixed.pcapng":           "notice: mixed.pcapng: 1 packets of link type 201 cannot be decoded",
 		"cut.pcap.gz":            "notice: cut.pcap.gz is cut off in the middle of a packet",
 		"damaged.pcap":           fmt.Sprintf("notice: damaged.pcap is damaged near byte %d", len(good)),

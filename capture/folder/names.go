@@ -9,7 +9,8 @@ import (
 const digits = "0123456789"
 
 var (
-	compressedExtensions = []string{".gz", ".zst", ".zstd"}
+	compressedExtensions = []string{".gz", ".zst", ".zstd", ".xz", ".bz2"}
+	archiveExtensions    = []string{".tar", ".tgz", ".txz", ".tbz", ".zip"}
 	captureExtensions    = []string{".pcap", ".pcapng", ".cap", ".dmp", ".dump", ".ntar"}
 	textExtensions       = []string{".txt", ".log", ".out", ".md", ".tcpdump"}
 )
@@ -23,6 +24,18 @@ func bareName(path string) string {
 	name, _ = cutExtension(name, captureExtensions)
 	name, _ = cutExtension(name, textExtensions)
 	return withoutTimestamp(name)
+}
+
+// folderName is the name of a folder, or that of an archive less its extensions.
+func folderName(dir string) string {
+	name := filepath.Base(absolute(dir))
+	unpacked, _ := cutExtension(name, compressedExtensions)
+	if bare, isArchive := cutExtension(unpacked, archiveExtensions); isArchive {
+		return bare
+	} else if name == Stdin {
+		return bareName(name)
+	}
+	return name
 }
 
 func hasCaptureExtension(path string) bool {

@@ -85,8 +85,8 @@ func originAmong(sources []*capture.Source, iface *pcapfile.Interface) *frameOri
 	}
 	for _, source := range sources {
 		if source.Host.Name == host {
-			return &frameOrigin{iface, source, []byte(name)}
+			return new(newOrigin(iface, source, name))
 		}
 	}
-	return &frameOrigin{iface, sources[0], []byte(name)}
+	return new(newOrigin(iface, sources[0], name))
 }

@@ -18,7 +18,7 @@ func (l *loader) readRun(paths []string) (*capture.Run, error) {
 	var merged *capture.Run
 	slices.Sort(paths)
 	for _, path := range paths {
-		data, err := readStateFile(path)
+		data, err := l.readStateFile(path)
 		if err != nil {
 			return nil, pathError(path, err)
 		}
@@ -88,7 +88,7 @@ func (l *loader) readState(in *inputs) *cluster.State {
 	}
 	for name, dir := range in.stateDirs {
 		group.Go(func() error {
-			state, problems := host.Read(stateFS{dir})
+			state, problems := host.Read(stateFS{l.tree, dir})
 			l.collector.Host(name).State = state
 			for _, problem := range problems {
 				l.collector.Notice(name, "%s", problem)
@@ -105,7 +105,7 @@ func (l *loader) readCluster(paths []string) *cluster.State {
 	for _, other := range paths[1:] {
 		l.collector.Notice("", "%s is left out: the cluster's state is from %s", other, paths[0])
 	}
-	data, err := readStateFile(paths[0])
+	data, err := l.readStateFile(paths[0])
 	var state *cluster.State
 	if err == nil {
 		state, err = cluster.Parse(data)

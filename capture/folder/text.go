@@ -23,8 +23,12 @@ func (w *worker) readText(f *file, in io.Reader) error {
 	const checkEvery = 1 << 13
 	count := 0
 	options := paste.Options{Host: f.host, PreferPrompt: !f.hostGiven && (f.path == Stdin || slices.Contains(logNames, f.host))}
+	var runs []*paste.Run
 	summary, err := paste.Read(in, options, func(s *paste.Sighting) error {
-		w.addRun(f, s.Run)
+		if s.Run.Source.Host == nil {
+			w.addRun(f, s.Run)
+			runs = append(runs, s.Run)
+		}
 		if w.recorder.Use(&s.Run.Source); s.Log != nil {
 			w.recorder.AddLogged(s.Time, s.Packet, s.Log)
 		} else {
@@ -37,6 +41,9 @@ func (w *worker) readText(f *file, in io.Reader) error {
 	})
 	switch {
 	case err != nil:
+		for _, run := range runs {
+			run.Source.Excerpt = true
+		}
 		return err
 	case len(summary.Runs) == 0 && len(summary.Remarks) == 0:
 		return errNotCapture

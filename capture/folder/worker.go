@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"sync/atomic"
 
@@ -46,16 +45,18 @@ func (w *worker) read(j job) (err error) {
 		err = w.readWhole(j.file)
 	}
 	switch {
-	case err == nil:
+	case err == nil || w.interrupted() != nil:
 		return w.interrupted()
+	case errors.Is(err, pcapfile.ErrPartBoundary):
+		return err
 	case errors.Is(err, errNotCapture) && j.inFolder && !hasCaptureExtension(j.path):
 		w.collector.Notice("", "%s is left out: %v", j.path, err)
-		return nil
 	case errors.Is(err, errNotCapture) && host.IsStateFile(filepath.Base(j.path)):
-		return fmt.Errorf("%s is a part of a host's state: give the folder that holds it", j.path)
+		w.leaveOut(j.path, errors.New("it is a part of a host's state: give the folder that holds it"))
 	default:
-		return pathError(j.path, err)
+		w.leaveOut(j.path, err)
 	}
+	return nil
 }
 
 func (w *worker) readPart(j job) error {
@@ -63,7 +64,7 @@ func (w *worker) readPart(j job) error {
 	if err != nil {
 		return err
 	}
-	return w.readFrames(w.captureOf(j.file, opener(j.path)), reader, &w.Progress.Done)
+	return w.readFrames(w.captureOf(j.file, w.opener(j.path)), reader, &w.Progress.Done)
 }
 
 func (w *worker) readWhole(f *file) error {
@@ -79,10 +80,11 @@ func (w *worker) readWhole(f *file) error {
 	defer release()
 	start, err := in.Peek(sniffLen)
 	switch {
+	case len(start) == 0 && errors.Is(err, io.EOF) && f.inFolder && !hasCaptureExtension(f.path):
+		return errNotCapture
 	case len(start) == 0 && errors.Is(err, io.EOF):
-		w.collector.Notice(f.host, "%s is empty, without even a header, so it is no evidence that nothing came: "+
-			"tcpdump writes nothing until it ends, unless it has -U", displayPath(f.path))
-		return nil
+		return errors.New("it is empty, without even a header, so it is no evidence that nothing came. " +
+			"tcpdump writes nothing until it ends, unless it has -U")
 	case len(start) == 0 && errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the compressed file is cut off before anything can be unpacked")
 	case len(start) == 0:
@@ -104,16 +106,17 @@ func (w *worker) readWhole(f *file) error {
 
 type openFunc = func() (io.ReadCloser, error)
 
-func opener(path string) openFunc {
-	return func() (io.ReadCloser, error) { return os.Open(path) }
+func (l *loader) opener(path string) openFunc {
+	tree := l.tree // the evidence keeps the function, and must not keep the whole loader
+	return func() (io.ReadCloser, error) { return tree.Open(path) }
 }
 
 // open returns a file's bytes, and a way to get them again if there is one.
 func (w *worker) open(f *file) (raw io.ReadCloser, reopen openFunc, err error) {
 	if f.path == Stdin {
 		raw = io.NopCloser(w.Stdin)
-	} else if raw, err = os.Open(f.path); err != nil || f.regular {
-		return raw, opener(f.path), err
+	} else if raw, err = w.tree.Open(f.path); err != nil || f.regular {
+		return raw, w.opener(f.path), err
 	}
 	if !w.KeepFrames {
 		return raw, nil, nil
@@ -128,11 +131,8 @@ func (w *worker) open(f *file) (raw io.ReadCloser, reopen openFunc, err error) {
 
 // copyToTempFile copies a pipe to a file that has no name, and so is gone when the program ends.
 func copyToTempFile(pipe io.Reader) (openFunc, error) {
-	copied, err := os.CreateTemp("", "synpath-")
+	copied, err := namelessFile()
 	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(copied.Name()); err != nil {
 		return nil, err
 	}
 	size, err := io.Copy(copied, pipe)
