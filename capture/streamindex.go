@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
+	"sort"
 )
 
 // StuckResends is how often one segment must be resent before its connection may count as stalled.
@@ -25,7 +26,6 @@ func IndexStreams(chunks [][]Stream) *StreamIndex {
 	}
 	x.table.resize(1 << bits.Len(uint(len(chunks)*streamChunkLen*3/2)))
 	for number, chunk := range chunks {
-		x.table.warm(chunk)
 		for i := range chunk {
 			x.add(&chunk[i], uint32(number*streamChunkLen+i+1))
 		}
@@ -71,14 +71,17 @@ func (x *StreamIndex) noteResends(s *Stream) {
 // Resent reports whether any of a key's streams sent a segment again StuckResends times. It is far quicker than Find.
 func (x *StreamIndex) Resent(key StreamKey) bool { return len(x.resent) > 0 && x.resent[key] }
 
-// Find returns the only stream of a key, or else all of them in order of time, or neither.
-func (x *StreamIndex) Find(key StreamKey) (only *Stream, several []*Stream) {
+// After returns the first stream of a key that began at or after a time, or nil.
+func (x *StreamIndex) After(key StreamKey, time int64) *Stream {
 	if len(x.table.slots) == 0 {
-		return nil, nil
+		return nil
 	}
-	if several = x.several[key]; several != nil {
-		return nil, several
+	if several := x.several[key]; several != nil {
+		if i := sort.Search(len(several), func(i int) bool { return several[i].First >= time }); i < len(several) {
+			return several[i]
+		}
+	} else if _, only := x.table.locate(key); only != nil && only.First >= time {
+		return only
 	}
-	_, only = x.table.locate(key)
-	return only, nil
+	return nil
 }

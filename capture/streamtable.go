@@ -15,7 +15,6 @@ type streamTable struct {
 	slots  []streamSlot
 	used   int
 	shift  uint
-	warmed uint32 // keeps the compiler from dropping warm's loads
 	// latest holds the streams that were last added to, so that a busy connection needs no probing.
 	latest [1 << latestBits]*Stream
 }
@@ -51,13 +50,6 @@ func (t *streamTable) locate(key StreamKey) (*streamSlot, *Stream) {
 				return slot, stream
 			}
 		}
-	}
-}
-
-// warm fetches the streams' slots from memory all at once, rather than one after each branch that probing takes.
-func (t *streamTable) warm(streams []Stream) {
-	for i := range streams {
-		t.warmed += t.slots[uint32(streams[i].hash()>>32)>>t.shift].number
 	}
 }
 

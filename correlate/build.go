@@ -26,7 +26,7 @@ type builder struct {
 	remaining                             [][]pendingHop
 	hopPool                               slab.Pool[Hop]
 	rewritePool                           slab.Pool[Rewrite]
-	warmed                                uint32 // keeps the compiler from dropping warm's loads
+	prefetched                            uint32 // keeps the compiler from dropping prefetch's loads
 	namesDiffer                           bool
 }
 
@@ -51,6 +51,9 @@ func (b *builder) build(ref flowRef) *Flow {
 	if b.lookalikes != nil && f.Outcome.Failed() {
 		b.addLookalike(ref)
 	}
+	if len(b.handoffs) > 0 {
+		f.handoff = b.handoffs[ref].shape
+	}
 	return f
 }
 
@@ -62,40 +65,29 @@ func (b *builder) addLookalike(ref flowRef) {
 	}
 }
 
-// warmLen is how many runs are worth warming at once.
-const warmLen = 64
-
-// warm fetches what building some runs will read. Each hop goes over all of them, so that the waits for memory overlap.
-func (b *builder) warm(refs []flowRef) {
-	var positions [warmLen][]uint32
+// buildEach visits each flow, or nil. The flows may lie anywhere in memory, so it fetches a batch of them at once.
+func (b *builder) buildEach(refs []flowRef, visit func(i int, f *Flow)) {
+	const batch = 64
 	for i, ref := range refs {
-		positions[i] = b.shards[ref.shard].positions(ref.index)
-	}
-	for _, run := range positions[:len(refs)] {
-		b.warmed += run[0]
-	}
-	var room [8 * warmLen]*capture.Sighting
-	sightings := room[:0]
-	for i, ref := range refs {
-		for _, position := range positions[i][:min(len(positions[i]), 8)] {
-			sightings = append(sightings, b.shards[ref.shard].at(position))
+		if i%batch == 0 {
+			b.prefetch(refs[i:min(i+batch, len(refs))])
 		}
-	}
-	for _, s := range sightings {
-		b.warmed += uint32(s.Time) + uint32(s.TTL)
-	}
-	for _, s := range sightings {
-		b.warmed += b.points[s.Point].host
+		visit(i, b.build(ref))
 	}
 }
 
-// buildEach visits the flow of each run, or nil, wherever in memory the runs lie.
-func (b *builder) buildEach(refs []flowRef, visit func(i int, f *Flow)) {
-	for i, ref := range refs {
-		if i%warmLen == 0 {
-			b.warm(refs[i:min(i+warmLen, len(refs))])
+func (b *builder) prefetch(refs []flowRef) {
+	const firstFew = 8
+	for _, ref := range refs {
+		sh := &b.shards[ref.shard]
+		b.prefetched += sh.order[sh.start(ref.index)]
+	}
+	for _, ref := range refs {
+		sh := &b.shards[ref.shard]
+		start := sh.start(ref.index)
+		for _, position := range sh.order[start:min(start+firstFew, sh.ends[ref.index])] {
+			b.prefetched += b.points[sh.at(position).Point].host
 		}
-		visit(i, b.build(ref))
 	}
 }
 

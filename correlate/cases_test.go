@@ -274,7 +274,7 @@ func TestHandoffsAreFoundInALargeCapture(t *testing.T) {
 			at("lb", at+0.1, tcp(front, client, packet.SYN|packet.ACK, 9, seq+1, 64, 0)).
 			at("lb", at+1, tcp(fmt.Sprint("10.0.0.2:", 2000+i), "10.0.0.3:80", packet.SYN, 2e6+i, 0, 64, 1))
 	}
-	if got := r.result(); !got.large || len(got.handoffs) != connections {
+	if got := r.result(); len(got.handoffs) != connections {
 		t.Errorf("%d hand-offs", len(got.handoffs))
 	}
 }

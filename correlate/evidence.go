@@ -12,14 +12,10 @@ import (
 	"synpath/internal/slab"
 )
 
-// largeCapture is the number of sightings from which chance collisions matter, and healthy flows are grouped coarsely.
-const largeCapture = 20_000
-
 // evidenceIndex is the evidence, with the look-ups that matching needs. Goroutines share it and do not change it.
 type evidenceIndex struct {
 	*capture.Evidence
-	total  int // of sightings
-	large  bool
+	total  int         // of sightings
 	points []pointInfo // by point
 	taps   []tapInfo   // by Tap.ID
 	errors []capture.ErrorSighting
@@ -40,7 +36,7 @@ type pointInfo struct {
 	point                       *capture.Point
 	host, tap, place            uint32
 	dir                         packet.Direction
-	tunnelled                   bool
+	tunnelled, loopback         bool
 	badChecksum, logged, unsent bool
 	// definite means that it is one direction of one interface, which a packet passes once.
 	definite bool
@@ -63,7 +59,7 @@ func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIn
 		p := all.Point(uint32(id))
 		s.points[id] = pointInfo{
 			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir,
-			badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil,
+			badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil, loopback: p.Iface == "lo",
 			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
 			definite:  p.Iface != "" && p.Dir != packet.NoDirection && p.Log == nil,
 		}
@@ -74,7 +70,6 @@ func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIn
 	for i := range all.Shards {
 		s.total += all.Shards[i].Len()
 	}
-	s.large = s.total > largeCapture
 	for _, host := range evidence.Hosts {
 		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))

@@ -48,6 +48,7 @@ type Flow struct {
 	Cutoff    *Cutoff // nil unless Outcome is OK
 
 	question uint32 // the number of Question
+	handoff  uint64 // its handoff's shape, or 0
 }
 
 // Hop is one place that a packet passed.
@@ -176,7 +177,7 @@ type Path struct {
 	Number int // from 1, in the order of Result.Paths
 	Count  int // of flows
 	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked are grouped so,
-	// and only in a large capture.
+	// and only where they are very many.
 	Mixed bool
 	// OtherQuestions means that some of the flows ask another DNS question than the example.
 	OtherQuestions bool

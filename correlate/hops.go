@@ -16,7 +16,7 @@ type pendingHop struct {
 	passes                 int // by one packet, with a lower TTL each time
 	repeats                int // the sightings of the last packet after its first
 	lastPacket             uint32
-	lastTime               int64
+	firstTime, lastTime    int64
 	lastTTL                uint8
 	hasReference           bool
 	dropped                bool
@@ -91,6 +91,7 @@ func (b *builder) hopOf(hops []pendingHop, s *placedSighting, id uint32) int {
 
 func (st *pendingHop) begin(s *placedSighting, id uint32) {
 	st.Sighting, st.pointInfo, st.tuple, st.hasReference = s.Sighting, s.pointInfo, tupleOf(s.Sighting), true
+	st.firstTime = s.Time
 	st.attempts, st.passes, st.badChecksums = 1, 1, int(scoreIf(s.badChecksum, 1))
 	st.lastPacket, st.lastTime, st.lastTTL = id, s.Time, s.TTL
 }

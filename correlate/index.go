@@ -37,7 +37,7 @@ func (r *Result) Index() *Index {
 	}
 	for from, to := range r.handoffs {
 		if match := byRef[from]; match != nil {
-			match.Next = byRef[to]
+			match.Next = byRef[to.next]
 		}
 	}
 	return x

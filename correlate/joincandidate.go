@@ -52,7 +52,7 @@ func (r *Result) strengthOf(first, second *partialFlow) matchStrength {
 	case numbered && class == capture.TCP:
 		return byNumber
 	// A resolver may forward a query under its id, and 16 bits agree by chance once in a while.
-	case numbered && sharesEnd && (timing == simultaneous || forwarded && !r.large && (sameRhythm || bothAnswered)):
+	case numbered && sharesEnd && (timing == simultaneous || forwarded && (sameRhythm || bothAnswered)):
 		return byNumber
 	case !sameRhythm && !numbered:
 		return unrelated
@@ -60,7 +60,7 @@ func (r *Result) strengthOf(first, second *partialFlow) matchStrength {
 		return byTimeAndPlace
 	case class == capture.TCP && timing == simultaneous && sameDst && samePort:
 		return byTimeAndPlace
-	case class == capture.Ping && sharesEnd && forwarded && bothAnswered && s.in.attempts > 1 && !r.large:
+	case class == capture.Ping && sharesEnd && forwarded && bothAnswered && s.in.attempts > 1:
 		return byTimeAndPlace
 	case numbered:
 		return possible

@@ -15,8 +15,8 @@ import (
 // matcher divides shards into flows. Each goroutine has its own.
 type matcher struct {
 	*evidenceIndex
-	withUDP bool
-	warmed  uint32 // keeps the compiler from dropping warm's loads
+	withUDP    bool
+	prefetched uint32 // keeps the compiler from dropping prefetch's loads
 
 	numbers   slab.Pool[uint32]
 	chains    keyChains
@@ -71,7 +71,10 @@ func (m *matcher) match(sh *shard) {
 	if m.group[0].Kind.Class() == capture.UDP {
 		m.pairDatagrams()
 	}
-	m.appendFlows(sh)
+	first := len(sh.ends)
+	if m.appendFlows(sh); m.mayHoldReuses() {
+		m.splitReuses(sh, first)
+	}
 }
 
 func (m *matcher) idOf(s *placedSighting, t tuple) legID {
@@ -215,10 +218,19 @@ func (m *matcher) attachUnmirrored() {
 			s.owner = flow
 		} else if flow, ok := byClient[key]; ok && flow != ambiguous {
 			s.owner = flow
-		} else if only := m.flowOf(0); s.Kind.Class() == capture.TCP && !m.large && s.Key > 1 && m.isOneFlow() {
-			s.owner = only
+		} else if s.Kind.Class() == capture.TCP && s.Key > 1 && m.isOneFlow() && m.resemblesRequest(s) {
+			s.owner = m.flowOf(0)
 		}
 	}
+}
+
+// resemblesRequest reports whether more than its number ties a reply to the group's requests: an address, a port or its time.
+func (m *matcher) resemblesRequest(reply *placedSighting) bool {
+	return slices.ContainsFunc(m.requests, func(s *placedSighting) bool {
+		soonAfter := s.host == reply.host && reply.Time >= s.Time && reply.Time-s.Time < attemptGap
+		toClient := reply.Dst == s.Src || reply.DstPort == s.SrcPort
+		return soonAfter || toClient || reply.Src == s.Dst || reply.Kind.Role() == capture.Error
+	})
 }
 
 func (m *matcher) isOneFlow() bool {

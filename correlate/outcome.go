@@ -177,7 +177,7 @@ func (b *builder) unansweredOutcome() Outcome {
 
 // hidesRefusal reports whether a SYN that was not repeated may have got a reset that the filter kept out.
 func (b *builder) hidesRefusal(st *pendingHop) bool {
-	return b.flow.Proto == TCP && !b.large && b.seemsToKeepOnlySYNs(b.Sightings.Taps[st.tap])
+	return b.flow.Proto == TCP && b.seemsToKeepOnlySYNs(b.Sightings.Taps[st.tap])
 }
 
 func (b *builder) captureOutlasts(st *pendingHop) bool {

@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"synpath/capture"
-	"synpath/capture/packet"
 )
 
 // A firewall that scrubs packets, or text that omits fields, may leave too little for two legs to be linked. The flow then
@@ -28,16 +27,6 @@ type flowEdge struct {
 	last     *capture.Sighting
 	attempts int
 	replied  *capture.Sighting // the first reply on that host, or nil
-}
-
-// maxPartialFlows bounds the work for one shard of a large capture. Among so many, no match would be the only one.
-const maxPartialFlows = 512
-
-// mayBePartial passes over the bulk of a large capture: a flow that worked at once makes no false finding if it stays split.
-// A query without an IP id is linked across a NAT in no other way.
-func (b *builder) mayBePartial() bool {
-	f := &b.flow
-	return !b.large || f.Outcome != OK || f.Attempts > 1 || f.question != 0 && b.request[0].ID == 0
 }
 
 // appendPartial adds the flow that has just been built, both ways round if its order is a guess.
@@ -78,9 +67,6 @@ func (b *builder) edgeAt(st *pendingHop) flowEdge {
 // joinKeys returns hashes of what two parts may have in common, at one part's end.
 func (s *evidenceIndex) joinKeys(into []uint64, h *partialFlow, e *flowEdge) []uint64 {
 	host := uint64(e.host) + 1
-	if s.large {
-		host = 0
-	}
 	key := uint64(e.Key)
 	for i, value := range [...]uint64{
 		uint64(e.Dst)<<16 | uint64(e.DstPort), uint64(e.Src)<<16 | uint64(e.SrcPort),
@@ -114,10 +100,6 @@ func (s *evidenceIndex) indexEntries(partials []partialFlow) (all []entryRecord)
 	var keys []uint64
 	for i := range partials {
 		h := &partials[i]
-		if s.large && !h.entry.dir.Received() && h.entry.Known.Has(packet.HasTTL) &&
-			slices.Contains([]uint8{64, 128, 255}, h.entry.TTL) {
-			continue // it has only just been sent
-		}
 		keys = s.joinKeys(keys[:0], h, &h.entry)
 		for _, key := range keys {
 			all = append(all, entryRecord{key, h.entry.host, h.entry.Time, h})

@@ -111,7 +111,7 @@ func TestFailedHalvesAreJoinedInALargeCapture(t *testing.T) {
 		r.thrice("a l in", at, tcp(fmt.Sprint("10.0.0.1:", 2000+i), server, packet.SYN, 1e6+i, 0, 64, 1)).
 			thrice("a r out", at+0.1, tcp(fmt.Sprint("192.0.2.1:", 9000+i), server, packet.SYN, 2e6+i, 0, 63, 9))
 	}
-	if got := r.result(); !got.large || got.Flows != flows || got.Rewritten != flows {
+	if got := r.result(); got.Flows != flows || got.Rewritten != flows {
 		t.Errorf("%d flows, %d rewritten", got.Flows, got.Rewritten)
 	}
 }

@@ -34,51 +34,40 @@ func (t *pathCount) add(more *pathCount) {
 
 // pathCounts is a set of shapes. It holds no pointers, since there may be a million.
 type pathCounts struct {
-	index  map[uint64]uint32 // 1 + a position in chunks
-	warmed int               // keeps the compiler from dropping addAll's loads
-	chunks [][]pathCount
-	pool   slab.Pool[pathCount]
+	index      map[uint64]uint32 // 1 + a position in chunks
+	prefetched int               // keeps the compiler from dropping addAll's loads
+	chunks     [][]pathCount
+	pool       slab.Pool[pathCount]
 }
 
-const countChunkLen = 64
+const countChunkLen = slab.ChunkLen
 
 func (ts *pathCounts) at(i uint32) *pathCount { return &ts.chunks[i/countChunkLen][i%countChunkLen] }
 
-// addAll looks every shape up before it touches any, so that the waits for memory overlap.
+// addAll looks every shape up before it changes any count, so that the waits for memory overlap.
 func (ts *pathCounts) addAll(more []pathCount) {
-	const batch = 64
-	for some := range slices.Chunk(more, batch) {
-		var numbers [batch]uint32
-		for i := range some {
-			numbers[i] = ts.index[some[i].shape]
+	for i := range more {
+		more[i].path = ts.index[more[i].shape]
+	}
+	for i := range more {
+		if number := more[i].path; number > 0 {
+			ts.prefetched += ts.at(number - 1).count
 		}
-		for _, number := range numbers[:len(some)] {
-			if number > 0 {
-				ts.warmed += ts.at(number - 1).count
-			}
-		}
-		for i := range some {
-			ts.add(&some[i], numbers[i])
-		}
+	}
+	for i := range more {
+		ts.add(&more[i])
 	}
 }
 
-func (ts *pathCounts) add(t *pathCount, number uint32) {
-	if number == 0 {
-		number = ts.index[t.shape]
-	}
-	if number > 0 {
+func (ts *pathCounts) add(t *pathCount) {
+	if number := ts.index[t.shape]; number > 0 {
 		ts.at(number - 1).add(t)
 		return
 	}
 	if ts.index == nil {
 		ts.index = map[uint64]uint32{}
 	}
-	if len(ts.index)%countChunkLen == 0 {
-		ts.chunks = append(ts.chunks, ts.pool.Chunk(countChunkLen))
-	}
-	last := &ts.chunks[len(ts.chunks)-1]
-	*last = append(*last, *t)
+	slab.Append(&ts.pool, &ts.chunks, *t)
 	ts.index[t.shape] = uint32(len(ts.index) + 1)
 }
 
@@ -86,14 +75,14 @@ func tieBreak(f *Flow) uint64 {
 	return uint64(f.ID)<<32 | uint64(f.Hops[0].Src.Port)<<16 | uint64(f.Hops[0].Dst.Port)
 }
 
-// shapes returns a hash of what the flows of one path share, and one that also covers every address. They differ only
-// for a flow that worked at once in a large capture: there, its places and the networks of its rewrites are enough.
-func (s *evidenceIndex) shapes(f *Flow) (shape, exact uint64) {
+// shapesOf returns two hashes of what the flows of one path share. The exact one covers every address. The coarse one, for
+// the flows of a large healthyGroup, covers only their places and the subnets of their rewrites.
+func shapesOf(f *Flow) (shape, exact uint64) {
 	traits := uint64(f.Proto) | uint64(f.Outcome)<<8 | uint64(f.Reply)<<12 | uint64(len(f.Hops))<<32
 	for i, trait := range [...]bool{f.WrongReply, f.Loops, f.Attempts > 1, f.Stall != nil && f.Stall.FromServer} {
 		traits |= uint64(scoreIf(trait, 1)) << (16 + i)
 	}
-	shape = mix(0, traits)
+	shape = mix(f.handoff, traits)
 	if e := f.ICMP; e != nil {
 		shape = mix(shape, uint64(e.From)<<32|uint64(e.Type)<<24|uint64(e.Code)<<16|uint64(e.MTU))
 	}
@@ -120,10 +109,7 @@ func (s *evidenceIndex) shapes(f *Flow) (shape, exact uint64) {
 		shape = mix(mix(shape, subnetOf(r.From.Addr)<<32|subnetOf(r.To.Addr)), subnetOf(f.Hops[len(f.Hops)-1].Dst.Addr))
 		exact = mix(exact, uint64(r.To.Addr))
 	}
-	if exact = mix(exact, shape); s.large && f.Outcome == OK && f.Attempts == 1 && f.Cutoff == nil {
-		return shape, exact
-	}
-	return exact, exact
+	return shape, mix(exact, shape)
 }
 
 // subnetOf stands for an address's /24, or its /64.
@@ -186,9 +172,16 @@ func (r *Result) buildPaths() {
 			examples[i], t.path, r.Paths[first+i] = t.example, uint32(first+i), path
 			path.Count, path.Mixed, path.OtherQuestions = t.count, t.mixed, t.otherQuestions
 		}
-		builders[worker].buildEach(examples[:len(some)],
-			func(i int, f *Flow) { builders[worker].keep(f, &r.paths[first+i].Flow) })
+		b := builders[worker]
+		b.buildEach(examples[:len(some)], func(i int, f *Flow) { b.keep(f, &r.paths[first+i].Flow) })
 	})
+	for i := 0; i < len(ranks) && len(r.handoffs) > 0; i++ {
+		if h, ok := r.handoffs[r.counts.at(ranks[i].index).example]; ok {
+			if next := r.pathOf(builders[0].build(h.next)); next != &r.paths[i] {
+				r.paths[i].Next = next
+			}
+		}
+	}
 	for start, end := 0, 1; start < len(ranks); end++ {
 		if end == len(ranks) || ranks[start].compare(ranks[end]) != 0 {
 			slices.SortFunc(r.Paths[start:end], func(a, b *Path) int { return compareFlows(&a.Flow, &b.Flow) })

@@ -8,15 +8,15 @@ import (
 // Some firewalls give each connection a new sequence number, so that it has one key on each side of them. The SYN's
 // other fields find the two parts.
 
-// synFingerprint is a hash of what such a firewall leaves alone in one SYN of a flow.
-type synFingerprint struct {
+// fingerprint is a hash of something that a flow may share with another part of itself.
+type fingerprint struct {
 	hash uint64
 	flowRef
 }
 
 // appendFingerprints adds a fingerprint for the first SYN on each host, unless the last had the same. A SYN with neither a
 // timestamp nor an IP id has only its addresses and ports to go by.
-func appendFingerprints(fingerprints []synFingerprint, run []placedSighting, ref flowRef) []synFingerprint {
+func appendFingerprints(fingerprints []fingerprint, run []placedSighting, ref flowRef) []fingerprint {
 	own, host := len(fingerprints), ^uint32(0)
 	for i := range run {
 		s := &run[i]
@@ -34,15 +34,14 @@ func appendFingerprints(fingerprints []synFingerprint, run []placedSighting, ref
 			hash = mix(mix(uint64(s.Src)<<32|uint64(s.Dst), uint64(s.SrcPort)<<16|uint64(s.DstPort)), 2)
 		}
 		if len(fingerprints) == own || fingerprints[len(fingerprints)-1].hash != hash {
-			fingerprints = append(fingerprints, synFingerprint{hash, ref})
+			fingerprints = append(fingerprints, fingerprint{hash, ref})
 		}
 	}
 	return fingerprints
 }
 
-// joinRandomised joins the flows that are one flow under several sequence numbers, and reports whether there were any.
-func (r *Result) joinRandomised(fingerprints [][]synFingerprint) bool {
-	const mostAlike = 4
+// sharers returns the groups of two or more flows that share a fingerprint, leaving out those of more than most.
+func sharers(fingerprints [][]fingerprint, most int) (groups [][]flowRef) {
 	total := 0
 	for _, some := range fingerprints {
 		total += len(some)
@@ -56,16 +55,30 @@ func (r *Result) joinRandomised(fingerprints [][]synFingerprint) bool {
 	alike := map[uint64][]flowRef{}
 	for _, some := range fingerprints {
 		for _, p := range some {
-			if hashes.twice.has(p.hash) {
+			if hashes.twice.has(p.hash) && len(alike[p.hash]) <= most {
 				alike[p.hash] = append(alike[p.hash], p.flowRef)
 			}
 		}
 	}
-	found := false
 	for _, refs := range alike {
-		for i := 1; i < len(refs) && len(refs) <= mostAlike; i++ {
+		if len(refs) > 1 && len(refs) <= most {
+			groups = append(groups, refs)
+		}
+	}
+	return groups
+}
+
+// joinRandomised joins the flows that are one under several sequence numbers, and reports whether there were any.
+func (r *Result) joinRandomised(counters []*flowCounter) (found bool) {
+	const mostFirewalls = 3 // in a row, each with its own numbers
+	var fingerprints [][]fingerprint
+	for _, c := range counters {
+		fingerprints = append(fingerprints, c.fingerprints...)
+	}
+	for _, refs := range sharers(fingerprints, 1+mostFirewalls) {
+		for i, ref := range refs {
 			for _, earlier := range refs[:i] {
-				found = r.joinIfRenumbered(earlier, refs[i]) || found
+				found = r.joinIfRenumbered(earlier, ref) || found
 			}
 		}
 	}
@@ -96,12 +109,12 @@ func (r *Result) renumbered(a, b []placedSighting) bool {
 			sameDst, samePort := x.Destination() == y.Destination(), x.SrcPort == y.SrcPort
 			switch {
 			case sameID && sameStamp:
-				certain, likely = certain || samePort || x.Src != y.Src && x.host == y.host, likely || sameDst || !r.large
+				certain, likely = certain || samePort || x.Src != y.Src && x.host == y.host, true
 			case sameID || sameStamp:
-				certain = certain || sameStamp && samePort && sameDst && !r.large
+				certain = certain || sameStamp && samePort && sameDst
 				likely = likely || samePort && (sameDst || x.Src == y.Src)
 			default: // only its TTL shows that a firewall lies between, and not just the end of one capture
-				likely = likely || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL && !r.large
+				likely = likely || tupleOf(x.Sighting) == tupleOf(y.Sighting) && x.TTL != y.TTL
 			}
 		}
 	}

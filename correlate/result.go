@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"synpath/capture"
-	"synpath/internal/slab"
 )
 
 // Result is what the sightings add up to.
@@ -23,30 +22,19 @@ type Result struct {
 	Notices     []capture.Notice
 
 	*evidenceIndex
-	options  Options
-	shards   [capture.ShardCount]shard
-	transits transitTimes
-	timed    []bool // by Host.Index
-	counts   pathCounts
-	paths    []Path
-	handoffs map[flowRef]flowRef
+	options    Options
+	shards     [capture.ShardCount]shard
+	transits   transitTimes
+	timed      []bool  // by Host.Index
+	began      []int64 // when each host's captures began
+	counts     pathCounts
+	paths      []Path
+	groupSizes map[healthyGroup]int
+	// related means that flows were related to each other, as by handoffs.
+	related  bool
+	handoffs map[flowRef]handoff
 	// lookalikes is nil unless some flow has a Lookalike.
 	lookalikes map[flowRef]placedSighting
-}
-
-// flowCounter is one goroutine's share of a pass over all flows.
-type flowCounter struct {
-	builder
-	counts             pathCounts
-	uncounted          []pathCount
-	transits           transitTimes
-	fingerprints       [][]synFingerprint // a list for each shard
-	fingerprintPool    slab.Pool[synFingerprint]
-	guessed            []flowRef
-	partials           []partialFlow
-	room               int // for the parts of this shard
-	outcomes           [outcomeCount]int
-	rewritten, leftOut int
 }
 
 // Correlate matches the evidence's sightings into flows, and groups the selected ones into paths. It leaves the
@@ -56,6 +44,10 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	for _, host := range evidence.Hosts {
 		hasNoClock := func(s *capture.Source) bool { return s.Clock == capture.NoClock }
 		r.timed = append(r.timed, !slices.ContainsFunc(host.Sources, hasNoClock))
+		r.began = append(r.began, 0)
+		if len(host.Sources) > 0 {
+			r.began[host.Index] = host.Sources[0].First
+		}
 	}
 	keyed := r.keyOrphans()
 	withUDP := len(evidence.UDPPorts) > 0
@@ -72,20 +64,19 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		matchers[worker].evidenceIndex, matchers[worker].withUDP = r.evidenceIndex, withUDP
 		matchers[worker].findFlows(sh)
 	})
-	var fingerprints [][]synFingerprint
-	for _, s := range counters {
-		fingerprints = append(fingerprints, s.fingerprints...)
+	if r.joinRandomised(counters) {
+		counters = r.countFlows(nil)
 	}
-	if r.joinRandomised(fingerprints) {
-		counters = r.countFlows(func(int, *shard) {})
+	counters = r.joinPartialFlows(counters)
+	r.mergeCounts(counters)
+	if r.handoffs, r.related = r.findHandoffs(counters), true; len(r.handoffs) > 0 {
+		r.mergeCounts(r.countFlows(nil))
 	}
-	r.mergeCounts(r.joinPartialFlows(counters))
 	if count := len(r.counts.index); options.MaxPaths > 0 && count > options.MaxPaths {
 		r.ExcessPaths = count
 		return r
 	}
 	r.buildPaths()
-	r.findHandoffs()
 	return r
 }
 
@@ -94,14 +85,10 @@ func (r *Result) joinPartialFlows(counters []*flowCounter) []*flowCounter {
 	const mostRounds = 3
 	r.setClocks(counters)
 	for range mostRounds {
-		var partials []partialFlow
-		for _, s := range counters {
-			partials = append(partials, s.partials...)
-		}
 		doubted := r.lookalikes != nil
-		joined := r.joinUniqueMatches(partials)
+		joined := r.joinUniqueMatches(r.partialFlows(counters))
 		if joined || doubted || r.lookalikes != nil {
-			counters = r.countFlows(func(int, *shard) {})
+			counters = r.countFlows(nil)
 			r.setClocks(counters)
 		}
 		if !joined {
@@ -120,10 +107,8 @@ func (r *Result) setClocks(counters []*flowCounter) {
 }
 
 func (r *Result) workers() int {
-	if r.large {
-		return runtime.GOMAXPROCS(0)
-	}
-	return 1
+	const sightingsPerWorker = 20_000 // fewer take less time than a goroutine's own tables do
+	return min(1+r.total/sightingsPerWorker, runtime.GOMAXPROCS(0))
 }
 
 // inParallel calls do once for each number below count.
@@ -142,97 +127,6 @@ func (r *Result) inParallel(count int, do func(worker, i int)) {
 	running.Wait()
 }
 
-func (r *Result) countFlows(prepare func(worker int, sh *shard)) []*flowCounter {
-	counters := make([]*flowCounter, r.workers())
-	for i := range counters {
-		counters[i] = &flowCounter{builder: builder{Result: r}, transits: make(transitTimes, len(r.Hosts))}
-	}
-	r.inParallel(len(r.shards), func(worker, i int) {
-		prepare(worker, &r.shards[i])
-		s := counters[worker]
-		s.fingerprints = append(s.fingerprints, s.fingerprintPool.Chunk(len(r.shards[i].ends)*17/16))
-		earlier := len(s.partials)
-		s.room = maxPartialFlows
-		for run := range r.shards[i].ends {
-			s.add(flowRef{uint32(i), uint32(run)})
-		}
-		if s.room < 0 {
-			s.partials = s.partials[:earlier]
-		}
-	})
-	return counters
-}
-
-func (s *flowCounter) add(ref flowRef) {
-	f := s.build(ref)
-	if f == nil {
-		return
-	}
-	fingerprints := &s.fingerprints[len(s.fingerprints)-1]
-	*fingerprints = appendFingerprints(*fingerprints, s.all, ref)
-	if s.mayBePartial() {
-		if s.room -= int(scoreIf(s.large, 1)); s.room >= 0 {
-			s.partials = s.appendPartial(s.partials, ref)
-		}
-	}
-	if f.Guessed { // the other flows may yet give the clocks' offsets
-		s.guessed = append(s.guessed, ref)
-		return
-	}
-	s.transits.sample(s.evidenceIndex, s.request)
-	s.transits.sample(s.evidenceIndex, s.reply)
-	s.count(f, ref)
-}
-
-func (s *flowCounter) count(f *Flow, ref flowRef) {
-	if !s.options.selects(f) {
-		s.leftOut++
-		return
-	}
-	s.outcomes[f.Outcome]++
-	if slices.ContainsFunc(f.Rewrites, func(r Rewrite) bool { return r.Field != Seq }) {
-		s.rewritten++
-	}
-	shape, exact := s.shapes(f)
-	s.uncounted = append(s.uncounted, pathCount{
-		shape: shape, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1,
-		outcome: f.Outcome, question: f.question,
-	})
-	if len(s.uncounted) == 256 {
-		s.flush()
-	}
-}
-
-func (s *flowCounter) flush() {
-	s.counts.addAll(s.uncounted)
-	s.uncounted = s.uncounted[:0]
-}
-
-func (r *Result) mergeCounts(counters []*flowCounter) {
-	r.inParallel(len(counters), func(_, i int) {
-		s := counters[i]
-		s.clocks = r.Clocks
-		s.buildEach(s.guessed, func(i int, f *Flow) { s.count(f, s.guessed[i]) })
-		s.flush()
-	})
-	r.counts = counters[0].counts
-	namesDiffer := false
-	for i, s := range counters {
-		for j := 0; i > 0 && j < len(s.counts.chunks); j++ {
-			r.counts.addAll(s.counts.chunks[j])
-		}
-		for outcome, count := range s.outcomes {
-			r.Outcomes[outcome] += count
-			r.Flows += count
-		}
-		r.Rewritten, r.LeftOut, namesDiffer = r.Rewritten+s.rewritten, r.LeftOut+s.leftOut, namesDiffer || s.namesDiffer
-	}
-	if namesDiffer {
-		r.Notices = append(r.Notices, capture.Notice{Text: "one host's text has a name where another's has an address, " +
-			"so a rewrite between them would not show: run tcpdump with -nn on both"})
-	}
-}
-
 func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Clocks} }
 
 // pathOf returns the path of a flow, or nil if it is not selected.
@@ -247,7 +141,10 @@ func (r *Result) pathIndex(f *Flow) (index uint32, selected bool) {
 	if f == nil || !r.options.selects(f) {
 		return 0, false
 	}
-	shape, _ := r.shapes(f)
+	coarse, shape := shapesOf(f)
+	if group, healthy := groupOf(f); healthy && group.isLarge(r.groupSizes[group]) {
+		shape = coarse
+	}
 	if number := r.counts.index[shape]; number > 0 {
 		return r.counts.at(number - 1).path, true
 	}

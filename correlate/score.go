@@ -12,6 +12,9 @@ import (
 // minMatchScore is the score from which two requests on different legs are one packet.
 const minMatchScore = 2
 
+// manyPings is the number of legs from which two are likely to have an IP id in common.
+const manyPings = 256
+
 const (
 	sameInstant = 2 * time.Millisecond  // for two sightings of a packet on one host
 	sameMoment  = 50 * time.Millisecond // and on two
@@ -27,7 +30,8 @@ func (m *matcher) matchScore(a, b *placedSighting, ambiguous bool) (score int8) 
 	otherID := comparableIDs && a.ID != b.ID
 	score += scoreIf(comparableIDs && a.ID == b.ID && a.ID != 0, 2)
 	score += scoreIf(a.Destination() == b.Destination(), 1)
-	score += scoreIf(a.host == b.host && gap < sameInstant && !ambiguous, 1)
+	atOneInstant := a.host == b.host && gap < sameInstant
+	score += scoreIf(atOneInstant && !ambiguous, 1)
 	samePort := known.Has(packet.HasSrcPort) && a.SrcPort == b.SrcPort
 
 	class := a.Kind.Class()
@@ -46,18 +50,22 @@ func (m *matcher) matchScore(a, b *placedSighting, ambiguous bool) (score int8) 
 		// A resolver may forward a query under the same id, so in text only a shared end makes it the same packet.
 		translated := !samePort && (!comparableIDs || a.ID == 0) && !ambiguous && m.isNoResolverBetween(a, b)
 		// Nor does the same server: two clients may ask it the same. That is left to joinUniqueMatches, which has the clocks.
-		passesOneHost := a.Destination() == b.Destination() && a.host == b.host && gap < sameInstant
+		passesOneHost := a.Destination() == b.Destination() && atOneInstant
 		sharesEnd := samePort || comparableIDs && a.ID != 0 || translated || passesOneHost
 		return scoreIf(sharesEnd, score+scoreIf(translated, 1)+scoreIf(samePort, 2)+scoreIf(a.Stamp == b.Stamp && !ambiguous, 1))
 	case capture.Ping:
 		// Two clients' process ids may agree, so across hosts an id does not explain a new source by itself.
+		// Among many pings, some have the same IP id and sequence number by chance.
+		if len(m.legs) > manyPings && !samePort && !atOneInstant && a.Dst != b.Dst && a.Src != b.Src {
+			return 0
+		}
 		score += scoreIf(samePort && a.SrcPort >= guessableID && (a.host == b.host || a.Src == b.Src), 1)
 		score += scoreIf(samePort && a.Src == b.Src && !ambiguous, 1)
 		switch {
-		case score >= minMatchScore || m.large:
+		case score >= minMatchScore:
 			return score
 		case ambiguous:
-			return score + scoreIf(samePort && a.host == b.host && gap < sameInstant, 1)
+			return score + scoreIf(samePort && atOneInstant, 1)
 		}
 		return score + scoreIf(isNAT64(a.Dst, b.Dst), 1) + scoreIf(m.seemsForwarded(a, b, samePort) || m.areBackToBack(a, b), 1)
 	default:
@@ -75,12 +83,12 @@ func (m *matcher) synScore(a, b *placedSighting, ambiguous, otherID bool) int8 {
 	if strict && (otherID || stamped && stampGap != 0) {
 		return never
 	}
-	score := scoreIf(!strict && !m.large && a.Key > 1, 1) + scoreIf(seqA == seqB && seqA != 0 && !ambiguous, 2)
+	score := scoreIf(!strict && a.Key > 1, 1) + scoreIf(seqA == seqB && seqA != 0 && !ambiguous, 2)
 	switch {
 	case stamped && stampGap == 0:
 		return score + scoreIf(a.Stamp > guessableStamp, 2) - scoreIf(otherID, 1)
 	case stamped && stampGap < retransmitSpan: // each capture may hold another attempt
-		return score - scoreIf(strict || m.large, 1)
+		return score - scoreIf(strict, 1)
 	case stamped:
 		return score - 2 - scoreIf(otherID, 1)
 	}
@@ -97,7 +105,7 @@ func (s *evidenceIndex) areBackToBack(a, b *placedSighting) bool {
 // isNoResolverBetween reports whether two queries with one id differ by a NAT, and not by a resolver that forwarded one.
 func (m *matcher) isNoResolverBetween(a, b *placedSighting) bool {
 	switch {
-	case m.large || a.Stamp != b.Stamp || a.Stamp == 0 || a.Dst == b.Src || b.Dst == a.Src:
+	case a.Stamp != b.Stamp || a.Stamp == 0 || a.Dst == b.Src || b.Dst == a.Src:
 		return false
 	case m.areBackToBack(a, b):
 		return true

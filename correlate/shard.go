@@ -33,17 +33,21 @@ func (sh *shard) at(position uint32) *capture.Sighting {
 	return &sh.chunks[position/capture.ChunkLen][position%capture.ChunkLen]
 }
 
-func (sh *shard) positions(flow uint32) []uint32 {
-	start := uint32(0)
-	if flow > 0 {
-		start = sh.ends[flow-1]
+// start returns where a flow begins in order.
+func (sh *shard) start(flow uint32) uint32 {
+	if flow == 0 {
+		return 0
 	}
-	return sh.order[start:sh.ends[flow]]
+	return sh.ends[flow-1]
 }
 
 func (sh *shard) appendSightings(into []placedSighting, points []pointInfo, flow uint32) []placedSighting {
-	into = slices.Grow(into, len(sh.positions(flow)))
-	for _, position := range sh.positions(flow) {
+	return sh.appendPositions(into, points, sh.order[sh.start(flow):sh.ends[flow]])
+}
+
+func (sh *shard) appendPositions(into []placedSighting, points []pointInfo, positions []uint32) []placedSighting {
+	into = slices.Grow(into, len(positions))
+	for _, position := range positions {
 		s := sh.at(position)
 		into = append(into, placedSighting{Sighting: s, pointInfo: &points[s.Point], position: position})
 	}
@@ -97,8 +101,8 @@ func (c *keyChains) lengthFrom(position uint32) int {
 	return length
 }
 
-// warm fetches a shard and its point from memory all at once, and not one after each unpredictable branch that follows.
-func (m *matcher) warm(sh *shard) {
+// prefetch reads a shard and its points into the cache in one sweep. Matching alone would wait for them one at a time.
+func (m *matcher) prefetch(sh *shard) {
 	var sum uint32
 	for _, chunk := range sh.chunks {
 		for i := range chunk {
@@ -108,7 +112,7 @@ func (m *matcher) warm(sh *shard) {
 			sum += m.points[chunk[i].Point].host
 		}
 	}
-	m.warmed = sum
+	m.prefetched = sum
 }
 
 // findFlows divides a shard into flows.
@@ -117,7 +121,7 @@ func (m *matcher) findFlows(sh *shard) {
 	if count == 0 {
 		return
 	}
-	m.warm(sh)
+	m.prefetch(sh)
 	m.chains.build(sh, count, m.withUDP)
 	sh.order, sh.ends = m.numbers.Chunk(count), m.numbers.Chunk(len(m.chains.heads)+len(m.chains.heads)/64+1)
 	for _, position := range m.chains.heads {

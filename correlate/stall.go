@@ -1,38 +1,29 @@
 package correlate
 
 import (
-	"cmp"
 	"slices"
 
 	"synpath/capture"
 )
 
 // sentAfter returns what the client and the server sent at a hop after its SYN, or nil.
-func (s *evidenceIndex) sentAfter(st *pendingHop) (client, server *capture.StreamSide) {
-	stream, side := s.streamAfter(st)
+func (b *builder) sentAfter(st *pendingHop) (client, server *capture.StreamSide) {
+	stream, side := b.streamAfter(st)
 	if stream == nil {
 		return nil, nil
 	}
 	return &stream.Sides[side], &stream.Sides[1-side]
 }
 
-func (s *evidenceIndex) streamAfter(st *pendingHop) (found *capture.Stream, clientSide int) {
+func (b *builder) streamAfter(st *pendingHop) (found *capture.Stream, clientSide int) {
 	const firstFlight = 1 << 17 // how far the first segment that a capture holds may lie past the SYN
-	if !s.taps[st.tap].segments {
+	if !b.taps[st.tap].segments {
 		return nil, 0
 	}
 	key, side := capture.StreamKeyOf(st.tap, st.source(), st.destination())
-	stream, streams := s.streams.Find(key)
-	if streams != nil {
-		i, _ := slices.BinarySearchFunc(streams, st.Time,
-			func(s *capture.Stream, time int64) int { return cmp.Compare(s.First, time) })
-		// The SYN that began a stream may be an earlier attempt than the hop's.
-		if stream = streams[min(i, len(streams)-1)]; i > 0 && streams[i-1].Sides[side].Start-st.Key < firstFlight &&
-			st.attempts > 1 {
-			stream = streams[i-1]
-		}
-	}
-	if stream == nil || stream.First < st.Time && st.attempts == 1 {
+	stream := b.streams.After(key, st.firstTime)
+	// Without an answer, segments that begin long after the last SYN are from a later use of the same numbers.
+	if stream == nil || len(b.answers) == 0 && stream.First-st.lastTime > firstBackoff {
 		return nil, 0
 	}
 	client, server := &stream.Sides[side], &stream.Sides[1-side]

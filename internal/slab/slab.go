@@ -2,7 +2,10 @@
 // faults take a quarter of a big analysis.
 package slab
 
-import "unsafe"
+import (
+	"iter"
+	"unsafe"
+)
 
 // Make is make for an array that is about to be filled.
 func Make[T any](count int) []T {
@@ -54,4 +57,29 @@ func (p *Pool[T]) nextBytes() int {
 		return large / 2
 	}
 	return min(max(given, least), mostSmall)
+}
+
+// ChunkLen is the length of each full chunk that Append makes.
+const ChunkLen = 64
+
+// Append adds a value to a list of chunks, which grows without being copied.
+func Append[T any](pool *Pool[T], chunks *[][]T, value T) {
+	if n := len(*chunks); n == 0 || len((*chunks)[n-1]) == cap((*chunks)[n-1]) {
+		*chunks = append(*chunks, pool.Chunk(ChunkLen))
+	}
+	last := &(*chunks)[len(*chunks)-1]
+	*last = append(*last, value)
+}
+
+// All yields the values of a list of chunks.
+func All[T any](chunks [][]T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, chunk := range chunks {
+			for _, value := range chunk {
+				if !yield(value) {
+					return
+				}
+			}
+		}
+	}
 }
