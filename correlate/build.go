@@ -116,7 +116,7 @@ func (b *builder) identify() {
 	f, first := &b.flow, &b.request[0]
 	switch first.Kind.Class() {
 	case capture.TCP:
-		f.ID, f.HasID = first.Key, first.Known.Has(packet.HasSeq)
+		f.ID, f.HasID = first.Key, first.Known.Has(packet.HasSeq) && !first.Known.Has(packet.StandInSeq)
 	case capture.DNS:
 		f.ID, f.HasID, f.Question = first.Key, first.Known.Has(packet.HasDNSID), b.Sightings.Question(first.Stamp)
 		f.question = first.Stamp

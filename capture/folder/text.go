@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"io"
 	"slices"
-	"strings"
 
 	"synpath/capture/paste"
+	"synpath/internal/phrase"
 )
 
-// unreadText is a file that describes packets, but in no form that can be read.
-type unreadText []string
+// unreadText is a file that gave no packets, with the remarks that say what it holds instead.
+type unreadText paste.Summary
 
-func (remarks unreadText) Error() string { return strings.Join(remarks, "; ") }
-func (unreadText) Is(target error) bool  { return target == errNotCapture }
+func (u unreadText) Error() string { return phrase.Join("; ", u.Remarks...).String() }
+
+// Is lets a folder hold state under another name, but not packets that are then passed over.
+func (u unreadText) Is(target error) bool { return target == errNotCapture && !u.HasUnread }
 
 // logNames are the names of files that say what they hold, and not whose they are.
 var logNames = []string{"dmesg", "journal", "kern", "kernel", "messages", "syslog", "ufw"}
@@ -48,7 +50,7 @@ func (w *worker) readText(f *file, in io.Reader) error {
 	case len(summary.Runs) == 0 && len(summary.Remarks) == 0:
 		return errNotCapture
 	case len(summary.Runs) == 0:
-		return unreadText(summary.Remarks)
+		return unreadText(summary)
 	}
 	for _, run := range summary.Runs {
 		if w.addRun(f, run); run.Source.Dropped > 0 {

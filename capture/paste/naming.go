@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"path"
 	"strings"
+
+	"synpath/internal/phrase"
 )
 
 // hostNamer gives runs their hosts.
@@ -17,7 +19,7 @@ type hostNamer struct {
 	// These are the hosts of the sections that no prompt names: see assignHosts.
 	hostFromLine map[int]string
 	hostOfMargin map[string]string
-	remarks      []string
+	remarks      []phrase.Text
 }
 
 // firstPass learns from the runs at a text's start how to name those of the whole.

@@ -1,16 +1,19 @@
 // Package paste reads the text that people paste in the place of a capture: tcpdump's output with the prompts and
-// banners around it, and the kernel's LOG and TRACE lines.
+// banners around it, Wireshark's and tshark's packet lists, and the kernel's LOG and TRACE lines.
 package paste
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/phrase"
 )
 
 // Options says how to name hosts.
@@ -35,13 +38,15 @@ type Summary struct {
 	// Runs includes those that saw nothing. There is none if the text is no capture.
 	Runs []*Run
 	// Remarks name the lines that could not be read, and what to run instead.
-	Remarks []string
+	Remarks []phrase.Text
+	// HasUnread means that some lines describe packets, in a form that cannot be read.
+	HasUnread bool
 }
 
 const maxRuns = 10_000
 
 // firstPassLen is how much of a text is read twice, since its first run's host depends on whether there is a second.
-const firstPassLen = 256 << 10
+const firstPassLen = 4 << 20
 
 // Read calls each for every packet, in order, and stops at its first error.
 func Read(input io.Reader, options Options, each func(*Sighting) error) (Summary, error) {
@@ -63,6 +68,8 @@ type reader struct {
 	names  *hostNamer
 	unread unread
 	days   calendar
+	// stateLines holds the first line of each kind of state that was pasted.
+	stateLines map[int]int
 
 	runs        []*Run
 	run         *Run // tcpdump's latest
@@ -79,6 +86,7 @@ type reader struct {
 func read(input io.Reader, names *hostNamer, finder *sectionFinder, each func(*Sighting) error) (Summary, error) {
 	r := &reader{names: names, finder: finder, sectionRuns: map[string]*Run{}, logs: map[logKey]*Run{}}
 	r.knownLogs, r.parser.names = map[capture.KernelLog]*capture.KernelLog{}, namedAddresses{}
+	r.stateLines = map[int]int{}
 	queue := newLineQueue(input)
 	for lines := queue.window(); len(lines) > 0; lines = queue.window() {
 		if len(r.runs) > maxRuns {
@@ -86,7 +94,7 @@ func read(input io.Reader, names *hostNamer, finder *sectionFinder, each func(*S
 				"part of it",
 				lines[0].number, maxRuns)
 		}
-		if !r.readLogged(lines) && !r.readPrinted(lines) {
+		if !r.readLogged(lines) && !r.readListed(lines) && !r.readPrinted(lines) {
 			queue.next += r.readNonPacket(lines)
 			continue
 		}
@@ -181,6 +189,10 @@ func (r *reader) setSighting(run *Run, at stamp, log *capture.KernelLog) {
 func (r *reader) readNonPacket(lines []line) (used int) {
 	first, p := &lines[0], &r.parser
 	text := first.whole
+	if kind := stateKindOf(text); kind >= 0 {
+		r.stateLines[kind] = cmp.Or(r.stateLines[kind], first.number)
+		return 1
+	}
 	f, isPacket := foreignForm(text)
 	switch timed := first.stamp.kind != noStamp; {
 	case p.form != unknownForm:
@@ -190,7 +202,7 @@ func (r *reader) readNonPacket(lines []line) (used int) {
 	}
 	if isPacket {
 		r.unread.add(f, first.number)
-		if r.run != nil && f != conntrackForm && f != ciliumForm && f != nftTraceForm {
+		if r.run != nil && f != ciliumForm && f != nftTraceForm {
 			r.run.unread++
 		}
 		return 1
@@ -205,13 +217,21 @@ func (r *reader) readNonPacket(lines []line) (used int) {
 }
 
 func (r *reader) summary() Summary {
-	s := Summary{Remarks: append(r.unread.remarks(), r.names.remarks...)}
+	unread := r.unread.remarks()
+	s := Summary{Remarks: append(unread, r.names.remarks...), HasUnread: len(unread) > 0}
+	for _, kind := range slices.Sorted(maps.Keys(r.stateLines)) {
+		s.Remarks = append(s.Remarks, stateKinds()[kind].remark(r.stateLines[kind]))
+	}
 	for _, run := range r.runs {
 		if !run.isEvidence() {
 			continue
 		}
 		if remark, ok := run.remark(); ok {
 			s.Remarks = append(s.Remarks, remark)
+		}
+		if list := run.list; list != nil {
+			s.Remarks, run.list = append(s.Remarks, list.remarks(run.line)...), nil
+			run.Source.Excerpt = run.Source.Excerpt || list.withoutTimestamp > 0 || list.hidesData
 		}
 		run.Source.Excerpt = run.Source.Excerpt || run.unread > 0 || run.captured > run.packets
 		run.HostName, run.sequences = r.names.name(run.origin()), nil

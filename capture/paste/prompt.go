@@ -79,7 +79,10 @@ type command struct {
 func readCommand(line string) (c command, found bool) {
 	host, typed, prompted := splitPrompt(line)
 	words := strings.Fields(strings.NewReplacer(`"`, " ", "'", " ", `\`, "").Replace(typed))
-	start := slices.IndexFunc(words, func(word string) bool { return path.Base(word) == "tcpdump" })
+	start := slices.IndexFunc(words, func(word string) bool {
+		return path.Base(word) == "tcpdump" ||
+			path.Base(word) == "tshark"
+	})
 	switch {
 	case len(words) == 0, !prompted && start != 0 && !isWrapper(words[0]):
 		return c, false
@@ -88,7 +91,11 @@ func readCommand(line string) (c command, found bool) {
 	case slices.Contains(words[:start], "install") || slices.Contains(words[:start], "add"):
 		return c, false
 	default:
-		c.captures = c.readArguments(words[start+1:]) && (prompted || c.iface != "" || c.filter != "" || c.file != "")
+		readArguments := c.readArguments
+		if path.Base(words[start]) == "tshark" {
+			readArguments = c.readTsharkArguments
+		}
+		c.captures = readArguments(words[start+1:]) && (prompted || c.iface != "" || c.filter != "" || c.file != "")
 	}
 	c.host = host
 	c.readWrappers(words[:start])

@@ -2,13 +2,13 @@ package paste
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 
 	"synpath/capture"
+	"synpath/internal/phrase"
 )
 
-// Run is one run of tcpdump, or one host's kernel log.
+// Run is one run of tcpdump, one packet list, or one host's kernel log.
 type Run struct {
 	HostName string
 	// Source has its Text, Iface, Filter and Clock by the first packet, and Dropped and Excerpt at the end.
@@ -26,6 +26,7 @@ type Run struct {
 
 	clock     clock
 	sequences sequences
+	list      *packetList // nil unless it is Wireshark's or tshark's
 }
 
 // origin is where a run was made, as far as its text says.
@@ -39,8 +40,8 @@ func (r *Run) isEvidence() bool {
 }
 
 // remark says so if the paste is an excerpt of the run.
-func (r *Run) remark() (string, bool) {
-	return fmt.Sprintf("the run at line %d shows %d of the %d packets that tcpdump captured, "+
+func (r *Run) remark() (phrase.Text, bool) {
+	return phrase.F("the run at line %d shows %d of the %d packets that tcpdump captured, "+
 		"so one that is missing may not be lost",
 		r.line, r.packets, r.captured), r.counted && r.captured > r.packets+r.unread && r.packets > 0
 }
@@ -109,7 +110,7 @@ func (r *reader) readContext(text string, line int) {
 		r.run, r.shellHost, r.headed = nil, host, true
 		return
 	}
-	if !strings.ContainsAny(text, "$#%>❯➜»λ") && !strings.Contains(text, "tcpdump ") {
+	if !strings.ContainsAny(text, "$#%>❯➜»λ") && !containsAny(text, "tcpdump ", "tshark ") {
 		return
 	}
 	c, found := readCommand(text)

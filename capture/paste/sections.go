@@ -9,6 +9,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/internal/netfacts"
+	"synpath/internal/phrase"
 )
 
 // People paste two hosts' lines under any heading, or none. Read as one host's, they would be ordered by two different
@@ -84,7 +85,7 @@ func (f *sectionFinder) add(s *Sighting, margin string) {
 		f.begin(s, &section{label: f.heading, restarts: restarts})
 	}
 	f.lastTime, f.heading, f.interrupted = s.Time, "", false
-	if run.clock.kind == capture.DayClock || run.clock.kind == capture.UnixClock {
+	if run.clock.kind == capture.DayClock || run.clock.kind == capture.UnixClock || run.list != nil {
 		f.compare(s)
 	}
 }
@@ -176,7 +177,7 @@ func (n *hostNamer) assignHosts(sections []*section) {
 		taken := slices.ContainsFunc(p.duplicates, func(t duplicate) bool { return t.earlier.host == p.label })
 		if p.host = p.label; p.host == "" || isNoHost(p.host) || taken {
 			p.host = fmt.Sprintf("%s-%d", n.Host, count)
-			n.remarks = append(n.remarks, fmt.Sprintf("from line %d it shows the same packets again at other times, "+
+			n.remarks = append(n.remarks, phrase.F("from line %d it shows the same packets again at other times, "+
 				"so that part is read as another host, %s. To name it, put a line such as \"On node-1:\" above it",
 				p.line, p.host))
 		}

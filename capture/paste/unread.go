@@ -1,9 +1,10 @@
 package paste
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
+
+	"synpath/internal/phrase"
 )
 
 // form is a kind of line that describes a packet, but cannot be read or matched.
@@ -15,7 +16,6 @@ const (
 	oldTcpdumpForm
 	wiresharkForm
 	nftTraceForm
-	conntrackForm
 	ciliumForm
 	undecodedTunnel
 	missingInnerLine
@@ -26,18 +26,16 @@ const (
 
 const goodCommand = "tcpdump -nn -v -i any"
 
-var unreadAdvice = [formCount]string{
+var unreadAdvice = [formCount]phrase.Word{
 	unknownForm: "text that looks like a packet but could not be read. Paste the output of `" + goodCommand + "` unedited",
 	quietForm: "the output of `tcpdump -q`, which has no flags or sequence numbers to match on. " +
 		"Run `" + goodCommand + "`, without -q",
 	oldTcpdumpForm: "the output of tcpdump 3, which is not read. Save the packets with `tcpdump -s 0 -w FILE.pcap`, " +
 		"and give that file",
-	wiresharkForm: "the packet list of Wireshark or tshark, whose sequence numbers are relative, " +
-		"so that nothing can be matched. Give the capture file itself (`tshark -w FILE.pcapng`), " +
-		"or the output of `tcpdump -nn -v -r FILE`",
+	wiresharkForm: "a row of Wireshark's packet list that lacks some of the usual columns (Time, Source, Destination, " +
+		"Protocol, Info). Give the capture file itself, or the output of `tshark -nr FILE`",
 	nftTraceForm: "the output of `nft monitor trace` or `xtables-monitor`, which is not read. " +
 		"Log the packets with a rule that says `log flags all`, and give the output of `journalctl -k`",
-	conntrackForm: "conntrack entries, which describe connections and not packets. Capture with `" + goodCommand + "`",
 	ciliumForm: "the output of `cilium monitor` or `hubble observe`, which has no sequence numbers. " +
 		"Capture with `" + goodCommand + "`",
 	undecodedTunnel: "UDP to a VXLAN port, with the inner packet not shown. Run `" + goodCommand + " -T vxlan udp port PORT`, " +
@@ -71,8 +69,6 @@ func foreignForm(text string) (f form, found bool) {
 		return oldTcpdumpForm, true
 	case strings.Contains(text, "trace id "), strings.Contains(text, "PACKET: ") && strings.Contains(text, "SRC="):
 		return nftTraceForm, true
-	case strings.Contains(text, " src=") && strings.Contains(text, " dst="):
-		return conntrackForm, true
 	case strings.Contains(text, " flow 0x") && strings.Contains(text, "identity "), strings.Contains(text, "(TCP Flags: "):
 		return ciliumForm, true
 	}
@@ -92,19 +88,19 @@ func (u *unread) add(f form, line int) {
 	u[f].count++
 }
 
-func (u *unread) remarks() (remarks []string) {
+func (u *unread) remarks() (remarks []phrase.Text) {
 	for f, seen := range u {
 		var numbers []string
 		for _, line := range seen.lines[:min(seen.count, len(seen.lines))] {
 			numbers = append(numbers, strconv.Itoa(line))
 		}
-		switch list := strings.Join(numbers, ", "); {
+		switch list := phrase.Word(strings.Join(numbers, ", ")); {
 		case seen.count > len(numbers):
-			remarks = append(remarks, fmt.Sprintf("lines %s and %d more hold %s", list, seen.count-len(numbers), unreadAdvice[f]))
+			remarks = append(remarks, phrase.F("lines %s and %d more hold %s", list, seen.count-len(numbers), unreadAdvice[f]))
 		case seen.count > 1:
-			remarks = append(remarks, fmt.Sprintf("lines %s hold %s", list, unreadAdvice[f]))
+			remarks = append(remarks, phrase.F("lines %s hold %s", list, unreadAdvice[f]))
 		case seen.count == 1:
-			remarks = append(remarks, fmt.Sprintf("line %s holds %s", list, unreadAdvice[f]))
+			remarks = append(remarks, phrase.F("line %s holds %s", list, unreadAdvice[f]))
 		}
 	}
 	return remarks
