@@ -22,12 +22,18 @@ type listRow struct {
 // columnMarks takes out what CSV and Markdown tables put between columns, and mends an arrow in another encoding.
 var columnMarks = strings.NewReplacer(`","`, " ", `";"`, " ", `"`, "", "|", " ", `\342\206\222`, "→", "ΓåÆ", "→", "â†'", "→")
 
+// usualColumns are No., Time, Source, Destination, Protocol, Length and Info.
+const usualColumns = 7
+
 func splitRow(text string) (row listRow, ok bool) {
 	if text = strings.TrimLeft(text, quoteMarks+`"`); text == "" || !isDigit(text[0]) {
 		return row, false
 	}
 	// The frame's number looks like an editor's or grep's line number, which may come before it.
 	frame, digits := leadingNumber(text)
+	if digits < len(text) && oneOf(text[digits], ",;") && strings.Count(text, text[digits:digits+1]) >= usualColumns-1 {
+		text = strings.Replace(text, text[digits:digits+1], " ", usualColumns-1) // CSV, as a spreadsheet saves it
+	}
 	if unnumbered := unquoted(text); len(unnumbered) < len(text) {
 		row.frame, text = uint32(frame), unnumbered
 	}
@@ -94,7 +100,8 @@ func (r *reader) readListed(lines []line) bool {
 		row.info += strings.TrimLeft(lines[p.used].whole, quoteMarks)
 	}
 	known := p.listedInfo(&row)
-	if _, err := netip.ParseAddr(row.src); !known && (!inList && err != nil || row.protocol == "TCP" && row.info != "") {
+	isBrokenTCP := row.protocol == "TCP" || strings.Contains(row.info, " Win=")
+	if _, err := netip.ParseAddr(row.src); !known && (isBrokenTCP || !inList && err != nil) {
 		return false
 	}
 	if r.enterSection(first); r.run != nil && r.run.packets > 0 && (r.run.list == nil || row.frame < r.run.list.lastFrame) {

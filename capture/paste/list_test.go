@@ -29,6 +29,8 @@ func TestPacketListsInEveryFormGiveTheSamePackets(t *testing.T) {
 	for name, text := range map[string]string{
 		"tabs":          "No.\tTime\tSource\tDestination\tProtocol\tLength\tInfo\n" + columns("", "\t", ""),
 		"CSV":           strings.ReplaceAll(columns(`"`, `","`, `"`), "→", " > "),
+		"spreadsheet":   strings.ReplaceAll(columns("", ";", ""), ";0.000", ";0,000"),
+		"bare CSV":      columns("", ",", ""),
 		"table":         columns("| ", " | ", " |"),
 		"old arrows":    strings.NewReplacer("→ 10", "-> 10", "→ 80", "> http", "80 →", "http >").Replace(listedHandshake),
 		"port names":    strings.ReplaceAll(listedHandshake, " 80 ", " http(80) "),
