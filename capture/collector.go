@@ -37,8 +37,9 @@ type Collector struct {
 }
 
 type tapKey struct {
-	host  *Host
-	iface string
+	host      *Host
+	namespace *Namespace
+	iface     string
 }
 
 // NewCollector returns an empty Collector.
@@ -64,6 +65,9 @@ func (c *Collector) AddSource(source *Source) *Source {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	source.Host.Sources = append(source.Host.Sources, source)
+	if ns := source.Namespace; ns != nil {
+		ns.Sources = append(ns.Sources, source)
+	}
 	return source
 }
 
@@ -74,13 +78,14 @@ func (c *Collector) Notice(host, format string, args ...any) {
 	c.evidence.Notices = append(c.evidence.Notices, Notice{host, fmt.Sprintf(format, args...)})
 }
 
-func (c *Collector) tap(host *Host, iface string) *Tap {
+func (c *Collector) tap(source *Source, iface string) *Tap {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key, all := tapKey{host, iface}, c.evidence.Sightings
+	key, all := tapKey{source.Host, source.Namespace, iface}, c.evidence.Sightings
 	if c.taps[key] == nil {
 		c.taps[key] = &Tap{
-			ID: uint32(len(all.Taps)), Host: host, Iface: iface, points: map[pointKey]uint32{}, places: map[pointKey]uint32{},
+			ID: uint32(len(all.Taps)), Host: source.Host, Namespace: source.Namespace, Iface: iface,
+			points: map[pointKey]uint32{}, places: map[pointKey]uint32{},
 		}
 		all.Taps = append(all.Taps, c.taps[key])
 	}

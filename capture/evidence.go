@@ -5,6 +5,7 @@ package capture
 import (
 	"io"
 	"net/netip"
+	"path"
 
 	"synpath/capture/cluster"
 	"synpath/capture/host"
@@ -37,17 +38,48 @@ type Host struct {
 
 // Namespace is a network namespace on a host. It has its own links, routes, rules and sockets, and the host's clock.
 type Namespace struct {
-	Host    *Host
-	Name    string // "" for the host's own
-	Sources []*Source
+	Host *Host
+	ID   string // the name of its folder, by which Command and Socket refer to it
+	host.NamespaceInfo
+	Sources []*Source // those of the host's that were captured inside it
 	State   *host.State
 }
 
+// Namespace returns the host's namespace with an id, or nil.
+func (h *Host) Namespace(id string) *Namespace {
+	for _, ns := range h.Namespaces {
+		if ns.ID == id {
+			return ns
+		}
+	}
+	return nil
+}
+
+// stateOf returns the state of one of the host's namespaces, or of its own for nil.
+func (h *Host) stateOf(ns *Namespace) *host.State {
+	if ns != nil {
+		return ns.State
+	}
+	return h.State
+}
+
+// Qualify puts the namespace's name before that of one of its links, as in "web/eth0". For nil it returns the link's name.
+func (ns *Namespace) Qualify(iface string) string {
+	if ns == nil {
+		return iface
+	}
+	return path.Base(ns.Name) + "/" + iface
+}
+
+// State returns the saved state of the namespace in which the packet was seen, or nil.
+func (p *Point) State() *host.State { return p.Host.stateOf(p.Namespace) }
+
 // Source is one capture on a host: a file, or one tcpdump run in a paste.
 type Source struct {
-	Host *Host
-	Path string // "-" for standard input
-	Text bool   // pasted text, which has no frames to copy
+	Host      *Host
+	Namespace *Namespace // nil for the host's own
+	Path      string     // "-" for standard input
+	Text      bool       // pasted text, which has no frames to copy
 	// Open reads the file again. It is nil for a pipe, unless the folder was loaded with KeepFrames.
 	Open func() (io.ReadCloser, error)
 	// Iface is the interface captured on: "any" for all of them, "" if unknown.
@@ -81,6 +113,7 @@ const (
 // Point is where and how a packet was seen. Zero values mean unknown.
 type Point struct {
 	Host           *Host
+	Namespace      *Namespace // nil for the host's own
 	Iface          string
 	Dir            packet.Direction
 	SrcMAC, DstMAC packet.MAC

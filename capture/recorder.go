@@ -162,7 +162,7 @@ func (r *Recorder) tapOf(index uint32, name []byte) *Tap {
 func (r *Recorder) findTap(link linkKey) *Tap {
 	if r.taps[link] == nil {
 		iface := r.source.IfaceOf(&packet.Link{IfIndex: link.index, IfName: []byte(link.name)})
-		r.taps[link] = r.collector.tap(r.source.Host, iface)
+		r.taps[link] = r.collector.tap(r.source, iface)
 		r.taps[link].addSource(r.source)
 	}
 	return r.taps[link]
@@ -180,7 +180,7 @@ func (s *Source) IfaceOf(link *packet.Link) string {
 	case link.IfIndex == 0:
 		return s.Iface
 	}
-	if state := s.Host.State; state != nil {
+	if state := s.Host.stateOf(s.Namespace); state != nil {
 		for i := range state.Links {
 			if state.Links[i].Index == int(link.IfIndex) {
 				return state.Links[i].Name

@@ -60,11 +60,14 @@ type RunHost struct {
 
 // Command is a traced command and how it ended.
 type Command struct {
-	Args  []string `json:"args"`
-	Host  string   `json:"host"`
-	Netns string   `json:"netns,omitempty"`
-	Pod   string   `json:"pod,omitempty"`
-	Exits []int    `json:"exits"` // one for each time that it ran
+	Args      []string `json:"args"`
+	Host      string   `json:"host"`
+	Netns     string   `json:"netns,omitempty"`
+	Pod       string   `json:"pod,omitempty"`
+	Container string   `json:"container,omitempty"`
+	// Namespace is the id of the network namespace that it ran in. It is "" for the host's own.
+	Namespace string `json:"namespace,omitempty"`
+	Exits     []int  `json:"exits"` // one for each time that it ran
 	// ArgsOmitted means that parts of Args were left out, so they cannot be run again.
 	ArgsOmitted bool `json:"args_omitted,omitempty"`
 	// Interrupted means that the user ended the last run, so its exit status says nothing.

@@ -11,10 +11,11 @@ import (
 
 // Tap is one interface of one host, or all those that a capture does not tell apart.
 type Tap struct {
-	ID      uint32 // indexes Sightings.Taps; differs from run to run
-	Host    *Host
-	Iface   string
-	Sources []*Source // that saw packets on it
+	ID        uint32 // indexes Sightings.Taps; differs from run to run
+	Host      *Host
+	Namespace *Namespace // nil for the host's own
+	Iface     string
+	Sources   []*Source // that saw packets on it
 
 	kinds atomic.Uint32 // a bit for each Kind that was sighted
 
@@ -82,7 +83,8 @@ func (t *Tap) point(key pointKey, link *packet.Link, tunnel Tunnel, add func(*Pl
 		return id
 	}
 	point := &PlacedPoint{Tap: t, Point: Point{
-		Host: t.Host, Iface: t.Iface, Dir: link.Dir, VLAN: link.VLAN, Tunnel: tunnel, SrcMAC: link.SrcMAC, DstMAC: link.DstMAC,
+		Host: t.Host, Namespace: t.Namespace, Iface: t.Iface, Dir: link.Dir, VLAN: link.VLAN,
+		Tunnel: tunnel, SrcMAC: link.SrcMAC, DstMAC: link.DstMAC,
 	}}
 	if key.log != 0 {
 		point.Log = t.logs[key.log-1]
@@ -105,20 +107,21 @@ func (t *Tap) point(key pointKey, link *packet.Link, tunnel Tunnel, add func(*Pl
 func (t *Tap) directionByMAC(src, dst packet.MAC) packet.Direction {
 	switch {
 	case src == dst || src == (packet.MAC{}):
-	case t.Host.hasMAC(src):
+	case t.hasMAC(src):
 		return packet.Out
-	case t.Host.hasMAC(dst):
+	case t.hasMAC(dst):
 		return packet.In
 	}
 	return packet.NoDirection
 }
 
-func (h *Host) hasMAC(mac packet.MAC) bool {
-	if h.State == nil || mac == (packet.MAC{}) {
+func (t *Tap) hasMAC(mac packet.MAC) bool {
+	state := t.Host.stateOf(t.Namespace)
+	if state == nil || mac == (packet.MAC{}) {
 		return false
 	}
-	for i := range h.State.Links {
-		if h.State.Links[i].MAC == mac {
+	for i := range state.Links {
+		if state.Links[i].MAC == mac {
 			return true
 		}
 	}

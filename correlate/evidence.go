@@ -1,6 +1,7 @@
 package correlate
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/cluster"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/internal/slab"
 )
@@ -22,7 +24,7 @@ type evidenceIndex struct {
 
 	streams        *capture.StreamIndex
 	cutoffs        map[capture.StreamKey][]*capture.Cutoff
-	translations   []func() *translations // by Host.Index
+	stacks         []stackInfo // each host's own at Host.Index, and then those of pods and containers
 	owners         func() map[capture.Addr]*capture.Host
 	ownMACs        func() map[*capture.Tap]packet.MAC
 	neighbourWaits func() map[neighbourExchange]int64
@@ -34,12 +36,30 @@ type evidenceIndex struct {
 // pointInfo is what matching needs of a point, packed so that the hot loops stay in the processor's cache.
 type pointInfo struct {
 	point                       *capture.Point
-	host, tap, place            uint32
+	host, stack, tap, place     uint32
 	dir                         packet.Direction
 	tunnelled, loopback         bool
 	badChecksum, logged, unsent bool
 	// definite means that it is one direction of one interface, which a packet passes once.
 	definite bool
+}
+
+// stackInfo is what matching needs of a network namespace.
+type stackInfo struct {
+	translations func() *translations
+	// addr is its first address outside the loopback, if that is known.
+	addr capture.Addr
+}
+
+func (s *evidenceIndex) addStack(state *host.State) (index uint32) {
+	stack := stackInfo{translations: sync.OnceValue(func() *translations { return indexTranslations(state) })}
+	for i := 0; state != nil && stack.addr == 0 && i < len(state.Links); i++ {
+		if link := &state.Links[i]; !link.Loopback && len(link.Addrs) > 0 {
+			stack.addr = capture.AddrOf(link.Addrs[0].Addr())
+		}
+	}
+	s.stacks = append(s.stacks, stack)
+	return uint32(len(s.stacks) - 1)
 }
 
 // tapInfo is what a tap's captures could have shown.
@@ -55,9 +75,19 @@ func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIn
 	s := &evidenceIndex{Evidence: evidence, points: slab.Make[pointInfo](all.Points())}
 	s.streams = capture.IndexStreams(all.Streams)
 	s.cutoffs = indexCutoffs(all.Cutoffs)
+	for _, h := range evidence.Hosts {
+		s.addStack(h.State)
+	}
+	innerStacks := map[*capture.Namespace]uint32{}
+	for _, h := range evidence.Hosts {
+		for _, ns := range h.Namespaces {
+			innerStacks[ns] = s.addStack(ns.State)
+		}
+	}
 	for id := range s.points {
 		p := all.Point(uint32(id))
 		s.points[id] = pointInfo{
+			stack: cmp.Or(innerStacks[p.Namespace], uint32(p.Host.Index)),
 			point: &p.Point, host: uint32(p.Host.Index), tap: p.Tap.ID, place: p.Place, dir: p.Dir,
 			badChecksum: p.Tunnel.BadChecksum, logged: p.Log != nil, loopback: p.Iface == "lo",
 			tunnelled: p.Tunnel.Kind != packet.NoTunnel && p.Tunnel.Kind != packet.ERSPAN,
@@ -71,7 +101,6 @@ func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIn
 		s.total += all.Shards[i].Len()
 	}
 	for _, host := range evidence.Hosts {
-		s.translations = append(s.translations, sync.OnceValue(func() *translations { return indexTranslations(host.State) }))
 		s.stagesByName = append(s.stagesByName, stageByName(host.Name))
 	}
 	s.services = serviceRanges(evidence, evidence.KnownRanges(given).Service)

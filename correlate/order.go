@@ -171,7 +171,7 @@ func (s *evidenceIndex) compareAcrossFiles(a, b *pendingHop) int {
 func depthInStack(st *pendingHop) int {
 	const wrapped, port, bridge, sent = 0, 1, 2, 5
 	depth := port
-	if link := st.point.Host.State.Link(st.point.Iface); st.tunnelled {
+	if link := st.point.State().Link(st.point.Iface); st.tunnelled {
 		depth = wrapped
 	} else if link != nil && link.Kind == "bridge" || netfacts.IfaceIs(st.point.Iface, netfacts.PodBridge) {
 		depth = bridge

@@ -83,9 +83,9 @@ func (b *builder) answeredOutcome() Outcome {
 func (b *builder) isAtClient(st *pendingHop) bool {
 	first := &b.request[0]
 	wrappedHere := func(o pendingHop) bool { return o.tap == st.tap && o.tunnelled }
-	leavesFirstHost := func(o pendingHop) bool { return o.host == first.host && o.dir == packet.Out }
+	leavesFirstHost := func(o pendingHop) bool { return o.stack == first.stack && o.dir == packet.Out }
 	switch {
-	case st.host != first.host:
+	case st.stack != first.stack:
 		return false
 	case st.tunnelled && !first.tunnelled && slices.ContainsFunc(b.request, wrappedHere):
 		return false // the capture shows the request before it was wrapped, and so would show the reply unwrapped

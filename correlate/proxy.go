@@ -1,6 +1,7 @@
 package correlate
 
 import (
+	"cmp"
 	"maps"
 	"math/bits"
 
@@ -52,6 +53,9 @@ func (c *flowCounter) noteEnds(f *Flow, ref flowRef) {
 
 // programAt finds the program behind an address at a hop. A packet of the host's own sockets has the given direction there.
 func (s *evidenceIndex) programAt(at *pendingHop, addr capture.Addr, own packet.Direction) capture.Addr {
+	if at.stack != at.host { // In a pod, a sidecar accepts on the loopback and connects from the pod's address.
+		return cmp.Or(s.stacks[at.stack].addr, addr)
+	}
 	host := s.Hosts[at.host]
 	if at.dir == own || at.loopback || at.dir == packet.NoDirection && host.State != nil && s.owners()[addr] == host {
 		return 0

@@ -38,9 +38,9 @@ func indexTranslations(state *host.State) *translations {
 	return t
 }
 
-// translated returns what a host's conntrack table turns a request into, or the request itself.
-func (b *builder) translated(host uint32, t tuple) tuple {
-	if table := b.translations[host](); table != nil {
+// translated returns what a namespace's conntrack table turns a request into, or the request itself.
+func (b *builder) translated(stack uint32, t tuple) tuple {
+	if table := b.stacks[stack].translations(); table != nil {
 		if after, ok := table.forward[protoTuple{t, b.flow.Proto}]; ok {
 			return after
 		}
@@ -72,7 +72,7 @@ func (b *builder) findRewrites() {
 // origin is the request as its socket sent it: a connection that starts on a node is rewritten before any capture.
 func (b *builder) origin() tuple {
 	first := &b.request[0]
-	if table := b.translations[first.host](); table != nil {
+	if table := b.stacks[first.stack].translations(); table != nil {
 		before, ok := table.backward[protoTuple{first.tuple, b.flow.Proto}]
 		if ok && !slices.ContainsFunc(b.request, func(st pendingHop) bool { return st.tuple == before }) {
 			return before
@@ -84,8 +84,8 @@ func (b *builder) origin() tuple {
 // leaving is the request as conntrack says it leaves the host of a hop, whichever of that visit's tuples it came with.
 func (b *builder) leaving(index int) tuple {
 	st := &b.request[index]
-	for i := index; i >= 0 && b.request[i].host == st.host; i-- {
-		if after := b.translated(st.host, b.request[i].tuple); after != b.request[i].tuple {
+	for i := index; i >= 0 && b.request[i].stack == st.stack; i-- {
+		if after := b.translated(st.stack, b.request[i].tuple); after != b.request[i].tuple {
 			return after
 		}
 	}
@@ -95,12 +95,13 @@ func (b *builder) leaving(index int) tuple {
 // placeRewrites lets conntrack say on which of two hosts a change between their captures happened.
 func (b *builder) placeRewrites(from, to *pendingHop, hop int) {
 	current := from.tuple
-	if from.host != to.host {
-		if left := b.leaving(hop - 1); from.dir != packet.Out && (left == to.tuple || b.translated(to.host, left) == to.tuple) {
+	if from.stack != to.stack {
+		left := b.leaving(hop - 1)
+		if from.dir != packet.Out && (left == to.tuple || b.translated(to.stack, left) == to.tuple) {
 			b.addRewrites(current, left, from.host, from.host, hop, true)
 			current = left
 		}
-		if current != to.tuple && b.translated(to.host, current) == to.tuple {
+		if current != to.tuple && b.translated(to.stack, current) == to.tuple {
 			b.addRewrites(current, to.tuple, to.host, to.host, hop, true)
 			return
 		}

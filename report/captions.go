@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -44,10 +45,7 @@ func (c *command) Line() string {
 
 // Result says where the command ran and how it ended.
 func (c *command) Result() string {
-	inside := around("in pod ", c.Pod, "")
-	if inside == "" {
-		inside = around("in namespace ", c.Netns, "")
-	}
+	inside := cmp.Or(around("in pod ", c.Pod, ""), around("in container ", c.Container, ""), around("in namespace ", c.Netns, ""))
 	return join(" ", inside, around("on ", c.Host, ""), string(c.Ending))
 }
 

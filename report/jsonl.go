@@ -124,6 +124,9 @@ func (e *flowEncoder) point(point *capture.Point) encodedPoint {
 		return encoded
 	}
 	place := append([]byte(`{"host":`), e.hosts[point.Host.Index]...)
+	if ns := point.Namespace; ns != nil {
+		place = e.appendText(place, `,"namespace":`, ns.Name)
+	}
 	place = e.appendText(place, `,"iface":`, point.Iface)
 	encoded.place = appendKeyword(place, `,"dir":`, point.Dir.String())
 	if point.VLAN != 0 {

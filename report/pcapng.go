@@ -114,7 +114,8 @@ func (e *exporter) interfaceOf(key exportedLink) *pcapfile.Interface {
 		if name == "" {
 			name = "any"
 		}
-		iface = &pcapfile.Interface{Link: key.link, Name: e.clean.text(key.source.Host.Name) + "/" + e.clean.text(name)}
+		name = e.clean.text(key.source.Host.Name) + "/" + e.clean.text(key.source.Namespace.Qualify(name))
+		iface = &pcapfile.Interface{Link: key.link, Name: name}
 		if e.clean.redactor == nil {
 			iface.Filter = key.source.Filter
 		}
@@ -191,7 +192,8 @@ func findHop(hops []correlate.Hop, f *flowFrame, iface string) int {
 	for i := range hops {
 		hop := &hops[i]
 		switch {
-		case hop.Host != f.source.Host || hop.Iface != iface || hop.Tunnel.Kind != p.Tunnel.Kind:
+		case hop.Host != f.source.Host || hop.Namespace != f.source.Namespace:
+		case hop.Iface != iface || hop.Tunnel.Kind != p.Tunnel.Kind:
 		case p.Dir != packet.NoDirection && p.Dir.Received() != hop.Dir.Received():
 		case !isEndpoint(hop.Src, p.Src, p.SrcPort) || !isEndpoint(hop.Dst, p.Dst, p.DstPort):
 		case hop.TTL == p.TTL:

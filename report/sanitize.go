@@ -59,10 +59,17 @@ func declareNames(r *redact.Redactor, a *Analysis) {
 	if c := a.run().Command; c != nil {
 		r.Declare(redact.Host, c.Host)
 		r.Declare(redact.Other, c.Netns)
+		r.Declare(redact.Other, c.Container)
 	}
 	for _, h := range a.Evidence.Hosts {
 		for _, source := range h.Sources {
 			r.Declare(redact.File, source.Path)
+		}
+		for _, ns := range h.Namespaces {
+			r.Declare(redact.Other, ns.Name)
+			for _, network := range ns.Networks {
+				r.Declare(redact.Other, network.Name)
+			}
 		}
 	}
 	for _, p := range a.Result.Paths {

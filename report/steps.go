@@ -13,7 +13,7 @@ import (
 
 func (b *builder) newStep(flow *correlate.Flow, hop *correlate.Hop) *step {
 	s := &step{
-		Host: hop.Host.Name, Iface: hop.Iface, Dir: keyword(hop.Dir.String()),
+		Host: hop.Host.Name, Iface: hop.Namespace.Qualify(hop.Iface), Dir: keyword(hop.Dir.String()),
 		Src: hop.Src.String(), Dst: hop.Dst.String(), Tunnel: tunnelText(hop.Tunnel),
 	}
 	if hop.HasTTL {
@@ -46,7 +46,7 @@ func (b *builder) requestSteps(source *correlate.Path, explanation diagnose.Expl
 	flow := &source.Flow
 	if first := flow.Hops[0]; flow.Origin.Src != first.Src || flow.Origin.Dst != first.Dst {
 		src, dst := flow.Origin.Src.String(), flow.Origin.Dst.String()
-		steps = append(steps, &step{Host: first.Host.Name, Iface: "(socket)", Src: src, Dst: dst})
+		steps = append(steps, &step{Host: first.Host.Name, Iface: first.Namespace.Qualify("(socket)"), Src: src, Dst: dst})
 	}
 	outer := flow.TunnelRewrites()
 	for i := 0; i <= len(flow.Hops); i++ {

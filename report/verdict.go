@@ -172,7 +172,7 @@ func (a *Analysis) command() *command {
 		return nil
 	}
 	c := &command{
-		Args: slices.Clone(traced.Args), Host: traced.Host, Netns: traced.Netns, Pod: traced.Pod,
+		Args: slices.Clone(traced.Args), Host: traced.Host, Netns: traced.Netns, Pod: traced.Pod, Container: traced.Container,
 		Exits: traced.Exits, StoppedEarly: traced.StoppedEarly, Failed: traced.Failed(),
 	}
 	switch {

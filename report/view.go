@@ -113,6 +113,7 @@ type command struct {
 	Host         string   `json:"host"`
 	Netns        string   `json:"netns,omitempty"`
 	Pod          string   `json:"pod,omitempty"`
+	Container    string   `json:"container,omitempty"`
 	Exits        []int    `json:"exits"`
 	StoppedEarly bool     `json:"stopped_early"`
 	Failed       bool     `json:"failed"`

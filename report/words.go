@@ -78,7 +78,9 @@ func withName(address any, name phrase.Text) phrase.Text {
 }
 
 // place names a host and, if it is known, the interface.
-func place(point *capture.Point) string { return join(" ", point.Host.Name, point.Iface) }
+func place(point *capture.Point) string {
+	return join(" ", point.Host.Name, point.Namespace.Qualify(point.Iface))
+}
 
 func outcomeWords(outcome string) string { return strings.ReplaceAll(outcome, "_", " ") }
 

@@ -49,6 +49,7 @@ func Capture(ctx context.Context, options *CaptureOptions) error {
 	waitForEnd(f, watch)
 	f.Finish(ctx)
 	defer f.Close()
+	f.Inspect(ctx, func(*fleet.Host) *stream.Inspect { return &stream.Inspect{Seen: true} })
 	err = f.SaveLast()
 	for _, notice := range f.Summary().Notices {
 		f.Console.Printf("note: %s", strings.TrimPrefix(notice.Host+": "+notice.Text, ": "))

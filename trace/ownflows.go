@@ -206,7 +206,7 @@ func (m *socketMatcher) guessByTime(run *stream.Exit, matches []*correlate.Match
 		target := match.Flow.Origin.Dst.Addr.String()
 		return slices.ContainsFunc(words, func(word string) bool { return word == target || strings.HasPrefix(word, target+":") })
 	}
-	inNamespace := m.command.Netns != "" || m.command.Pod != ""
+	inNamespace := m.command.Netns+m.command.Pod+m.command.Container != "" || len(run.Delegated) > 0
 	for _, match := range matches {
 		first := &match.Flow.Hops[0]
 		onLoopback := first.Src.Addr.IP().IsLoopback() || first.Iface == "lo"

@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,18 +18,11 @@ func (t *tracer) findPod(fetch *fleet.ClusterFetch) (*cluster.Node, error) {
 	if t.options.Pod == "" {
 		return nil, nil
 	}
-	saved, notices := fetch.Wait()
-	if saved == nil {
-		return nil, fmt.Errorf("--pod needs the cluster: %s\n"+
-			"without it, give the pod's node with --from and its namespace with --netns",
-			strings.Join(notices, "; "))
-	}
-	state, err := cluster.Parse(saved)
-	if err != nil {
-		return nil, err
-	}
-	pod, err := state.FindPod(t.options.Pod)
-	if err != nil {
+	state, pod, node, err := lookUpPod(fetch, t.options.Pod)
+	if state == nil {
+		return nil, fmt.Errorf("--pod needs the cluster: %w\n"+
+			"without it, give the pod's node with --from and its namespace with --netns", err)
+	} else if err != nil {
 		return nil, err
 	}
 	t.options.Pod = pod.String()
@@ -35,10 +30,24 @@ func (t *tracer) findPod(fetch *fleet.ClusterFetch) (*cluster.Node, error) {
 	if !pod.HostNetwork {
 		t.command.Pod.Addr = pod.Addrs[0]
 	}
-	if at := slices.IndexFunc(state.Nodes, func(node cluster.Node) bool { return node.Name == pod.Node }); at >= 0 {
-		return &state.Nodes[at], nil
+	return node, nil
+}
+
+// lookUpPod returns the cluster, one of its pods, and that pod's node.
+func lookUpPod(fetch *fleet.ClusterFetch, ref string) (*cluster.State, *cluster.Pod, *cluster.Node, error) {
+	saved, notices := fetch.Wait()
+	if saved == nil {
+		return nil, nil, nil, errors.New(strings.Join(notices, "; "))
 	}
-	return &cluster.Node{Name: pod.Node}, nil
+	state, err := cluster.Parse(saved)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	pod, err := state.FindPod(ref)
+	if err != nil {
+		return state, nil, nil, err
+	}
+	return state, pod, cmp.Or(state.Node(pod.Node), &cluster.Node{Name: pod.Node}), nil
 }
 
 // resolvConf returns "" for a pod that uses its node's.
@@ -61,11 +70,16 @@ func (t *tracer) findNodeByAddress(node *cluster.Node) {
 	if node == nil || t.options.From != "" || t.Client.Failure() == nil {
 		return
 	}
-	for _, h := range t.Alive() {
-		if slices.ContainsFunc(node.Addrs, func(addr netip.Addr) bool { return slices.Contains(h.Ready.Addrs, addr) }) {
-			t.Remove(t.Client)
-			t.Client = h
-			return
-		}
+	if h := t.hostAtAddressOf(node); h != nil {
+		t.Remove(t.Client)
+		t.Client = h
 	}
+}
+
+// hostAtAddressOf returns the host that has one of a node's addresses, or nil.
+func (t *tracer) hostAtAddressOf(node *cluster.Node) *fleet.Host {
+	return t.Find(func(h *fleet.Host) bool {
+		holds := func(addr netip.Addr) bool { return slices.Contains(h.Ready.Addrs, addr) }
+		return h.Failure() == nil && slices.ContainsFunc(node.Addrs, holds)
+	})
 }

@@ -23,21 +23,21 @@ import (
 	"synpath/trace/fleet"
 )
 
-// keepOwnFlows takes every other client's packets, conntrack entries and drops out of the folder.
+// keepOwnFlows takes every other client's packets, conntrack entries and drops out of the folder. On the way it has the
+// hosts save the pods and containers that the command's flows touch.
 func (t *tracer) keepOwnFlows(ctx context.Context) error {
-	m := &socketMatcher{run: t.Summary(), command: t.Run.Command}
-	if state, _ := host.Read(os.DirFS(t.Client.Dir())); state != nil {
-		m.conntrack = state.Conntrack
-		for _, connection := range state.IPVSConns {
-			m.conntrack = append(m.conntrack, connection.AsConnection())
-		}
+	origin := t.adoptDelegated()
+	m := &socketMatcher{run: t.Summary(), command: t.Run.Command, conntrack: conntrackOf(origin.Dir())}
+	for _, dir := range namespaceDirs(origin) {
+		m.conntrack = append(m.conntrack, conntrackOf(dir)...)
 	}
 	record := m.hostRecord(m.command.Host)
-	m.captured = slices.Contains(t.Hosts, t.Client) && record.Failure == "" && record.Dropped == 0
+	m.captured = slices.Contains(t.Hosts, origin) && record.Failure == "" && record.Dropped == 0
 	attempts := m.attempts()
 	t.Run.UDPPorts = withUDPPorts(t.Run.UDPPorts, attempts)
 
-	evidence, err := folder.Load(ctx, []string{AsInput(t.Dir)}, folder.Options{UDPPorts: t.Run.UDPPorts})
+	evidence, err := folder.Load(context.WithoutCancel(ctx), []string{AsInput(t.Dir)},
+		folder.Options{UDPPorts: t.Run.UDPPorts, InnerPackets: true})
 	if err == nil {
 		m.neighbours = evidence.Neighbours
 		index := correlate.Correlate(evidence, correlate.Options{Keep: t.mayBeOwn(evidence, attempts)}).Index()
@@ -48,7 +48,11 @@ func (t *tracer) keepOwnFlows(ctx context.Context) error {
 			}
 		}
 		addRelayed(own, index.Matches)
-		err = newPruner(evidence, index, own, attempts, m.command.Host).prune(t.Dir)
+		p := newPruner(evidence, index, own, attempts, m.command.Host)
+		if err = p.learn(); err == nil {
+			t.Inspect(ctx, p.touchedOn)
+			err = p.prune(t.Hosts)
+		}
 	}
 	if err != nil {
 		removeErr := exec.Command("/bin/sh", "-c", removeUnprunedScript(t.Dir)).Run()
@@ -56,6 +60,17 @@ func (t *tracer) keepOwnFlows(ctx context.Context) error {
 			removeErr)
 	}
 	return nil
+}
+
+func conntrackOf(dir string) (entries []host.Connection) {
+	state, _ := host.Read(os.DirFS(dir)) // The analysis reports a broken file.
+	if state == nil {
+		return nil
+	}
+	for _, connection := range state.IPVSConns {
+		entries = append(entries, connection.AsConnection())
+	}
+	return append(state.Conntrack, entries...)
 }
 
 // removeUnprunedScript returns a shell script that deletes packets and flow records. Until keepOwnFlows has run, they
@@ -107,6 +122,7 @@ type pruner struct {
 	evidence *capture.Evidence
 	index    *correlate.Index
 	own      flowSet
+	attempts []attempt
 
 	// requests are the command's, in every tuple that they took, by protocol and source port.
 	requests map[protoPort][]host.Tuple
@@ -124,7 +140,7 @@ type protoPort struct {
 
 func newPruner(evidence *capture.Evidence, index *correlate.Index, own flowSet, attempts []attempt, from string) *pruner {
 	p := &pruner{
-		evidence: evidence, index: index, own: own,
+		evidence: evidence, index: index, own: own, attempts: attempts,
 		requests: map[protoPort][]host.Tuple{}, addrs: map[netip.Addr]bool{}, hosts: map[string]bool{from: true},
 		asked: map[[2]netip.Addr]bool{},
 	}
@@ -176,19 +192,26 @@ func (p *pruner) ownsDrop(drop *host.Drop) bool {
 	return false
 }
 
-func (p *pruner) prune(dir string) error {
-	if err := p.learnRequests(); err != nil {
-		return err
-	}
+// learn finds what else belongs to the command's flows.
+func (p *pruner) learn() error {
+	err := p.learnRequests()
 	p.learnNextHops()
 	p.learnQuestions()
+	return err
+}
+
+func (p *pruner) prune(hosts []*fleet.Host) error {
 	files, err := p.ownFrames()
 	if err != nil {
 		return err
 	}
-	for _, h := range p.evidence.Hosts {
+	var dirs []string
+	for _, h := range hosts {
+		dirs = append(append(dirs, h.Dir()), namespaceDirs(h)...)
+	}
+	for _, dir := range dirs {
 		for _, name := range agent.FlowFiles {
-			path := filepath.Join(dir, h.Name, name)
+			path := filepath.Join(dir, name)
 			if content, err := os.ReadFile(path); err == nil {
 				files[path] = bytes.NewBuffer(agent.Select(name, content, p.ownsConnection, p.ownsDrop))
 			}
@@ -213,10 +236,12 @@ func (p *pruner) learnRequests() error {
 		return nil
 	})
 	for _, h := range p.evidence.Hosts {
-		for i := 0; h.State != nil && i < len(h.State.Conntrack); i++ {
-			if entry := &h.State.Conntrack[i]; p.ownsConnection(entry) {
-				_, left := requestTuples(entry)
-				p.addRequest(entry.Proto, left)
+		for _, state := range statesOf(h) {
+			for i := range state.Conntrack {
+				if entry := &state.Conntrack[i]; p.ownsConnection(entry) {
+					_, left := requestTuples(entry)
+					p.addRequest(entry.Proto, left)
+				}
 			}
 		}
 	}
@@ -229,11 +254,12 @@ func (p *pruner) learnRequests() error {
 func (p *pruner) learnNextHops() {
 	addrs := slices.Collect(maps.Keys(p.addrs))
 	for _, h := range p.evidence.Hosts {
-		if h.State == nil || !p.hosts[h.Name] {
-			continue
+		var routes []host.Route
+		for _, state := range statesOf(h) {
+			routes = append(routes, state.Routes...)
 		}
-		for _, route := range h.State.Routes {
-			if slices.ContainsFunc(addrs, route.Dst.Contains) {
+		for _, route := range routes {
+			if p.hosts[h.Name] && slices.ContainsFunc(addrs, route.Dst.Contains) {
 				for _, next := range route.Nexthops {
 					p.addrs[next.Gateway] = true
 				}

@@ -32,9 +32,9 @@ type CommandOptions struct {
 	fleet.Options
 	Args []string
 	// From names one of the hosts, or is a further one. Without it and Pod, the command runs on this machine.
-	From       string
-	Netns, Pod string
-	Count      int
+	From                  string
+	Netns, Pod, Container string
+	Count                 int
 	// Patience is how long a command that never connected may wait. 0 means for ever.
 	Patience time.Duration
 	// Input, if it is not nil, is the standard input of the command's first run.
@@ -48,6 +48,9 @@ type tracer struct {
 	command stream.Command
 	// untraced are the runs whose sockets could not be learnt.
 	untraced []stream.Exit
+	// delegated are the runs that had a daemon start a program in a container.
+	delegated []stream.Exit
+	execPod   *execPod
 }
 
 // Trace captures around a command, and leaves in the folder only what is the command's. It calls analyse once the
@@ -64,7 +67,8 @@ func Trace(ctx context.Context, options *CommandOptions, analyse func() error) e
 	}
 	defer dismiss()
 	t := &tracer{Fleet: f, options: options}
-	t.command = stream.Command{Args: options.Args, Netns: options.Netns, Patience: options.Patience}
+	t.command = stream.Command{Args: options.Args, Patience: options.Patience}
+	t.command.Netns, t.command.Container = options.Netns, options.Container
 	if err = t.open(); err == nil {
 		err = t.Start(captureFile)
 	}
@@ -77,7 +81,8 @@ func Trace(ctx context.Context, options *CommandOptions, analyse func() error) e
 	f.Finish(ctx)
 	defer f.Close()
 	_ = f.Save() // SaveLast tries again, when there is more room
-	err = t.keepOwnFlows(context.WithoutCancel(ctx))
+	err = t.keepOwnFlows(ctx)
+	f.HangUp()
 	dismiss()
 	if err := errors.Join(err, f.SaveLast()); err != nil {
 		return err
@@ -109,7 +114,8 @@ func (t *tracer) open() error {
 		return err
 	}
 	t.Run.Command = &capture.Command{Args: t.options.Args, Host: t.Client.Name, Netns: t.options.Netns, Pod: t.options.Pod}
-	return nil
+	t.Run.Command.Container = t.options.Container
+	return t.watchExecPod(fetch)
 }
 
 // chooseClient returns the host that runs the command, and adds it if it is new. The node is that of --pod, or nil.
@@ -184,6 +190,10 @@ func (t *tracer) recordRun(exit *stream.Exit) (linger time.Duration) {
 		return 0
 	}
 	record.Exits, record.StoppedEarly = append(record.Exits, exit.Status), record.StoppedEarly || exit.StoppedEarly
+	record.Namespace = exit.Namespace
+	if len(exit.Delegated) > 0 {
+		t.delegated = append(t.delegated, *exit)
+	}
 	if exit.Blind != "" {
 		t.untraced = append(t.untraced, *exit)
 		t.Noticef(record.Host, "the command's sockets are unknown (%s), "+

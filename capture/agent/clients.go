@@ -27,6 +27,15 @@ const (
 
 // AddPacket notes the flow of a packet that opens or answers one. That takes effect by the next Settle.
 func (c *Clients) AddPacket(p *packet.Packet) {
+	if end, ok := clientOf(p); ok {
+		if c.pending = append(c.pending, end); len(c.pending) == maxPending {
+			c.Settle()
+		}
+	}
+}
+
+// clientOf returns false for a packet that neither opens nor answers a flow.
+func clientOf(p *packet.Packet) (clientEnd, bool) {
 	addr, port := &p.Src, p.SrcPort
 	switch syn := p.Kind == packet.TCP && p.Flags&packet.SYN != 0; {
 	case syn && p.Flags&packet.ACK != 0, p.Kind == packet.DNS && p.DNSReply:
@@ -37,11 +46,9 @@ func (c *Clients) AddPacket(p *packet.Packet) {
 	case p.Kind == packet.EchoReply:
 		addr, port = &p.Dst, p.EchoID
 	default:
-		return
+		return 0, false
 	}
-	if c.pending = append(c.pending, hashEnd(p.Proto, *addr, port)); len(c.pending) == maxPending {
-		c.Settle()
-	}
+	return hashEnd(p.Proto, *addr, port), true
 }
 
 // Settle enters the pending flows. Each bucket is a cache miss, so they are first read in a loop that lets the

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -13,8 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"synpath/capture/drops"
+	"synpath/capture/host"
 	"synpath/capture/launch"
 	"synpath/capture/live"
+	"synpath/capture/netns"
 	"synpath/capture/packet"
 	"synpath/capture/snapshot"
 	"synpath/capture/stream"
@@ -27,6 +30,7 @@ type localMachine struct {
 	clients     Clients
 	connections *snapshot.ConnectionWatcher
 	drops       *drops.Recorder
+	inner       *namespaces
 }
 
 func newLocalMachine() *localMachine { return &localMachine{} }
@@ -38,13 +42,8 @@ func MayCapture() bool {
 }
 
 func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Reporter) (stream.Ready, error) {
-	m.report = report
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, _ := os.Readlink("/proc/self/ns/net")
-	ready := stream.Ready{Addrs: ownAddrs()}
-	if len(boot) > 0 && namespace != "" {
-		ready.Identity = strings.TrimSpace(string(boot)) + namespace
-	}
+	m.report, m.inner = report, newNamespaces(ctx, m, plan)
+	ready := stream.Ready{Addrs: netns.Addrs(), Identity: identityOf(netns.Own())}
 	if plan.StateOnly {
 		return ready, nil
 	}
@@ -56,11 +55,20 @@ func (m *localMachine) Open(ctx context.Context, plan *stream.Plan, report *Repo
 		return err
 	})
 	if MayCapture() {
-		parts.Go(func() error { report.State(snapshot.Before(ctx)); return nil })
-		m.connections = snapshot.WatchConnections(m.clients.HasConnection, m.earlySenderFor(plan))
+		parts.Go(func() error { report.State(snapshot.Before(ctx, nil)); return nil })
+		m.connections = snapshot.WatchConnections(nil, m.clients.HasConnection, m.earlySenderFor(plan))
 		m.watchDrops(plan)
 	}
 	return ready, parts.Wait()
+}
+
+// identityOf returns what tells a namespace from all others, on any host. It is "" if that is unknown.
+func identityOf(namespace netns.ID) string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if len(boot) == 0 || namespace == 0 {
+		return ""
+	}
+	return fmt.Sprint(strings.TrimSpace(string(boot)), "/", namespace)
 }
 
 // earlySenderFor lets a trace send its flows' records whenever many have gathered. The agent cannot tell which are the
@@ -83,33 +91,44 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 	}
 }
 
-func (m *localMachine) Start(context.Context, *stream.Start) error { return m.socket.Load().Start() }
+func (m *localMachine) Start(_ context.Context, start *stream.Start) error {
+	m.inner.begin(start)
+	return m.socket.Load().Start()
+}
 
 func (m *localMachine) Read(visit func(*stream.Packet), idle func()) error {
 	return m.socket.Load().Read(visit, func() { m.clients.Settle(); idle() })
 }
 
-func (m *localMachine) Kept(p *packet.Packet) { m.clients.AddPacket(p) }
+func (m *localMachine) Kept(p *packet.Packet) {
+	m.clients.AddPacket(p)
+	m.inner.notePacket(p)
+}
 
 func (m *localMachine) LinkName(index uint32) string { return m.socket.Load().LinkName(index) }
 
 func (m *localMachine) Status() stream.Status {
 	status := stream.Status{Clock: time.Now().UnixNano()}
 	if socket := m.socket.Load(); socket != nil {
-		status.Dropped = socket.Dropped()
+		status.Dropped = socket.Dropped() + m.inner.dropped()
 	}
 	return status
 }
 
 func (m *localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
-	exit := launch.Run(ctx, command, input, output, m.clients.AddSocket)
+	exit := launch.Run(ctx, command, input, output, m)
 	for _, socket := range exit.Sockets { // again, since a flood may have pushed them out
 		m.clients.AddSocket(socket)
 	}
 	return exit
 }
 
+// Bound and Entered make the machine a launch.Observer.
+func (m *localMachine) Bound(socket host.CommandSocket) { m.clients.AddSocket(socket) }
+func (m *localMachine) Entered(pid int)                 { m.inner.capture(netns.ProcessPath(pid)) }
+
 func (m *localMachine) Stop(context.Context) error {
+	m.inner.stop()
 	if socket := m.socket.Load(); socket != nil {
 		return socket.Stop()
 	}
@@ -118,12 +137,30 @@ func (m *localMachine) Stop(context.Context) error {
 
 func (m *localMachine) Finish(ctx context.Context) {
 	var parts sync.WaitGroup
-	if m.drops != nil {
-		parts.Go(func() { m.report.State(m.drops.Stop()) })
+	if socket := m.socket.Load(); socket != nil {
+		go socket.Close() // The kernel takes some 20 ms to free a ring.
+	}
+	parts.Go(func() {
+		if m.drops != nil {
+			m.report.State(m.drops.Stop())
+		}
+		m.inner.finish()
+	})
+	if m.inner.plan.StateOnly {
+		m.connections = snapshot.WatchConnections(nil, isRedirectedUDP, stream.EarlySender{})
 	}
 	if m.connections != nil {
 		parts.Go(func() { m.report.State(m.connections.Stop(ctx)) })
 	}
-	m.report.State(snapshot.After(ctx))
+	m.report.State(snapshot.After(ctx, nil))
 	parts.Wait()
+}
+
+// isRedirectedUDP selects the entries that can outlive their destination, since a client that keeps sending keeps them alive.
+func isRedirectedUDP(entry *host.Connection) bool {
+	return entry.Proto == packet.ProtoUDP && entry.Reply.Src != entry.Original.Dst
+}
+
+func (m *localMachine) Inspect(_ context.Context, request *stream.Inspect) stream.Inspected {
+	return m.inner.inspect(request)
 }

@@ -12,6 +12,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/launch"
 	"synpath/capture/libpcap"
+	"synpath/capture/netns"
 	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
@@ -36,7 +37,7 @@ func (m *localMachine) Open(_ context.Context, plan *stream.Plan, report *Report
 	if plan.StateOnly {
 		return stream.Ready{}, nil
 	}
-	return stream.Ready{Addrs: ownAddrs()}, m.Source.Open(plan)
+	return stream.Ready{Addrs: netns.Addrs()}, m.Source.Open(plan)
 }
 
 func (m *localMachine) Start(_ context.Context, start *stream.Start) error {
@@ -57,8 +58,13 @@ func (m *localMachine) Status() stream.Status {
 }
 
 func (*localMachine) Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit {
-	return launch.Run(ctx, command, input, output, func(host.CommandSocket) {})
+	return launch.Run(ctx, command, input, output, noObserver{})
 }
+
+type noObserver struct{}
+
+func (noObserver) Bound(host.CommandSocket) {}
+func (noObserver) Entered(int)              {}
 
 func (m *localMachine) Stop(context.Context) error {
 	m.Source.Stop()

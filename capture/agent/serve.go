@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"synpath/capture/live"
-	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
 
@@ -22,16 +21,17 @@ type Machine interface {
 	// Open gets ready to capture, and reports the state from before.
 	Open(ctx context.Context, plan *stream.Plan, report *Reporter) (stream.Ready, error)
 	Start(ctx context.Context, start *stream.Start) error
-	// Read calls visit for each packet, and idle whenever it has caught up.
-	Read(visit func(*stream.Packet), idle func()) error
-	// Kept tells of a packet that is being saved.
-	Kept(*packet.Packet)
-	LinkName(index uint32) string
+	packetSource
 	Status() stream.Status
 	Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer) stream.Exit
 	Stop(ctx context.Context) error
 	// Finish reports the state from after.
 	Finish(ctx context.Context)
+}
+
+// inspector is a Machine that can read its other network namespaces. Inspect is called after Finish.
+type inspector interface {
+	Inspect(ctx context.Context, request *stream.Inspect) stream.Inspected
 }
 
 // Reporter sends a Machine's state files and notices. A broken link shows elsewhere, so it returns no errors.
@@ -64,8 +64,6 @@ type session struct {
 	input     chan []byte
 }
 
-var errFinished = errors.New("finished")
-
 // Serve runs one session. It ends soon after its input does, or falls silent, whatever it was doing.
 func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) error {
 	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, 2)}
@@ -88,19 +86,14 @@ func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) er
 	case <-stepsDone:
 	case <-time.After(time.Second): // it is stuck writing to a dead link
 	}
-	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
-		return err
-	}
-	return nil
+	return context.Cause(ctx)
 }
 
 func (s *session) fail(err error) {
 	if err == nil {
 		return
 	}
-	if !errors.Is(err, errFinished) {
-		_ = s.out.Send(stream.KindFailed, []byte(err.Error())) // the link itself may be what failed
-	}
+	_ = s.out.Send(stream.KindFailed, []byte(err.Error())) // the link itself may be what failed
 	s.end(err)
 }
 
@@ -142,6 +135,8 @@ func (s *session) listen(ctx context.Context, in io.Reader, steps chan<- func() 
 		case stream.KindStop:
 			s.interrupt()
 			steps <- func() error { return s.stop(ctx) }
+		case stream.KindInspect:
+			steps <- decoded(ctx, body, s.inspect)
 		}
 	}
 }
@@ -178,7 +173,7 @@ func (s *session) start(ctx context.Context, start *stream.Start) error {
 	if err := s.machine.Start(ctx, start); err != nil {
 		return err
 	}
-	s.reading.Go(func() { s.fail(relay(s.machine, filter, s.out)) })
+	s.reading.Go(func() { s.fail(relay(s.machine, 0, filter, s.out)) })
 	return s.out.SendJSON(stream.KindStarted, s.machine.Status())
 }
 
@@ -191,8 +186,15 @@ func (s *session) stop(ctx context.Context) error {
 		s.reading.Wait()
 		s.machine.Finish(ctx)
 	}
-	if err := s.out.SendJSON(stream.KindStopped, stream.Status{Clock: clock, Dropped: s.machine.Status().Dropped}); err != nil {
-		return err
+	return s.out.SendJSON(stream.KindStopped, stream.Status{Clock: clock, Dropped: s.machine.Status().Dropped})
+}
+
+func (s *session) inspect(ctx context.Context, request *stream.Inspect) error {
+	var answer stream.Inspected
+	if machine, ok := s.machine.(inspector); ok && s.opened {
+		answer = machine.Inspect(ctx, request)
+	} else if request.Place != (stream.Place{}) {
+		answer.Error = "a pod or container can be read only where the agent runs"
 	}
-	return errFinished
+	return s.out.SendJSON(stream.KindInspected, answer)
 }

@@ -1,4 +1,6 @@
-// Package drops records the kernel's reasons for dropping packets in this process's network namespace. It needs root,
+//go:build linux
+
+// Package drops records the kernel's reasons for dropping packets in every network namespace. It needs root,
 // BTF, and a kfree_skb tracepoint that gives a reason: Linux 5.17, or a distribution's backport.
 package drops
 
@@ -9,9 +11,13 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
+
+	"github.com/vishvananda/netlink"
 
 	"synpath/capture/host"
 	"synpath/capture/internal/eventlog"
+	"synpath/capture/netns"
 	"synpath/capture/packet"
 	"synpath/capture/stream"
 )
@@ -21,14 +27,33 @@ type Recorder struct {
 	probe       *probe
 	decoder     packet.Decoder
 	drops       eventlog.Log[host.Drop]
+	innerDrops  eventlog.Log[innerDrop]
+	linkNames   map[int]string
 	stopPolling func()
-	lost        bool
+	lost        [2]bool // by origin
+	notify      atomic.Pointer[func(*host.Drop)]
+}
+
+// origin tells the drops in the host's own network namespace from all others.
+type origin int
+
+const (
+	own origin = iota
+	inner
+)
+
+// innerDrop is a drop in another namespace. Its links get their names only if that namespace is saved.
+type innerDrop struct {
+	host.Drop
+	namespace netns.ID
+	iface, in int
 }
 
 // event is one drop as the kernel tells it.
 type event struct {
 	reason, function string
-	iface, in        string
+	namespace        netns.ID
+	iface, in        int
 	time             int64
 	headers          []byte // from the IP header on
 }
@@ -40,34 +65,67 @@ func Start(keep func(*host.Drop) bool, early stream.EarlySender, vxlanPorts []ui
 	if err != nil {
 		return nil, fmt.Errorf("the kernel's drop reasons are not available: %w", err)
 	}
-	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, drops: newLog(keep, early)}
+	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, linkNames: map[int]string{0: ""}}
+	r.drops = eventlog.Log[host.Drop]{
+		Keep: keep, Identity: identity, Merge: func(kept, _ *host.Drop) { kept.Count++ },
+		AppendLine: appendLine, File: host.DropsFile, EarlySender: early,
+	}
+	r.innerDrops = eventlog.Log[innerDrop]{
+		Keep:     func(d *innerDrop) bool { return keep(&d.Drop) },
+		Identity: func(d innerDrop) innerDrop { d.Drop = identity(d.Drop); return d },
+		Merge:    func(kept, _ *innerDrop) { kept.Count++ },
+	}
 	r.stopPolling = eventlog.Poll(func(context.Context) bool { return r.drain() })
 	return r, nil
 }
 
-func newLog(keep func(*host.Drop) bool, early stream.EarlySender) eventlog.Log[host.Drop] {
-	return eventlog.Log[host.Drop]{
-		Keep: keep, File: host.DropsFile, EarlySender: early,
-		Identity: func(drop host.Drop) host.Drop {
-			drop.Count, drop.Time = 0, 0
-			return drop
-		},
-		Merge: func(kept, _ *host.Drop) { kept.Count++ },
-		AppendLine: func(text []byte, drop *host.Drop) []byte {
-			line, _ := json.Marshal(drop) // holds only strings, numbers and addresses
-			return append(append(text, line...), '\n')
-		},
-	}
+// Notify has f called, from another goroutine, within some 25 ms of each drop in any namespace. The drop's links have no
+// names, and f must not keep it.
+func (r *Recorder) Notify(f func(*host.Drop)) { r.notify.Store(&f) }
+
+func identity(drop host.Drop) host.Drop {
+	drop.Count, drop.Time = 0, 0
+	return drop
+}
+
+func appendLine(text []byte, drop *host.Drop) []byte {
+	line, _ := json.Marshal(drop) // It holds only strings, numbers and addresses.
+	return append(append(text, line...), '\n')
 }
 
 func (r *Recorder) drain() (more bool) {
-	complete := r.probe.drain(func(e *event) {
-		if drop, ok := r.describe(e); ok {
-			r.drops.Add(drop)
-		}
-	})
-	r.lost = r.lost || !complete
+	for _, from := range []origin{own, inner} {
+		complete := r.probe.drain(from, func(e *event) { r.add(from, e) })
+		r.lost[from] = r.lost[from] || !complete
+	}
 	return !r.drops.Overflowed
+}
+
+func (r *Recorder) add(from origin, e *event) {
+	drop, ok := r.describe(e)
+	if !ok {
+		return
+	}
+	if notify := r.notify.Load(); notify != nil {
+		(*notify)(&drop)
+	}
+	if from == inner {
+		r.innerDrops.Add(innerDrop{drop, e.namespace, e.iface, e.in})
+		return
+	}
+	drop.Iface, drop.In = linkName(r.linkNames, e.iface), linkName(r.linkNames, e.in)
+	r.drops.Add(drop)
+}
+
+// linkName names a link of the calling thread's namespace, and remembers the names. One that is gone has none.
+func linkName(names map[int]string, index int) string {
+	if _, known := names[index]; !known {
+		names[index] = ""
+		if link, err := netlink.LinkByIndex(index); err == nil {
+			names[index] = link.Attrs().Name
+		}
+	}
+	return names[index]
 }
 
 // describe returns false unless the event is the loss of a packet that could belong to a flow.
@@ -91,7 +149,7 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 		return drop, false
 	}
 	drop = host.Drop{
-		Reason: e.reason, Function: e.function, Iface: e.iface, In: e.in, Count: 1, Time: e.time,
+		Reason: e.reason, Function: e.function, Count: 1, Time: e.time,
 		Proto: p.Proto, Src: netip.AddrPortFrom(p.Src, srcPort), Dst: netip.AddrPortFrom(p.Dst, dstPort),
 		Seq: p.Seq, Ack: p.Ack, Flags: p.Flags,
 	}
@@ -111,17 +169,40 @@ func losesPackets(function string) bool {
 	return slices.ContainsFunc(losingFunctions, func(prefix string) bool { return strings.HasPrefix(function, prefix) })
 }
 
-// Stop ends the recording, and returns the file of the drops to keep. It is called once.
+const tooFast = "the kernel dropped packets too fast for every reason to be recorded"
+
+// Stop ends the recording, and returns the file of the drops in the host's own namespace. It is called once.
 func (r *Recorder) Stop() (files map[string][]byte, notices []string) {
 	r.stopPolling()
 	r.drain()
 	r.probe.close()
 	r.drops.Flush()
+	r.innerDrops.Flush()
 	if r.drops.Overflowed {
 		saved := r.drops.EarlySender.Lines + eventlog.MaxKept
 		notices = append(notices, fmt.Sprintf("only the kernel's first %d drop records were saved", saved))
-	} else if r.lost {
-		notices = append(notices, "the kernel dropped packets too fast for every reason to be recorded")
+	} else if r.lost[own] {
+		notices = append(notices, tooFast)
 	}
 	return map[string][]byte{host.DropsFile: r.drops.Lines()}, notices
+}
+
+// In returns the file of the drops in another namespace. Call it after Stop. It is safe for concurrent use.
+func (r *Recorder) In(namespace *netns.Handle) (files map[string][]byte, notices []string) {
+	text, names := []byte{}, map[int]string{0: ""}
+	err := namespace.Do(func() {
+		for _, d := range r.innerDrops.Kept {
+			if d.namespace == namespace.ID {
+				d.Iface, d.In = linkName(names, d.iface), linkName(names, d.in)
+				text = appendLine(text, &d.Drop)
+			}
+		}
+	})
+	if err != nil {
+		return nil, []string{err.Error()}
+	}
+	if r.lost[inner] || r.innerDrops.Overflowed || r.drops.Overflowed {
+		notices = append(notices, tooFast)
+	}
+	return map[string][]byte{host.DropsFile: text}, notices
 }

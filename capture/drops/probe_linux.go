@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 	"unsafe"
@@ -13,6 +12,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"synpath/capture/netns"
 )
 
 // queueLen is how many drops can wait between two polls. That allows about 160,000 a second, in a megabyte.
@@ -21,17 +22,12 @@ const queueLen = 4096
 // probe is the program on the tracepoint. The kernel removes it when the process ends, however that happens.
 type probe struct {
 	reasons    map[uint32]string
-	queue      *ebpf.Map
+	queues     [2]*ebpf.Map // by origin
 	tracepoint link.Link
-	linkNames  map[uint64]string
 	bootTime   int64
 }
 
 func attach() (*probe, error) {
-	var namespace unix.Stat_t
-	if err := unix.Stat("/proc/self/ns/net", &namespace); err != nil {
-		return nil, fmt.Errorf("find the network namespace: %w", err)
-	}
 	types, err := btf.LoadKernelSpec()
 	if err != nil {
 		return nil, fmt.Errorf("it has no BTF: %w", err)
@@ -44,8 +40,8 @@ func attach() (*probe, error) {
 	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime); err != nil {
 		return nil, err
 	}
-	p := &probe{reasons: kernel.reasons, linkNames: map[uint64]string{0: ""}, bootTime: time.Now().UnixNano() - uptime.Nano()}
-	if err := p.load(kernel, uint32(namespace.Ino)); err != nil {
+	p := &probe{reasons: kernel.reasons, bootTime: time.Now().UnixNano() - uptime.Nano()}
+	if err := p.load(kernel, netns.Own()); err != nil {
 		p.close()
 		if errors.Is(err, unix.EPERM) {
 			return nil, errors.New("this process may not load a BPF program")
@@ -56,9 +52,11 @@ func attach() (*probe, error) {
 }
 
 func (p *probe) load(kernel *layout, namespace uint32) (err error) {
-	p.queue, err = ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Queue, ValueSize: uint32(unsafe.Sizeof(record{})), MaxEntries: queueLen})
-	if err != nil {
-		return fmt.Errorf("create a BPF queue: %w", err)
+	spec := &ebpf.MapSpec{Type: ebpf.Queue, ValueSize: uint32(unsafe.Sizeof(record{})), MaxEntries: queueLen}
+	for i := range p.queues {
+		if p.queues[i], err = ebpf.NewMap(spec); err != nil {
+			return fmt.Errorf("create a BPF queue: %w", err)
+		}
 	}
 	format, err := constant([]byte("%ps\x00")) // a kernel address as its function's name
 	if err != nil {
@@ -66,8 +64,9 @@ func (p *probe) load(kernel *layout, namespace uint32) (err error) {
 	}
 	defer format.Close()
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "synpath_drops", Type: ebpf.RawTracepoint, Instructions: kernel.program(p.queue.FD(), format.FD(), namespace),
-		License: "Dual MIT/GPL", // Only a program with a license that is compatible with the kernel's may read its memory.
+		Name: "synpath_drops", Type: ebpf.RawTracepoint,
+		Instructions: kernel.program(p.queues[own].FD(), p.queues[inner].FD(), format.FD(), namespace),
+		License:      "Dual MIT/GPL", // Only a program with a license that is compatible with the kernel's may read its memory.
 	})
 	if err != nil {
 		return fmt.Errorf("load the BPF program: %w", err)
@@ -93,18 +92,18 @@ func constant(value []byte) (*ebpf.Map, error) {
 }
 
 // drain visits the queued drops, and reports whether the queue had room for all.
-func (p *probe) drain(visit func(*event)) (complete bool) {
+func (p *probe) drain(from origin, visit func(*event)) (complete bool) {
 	var r record
 	var e event
 	for range queueLen {
-		if err := p.queue.LookupAndDelete(nil, unsafe.Pointer(&r)); err != nil {
+		if err := p.queues[from].LookupAndDelete(nil, unsafe.Pointer(&r)); err != nil {
 			return errors.Is(err, ebpf.ErrKeyNotExist)
 		}
 		if r.in == 0 { // The route of a packet that was received leads to lo, which it never meets.
 			r.iface = cmp.Or(r.iface, r.routeIface)
 		}
 		e = event{
-			reason: p.reasons[uint32(r.reason)], iface: p.linkName(r.iface), in: p.linkName(r.in),
+			reason: p.reasons[uint32(r.reason)], namespace: uint32(r.namespace), iface: int(r.iface), in: int(r.in),
 			time: p.bootTime + int64(r.time), headers: r.headers[:min(r.length, uint64(len(r.headers)))],
 		}
 		// The kernel adds the module's name after a space, and the compiler a suffix after a dot.
@@ -121,20 +120,11 @@ func (p *probe) drain(visit func(*event)) (complete bool) {
 
 func isSeparator(c rune) bool { return c == ' ' || c == '.' }
 
-func (p *probe) linkName(index uint64) string {
-	if _, known := p.linkNames[index]; !known {
-		p.linkNames[index] = ""
-		links, _ := net.Interfaces() // A link that cannot be found stays unknown.
-		for _, link := range links {
-			p.linkNames[uint64(link.Index)] = link.Name
-		}
-	}
-	return p.linkNames[index]
-}
-
 func (p *probe) close() {
 	if p.tracepoint != nil {
 		_ = p.tracepoint.Close()
 	}
-	_ = p.queue.Close()
+	for _, queue := range p.queues {
+		_ = queue.Close()
+	}
 }

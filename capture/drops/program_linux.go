@@ -11,6 +11,7 @@ import (
 type record struct {
 	time       uint64 // on the monotonic clock
 	reason     uint64
+	namespace  uint64
 	iface, in  uint64
 	routeIface uint64
 	length     uint64   // how much of headers is the packet's, if less than all
@@ -46,8 +47,9 @@ func store(offset uintptr) asm.Instructions {
 
 func steps(instructions ...asm.Instruction) asm.Instructions { return instructions }
 
-// program is for the raw tracepoint kfree_skb(skb, location, reason). It queues the IP packets of one namespace.
-func (l *layout) program(queue, format int, namespace uint32) asm.Instructions {
+// program is for the raw tracepoint kfree_skb(skb, location, reason). It queues IP packets. Those of other
+// namespaces have a queue of their own, so that a flood in one pod cannot push the host's out.
+func (l *layout) program(ownQueue, innerQueue, format int, namespace uint32) asm.Instructions {
 	const ipv4, ipv6 = 0x0800, 0x86dd
 	var r record
 	return slices.Concat(
@@ -60,14 +62,16 @@ func (l *layout) program(queue, format int, namespace uint32) asm.Instructions {
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("ip")),
 		store(unsafe.Offsetof(r.routeIface)),
 		l.findNamespace(),
-		steps(asm.JNE.Imm32(asm.R0, int32(namespace), "exit").WithSymbol("found")),
+		steps(asm.JEq.Imm(asm.R0, 0, "exit").WithSymbol("found")), store(unsafe.Offsetof(r.namespace)),
 		read(skb, l.skbIn), store(unsafe.Offsetof(r.in)),
 		steps(asm.FnKtimeGetNs.Call()), store(unsafe.Offsetof(r.time)),
 		l.copyHeaders(),
 		l.nameFunction(format),
-		steps(asm.LoadMapPtr(asm.R1, queue).WithSymbol("queue"),
-			asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(recordAt)),
-			asm.Mov.Imm(asm.R3, 0), asm.FnMapPushElem.Call(),
+		steps(asm.Mov.Reg(asm.R2, asm.RFP).WithSymbol("queue"), asm.Add.Imm(asm.R2, int32(recordAt)), asm.Mov.Imm(asm.R3, 0),
+			asm.LoadMem(asm.R0, asm.R2, int16(unsafe.Offsetof(r.namespace)), asm.DWord),
+			asm.JEq.Imm32(asm.R0, int32(namespace), "own"),
+			asm.LoadMapPtr(asm.R1, innerQueue), asm.FnMapPushElem.Call(), asm.Ja.Label("exit"),
+			asm.LoadMapPtr(asm.R1, ownQueue).WithSymbol("own"), asm.FnMapPushElem.Call(),
 			asm.Mov.Imm(asm.R0, 0).WithSymbol("exit"), asm.Return()),
 	)
 }

@@ -80,6 +80,7 @@ func (c *captureFile) originOf(collector *capture.Collector, iface *pcapfile.Int
 	defer c.mu.Unlock()
 	if c.sources[host] == nil {
 		source := &capture.Source{Host: collector.Host(host), Path: c.path, Open: c.open, Iface: c.iface}
+		source.Namespace = source.Host.Namespace(c.namespace)
 		if source.Iface == "" && (iface.Link == packet.LinkCooked || iface.Link == packet.LinkCooked2) {
 			source.Iface = "any"
 		}
@@ -241,7 +242,8 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 	}
 	switch {
 	case c.readError == nil && len(c.interfaces) == 0:
-		collector.AddSource(&capture.Source{Host: collector.Host(c.host), Path: c.path, Open: c.open})
+		h := collector.Host(c.host)
+		collector.AddSource(&capture.Source{Host: h, Namespace: h.Namespace(c.namespace), Path: c.path, Open: c.open})
 	case c.readError == nil:
 	case packets == 0 && (len(c.interfaces) == 0 || !errors.Is(c.readError, pcapfile.ErrTruncated)):
 		return c.readError
@@ -256,6 +258,9 @@ func (c *captureFile) reportProblems(collector *capture.Collector, packets int64
 func (c *captureFile) withdraw() {
 	for _, source := range c.sources {
 		source.Host.Sources = slices.DeleteFunc(source.Host.Sources, func(s *capture.Source) bool { return s == source })
+		if ns := source.Namespace; ns != nil {
+			ns.Sources = slices.DeleteFunc(ns.Sources, func(s *capture.Source) bool { return s == source })
+		}
 	}
 }
 

@@ -45,6 +45,8 @@ type file struct {
 	size     int64
 	// iface stands in for the name of the interface, where the file gives none.
 	iface string
+	// namespace is the id of the pod or container that it was captured in, if any.
+	namespace string
 }
 
 func findInputs(args []string, stdin io.Reader) (*inputs, error) {
@@ -178,6 +180,7 @@ func (in *inputs) addDir(name, dir string, top bool) error {
 				other, dir, name)
 		}
 		in.stateDirs[name] = dir
+		in.addInnerCaptures(name, dir)
 	}
 	for _, entry := range entries {
 		if err := in.addEntry(name, filepath.Join(dir, entry.Name()), entry); err != nil {

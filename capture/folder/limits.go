@@ -41,7 +41,7 @@ func checkStateSize(in *inputs) error {
 	for _, dir := range in.stateDirs {
 		// What cannot be listed cannot be read either, and reading reports that.
 		_ = fs.WalkDir(in.tree, dir, func(path string, _ fs.DirEntry, _ error) error {
-			if host.IsStateFile(filepath.Base(path)) {
+			if name := filepath.Base(path); host.IsStateFile(name) || name == host.NamespaceFile {
 				add(path)
 			}
 			return nil

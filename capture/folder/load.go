@@ -32,6 +32,8 @@ type Options struct {
 	Limit      int64     // of sightings; capture.DefaultLimit if 0
 	// KeepFrames copies a pipe to a nameless temporary file, so that EachFrame can read it again.
 	KeepFrames bool
+	// InnerPackets also reads what was captured inside pods and containers.
+	InnerPackets bool
 	// StateOnly leaves the capture files unread.
 	StateOnly bool
 	// Progress, if set, counts the bytes read.
@@ -76,6 +78,9 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 	}
 	if options.StateOnly {
 		in.files = nil
+	}
+	if !options.InnerPackets && os.Getenv("SYNPATH_INNER") == "" {
+		in.files = slices.DeleteFunc(in.files, func(f *file) bool { return f.namespace != "" })
 	}
 	if options.Progress == nil {
 		options.Progress = &Progress{}
@@ -123,6 +128,7 @@ func loadOnce(ctx context.Context, in *inputs, options Options) (*capture.Eviden
 	}
 	evidence.Cluster, evidence.Run, evidence.VXLANPorts = clusterState, run, l.VXLANPorts
 	applyRun(evidence)
+	namePods(evidence)
 	return evidence, nothingRead(evidence, options.StateOnly)
 }
 
@@ -155,7 +161,7 @@ func nothingRead(evidence *capture.Evidence, stateOnly bool) error {
 func (l *loader) nameInterfaces(in *inputs) {
 	first, several, ofLinks := map[string]string{}, map[string]bool{}, map[string]bool{}
 	for _, f := range in.files {
-		if !f.hostGiven || f.inFolder && !hasCaptureExtension(f.path) {
+		if !f.hostGiven || f.namespace != "" || f.inFolder && !hasCaptureExtension(f.path) {
 			continue
 		}
 		if first[f.host] == "" {
@@ -164,6 +170,9 @@ func (l *loader) nameInterfaces(in *inputs) {
 		several[f.host] = several[f.host] || first[f.host] != bareName(f.path)
 	}
 	for _, f := range in.files {
+		if f.namespace != "" {
+			continue
+		}
 		name := bareName(f.path)
 		isLink := f.hostGiven && in.stateDirs[f.host] != "" && l.hasLink(f.host, name)
 		if ofLinks[f.host] = ofLinks[f.host] || isLink; isLink || f.hostGiven && several[f.host] {

@@ -56,11 +56,13 @@ func applyRun(evidence *capture.Evidence) {
 		if !ok {
 			continue
 		}
-		for i, source := range h.Sources {
+		counted := map[*capture.Namespace]bool{} // The packets that were lost count once in each namespace.
+		for _, source := range h.Sources {
 			source.TwoWay = source.TwoWay || source.Filter == ""
 			source.Iface = "any"
 			extendTimes(source, info.Start, info.Stop)
-			if i == 0 {
+			if !counted[source.Namespace] {
+				counted[source.Namespace] = true
 				source.Dropped = max(source.Dropped, info.Dropped)
 			}
 		}
@@ -93,6 +95,7 @@ func (l *loader) readState(in *inputs) *cluster.State {
 			for _, problem := range problems {
 				l.collector.Notice(name, "%s", problem)
 			}
+			l.readNamespaces(l.collector.Host(name), dir)
 			return nil
 		})
 	}

@@ -10,6 +10,8 @@ type CommandSocket struct {
 	// "icmp" its port is the ping's id.
 	Local  netip.AddrPort `json:"local"`
 	Remote netip.AddrPort `json:"remote"` // as the command gave it, before any NAT
+	// Namespace is the id of the network namespace that it was opened in. It is "" for the host's own.
+	Namespace string `json:"namespace,omitempty"`
 	// Errno names the error that the command got, such as "ENETUNREACH", "EPERM" or "ECONNREFUSED".
 	Errno string `json:"errno,omitempty"`
 	// Answered means that the command was seen to connect, or to receive a datagram.

@@ -10,7 +10,7 @@ import (
 
 func (s *State) parseListeners(text string) error {
 	// Before version 4.15, ss prints * for IPv4's wildcard, and does not say whether an IPv6 socket takes IPv4 too.
-	tellsV6Only := strings.Contains(text, "0.0.0.0:*")
+	tellsV6Only := strings.Contains(text, "0.0.0.0:*") || strings.Contains(text, "Port Process")
 	listeners, only := []Listener{}, uint8(0)
 	err := eachLine(text, func(fields []string) bool {
 		hasNetid := fields[0] == strings.ToLower(fields[0])

@@ -66,10 +66,11 @@ func (s *State) files() []stateFile {
 		{AttachmentsFile, "synpath", false, into(&s.Attachments, parseAttachments)},
 		{BeforeFile(AttachmentsFile), "synpath", false, into(&s.AttachmentsBefore, parseAttachments)},
 		{SysctlFile, "sysctl -a", false, into(&s.Sysctls, parseSysctls)},
-		{ListenersFile, "ss -lntu", false, s.parseListeners},
+		{ListenersFile, "ss -lntup", false, s.parseListeners},
 		{ConntrackFile, "conntrack -L", true, into(&s.Conntrack, parseConntrack)},
 		{IPVSFile, "ipvsadm -Ln", true, into(&s.IPVS, parseIPVS)},
 		{IPVSConnsFile, "ipvsadm -Lnc", true, into(&s.IPVSConns, parseIPVSConnections)},
+		{ResolverFile, "cat /etc/resolv.conf", true, into(&s.Resolver, parseResolver)},
 		{DropsFile, "synpath", true, into(&s.Drops, parseDrops)},
 	}
 	files = append(files, counterFiles(&s.Counters, &s.Firewall)...)

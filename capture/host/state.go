@@ -8,7 +8,7 @@ import (
 	"synpath/capture/packet"
 )
 
-// State is one host's network configuration and counters. Any part may be missing: a nil slice or map was not saved,
+// State is the configuration and counters of one network namespace. Any part may be missing: a nil slice or map was not saved,
 // or could not be read, while an empty one was saved and holds nothing. A State must not change once a method has been
 // called on it.
 type State struct {
@@ -23,8 +23,9 @@ type State struct {
 	WireGuard, WireGuardBefore     []WireGuard
 	Attachments, AttachmentsBefore []Attachment
 	// Sysctls are named as sysctl prints them: net.ipv4.conf.flannel/1.rp_filter.
-	Sysctls map[string]string
-	// Listeners are those of the host's own network namespace, so not its pods'.
+	Sysctls  map[string]string
+	Resolver *Resolver
+	// Listeners are those of this network namespace alone.
 	Listeners []Listener
 	// ListenersProto is set if the sockets of only this protocol were saved.
 	ListenersProto uint8

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -27,57 +26,47 @@ const (
 	checkInterval  = 50 * time.Millisecond
 )
 
-// Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it. Each socket is
-// given to bound as soon as its local end is known, and perhaps again.
-func Run(
-	ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(host.CommandSocket),
-) stream.Exit {
-	done := make(chan stream.Exit)
-	go onOwnThread(func() {
-		exit, err := run(ctx, command, input, output, bound)
-		if err != nil {
-			exit.Error = err.Error()
-		}
-		done <- exit
-	})
-	return <-done
+// Observer is told what a command does, while the command waits.
+type Observer interface {
+	// Bound gets each socket as soon as its local end is known, and perhaps again.
+	Bound(host.CommandSocket)
+	// Entered gets a process or thread in another network namespace than the host's own, before the command sends
+	// anything there.
+	Entered(pid int)
 }
 
-// onOwnThread runs f on a thread that ends with it, because ptrace and namespaces belong to a thread. It must not be
-// the main thread: that never ends, and /proc/net shows its namespace to the whole process.
-func onOwnThread(f func()) {
-	runtime.LockOSThread()
-	if !onMainThread() {
-		f()
-		return
-	}
-	defer runtime.UnlockOSThread()
-	var other sync.WaitGroup
-	other.Go(func() { onOwnThread(f) })
-	other.Wait()
+// Run runs the command to its end. Cancelling ctx interrupts it. No process of its own outlives it.
+func Run(ctx context.Context, command *stream.Command, input *os.File, output io.Writer, observer Observer) (exit stream.Exit) {
+	onOwnThread(func() {
+		if err := run(ctx, command, input, output, observer, &exit); err != nil {
+			exit.Error = err.Error()
+		}
+	})
+	return exit
 }
 
 func run(
-	ctx context.Context, command *stream.Command, input *os.File, output io.Writer, bound func(host.CommandSocket),
-) (exit stream.Exit, err error) {
-	attributes, err := prepare(command)
+	ctx context.Context, command *stream.Command, input *os.File, output io.Writer, observer Observer, exit *stream.Exit,
+) error {
+	attributes, err := prepare(ctx, command)
 	if err != nil {
-		return exit, err
+		return err
 	}
 	actAs(command.User, attributes)
 	c, err := start(command.Args, attributes, input)
 	if err != nil {
-		return exit, fmt.Errorf("start the command: %w", err)
+		return fmt.Errorf("start the command: %w", err)
 	}
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
 		_, _ = io.Copy(output, c.output) // a broken link ends the command through ctx
 	}()
-	traced, err := attachTracer(c.pid, bound)
+	traced, err := attachTracer(ctx, c.pid, observer)
 	if err != nil {
 		exit.Blind = err.Error()
 	}
+	exit.Namespace = traced.namespaceOf(c.pid)
 	exit.Began = time.Now().UnixNano()
 	_, _ = c.hold.WriteString("\n") // if the shell is gone, its status says so
 
@@ -87,6 +76,7 @@ func run(
 	close(ended)
 	exit.Ended, exit.Status = time.Now().UnixNano(), status.ExitStatus()
 	exit.StoppedEarly, exit.Sockets = <-stoppedEarly, traced.sockets()
+	exit.Delegated = traced.delegated
 	if status.Signaled() {
 		exit.Status = 128 + int(status.Signal())
 	}
@@ -95,7 +85,7 @@ func run(
 	case <-copied:
 	case <-time.After(stream.Silence): // an untraced process left the group, and holds the pipe
 	}
-	return exit, errors.Join(c.output.Close(), c.hold.Close())
+	return errors.Join(c.output.Close(), c.hold.Close())
 }
 
 // actAs makes the command run as the user, unless it would do so already.

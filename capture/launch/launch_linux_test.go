@@ -16,6 +16,12 @@ import (
 	"synpath/internal/lab"
 )
 
+// localEnds is an Observer that notes the sockets' local ends.
+type localEnds map[netip.AddrPort]bool
+
+func (ends localEnds) Bound(s host.CommandSocket) { ends[s.Local] = true }
+func (localEnds) Entered(int)                     {}
+
 func TestSocketsAreLearnt(t *testing.T) {
 	l := lab.New(t, "curl", "ping", "iptables")
 	client, server, lan := l.Host("client"), l.Host("server"), l.Switch("lan")
@@ -47,11 +53,11 @@ func TestSocketsAreLearnt(t *testing.T) {
 			command := &stream.Command{
 				Args:     []string{"bash", "-c", test.script},
 				LoginPID: os.Getpid(),
-				Netns:    client.NetNS(),
+				Place:    stream.Place{Netns: client.NetNS()},
 				Patience: 300 * time.Millisecond,
 			}
-			announced := map[netip.AddrPort]bool{}
-			exit := Run(t.Context(), command, input, &output, func(s host.CommandSocket) { announced[s.Local] = true })
+			announced := localEnds{}
+			exit := Run(t.Context(), command, input, &output, announced)
 			var got []string
 			for _, s := range exit.Sockets {
 				result := s.Errno + map[bool]string{true: "answered"}[s.Answered]
@@ -79,7 +85,7 @@ func TestStoppedProcessWaitsToBeContinued(t *testing.T) {
 			while kill -CONT $! 2>/dev/null && ! grep -qs zombie /proc/$!/status; do sleep 0.05; done; wait`
 		var output bytes.Buffer
 		command := &stream.Command{Args: []string{"sh", "-c", script}, LoginPID: os.Getpid()}
-		exit := Run(t.Context(), command, input, &output, func(host.CommandSocket) {})
+		exit := Run(t.Context(), command, input, &output, localEnds{})
 		if exit.Blind != "" {
 			lab.Unavailable(t, exit.Blind)
 		}

@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"os"
 	"syscall"
@@ -12,21 +13,25 @@ import (
 	"synpath/capture/stream"
 )
 
-func prepare(command *stream.Command) (*syscall.ProcAttr, error) {
-	if command.Netns != "" || command.Pod != nil {
+func prepare(_ context.Context, command *stream.Command) (*syscall.ProcAttr, error) {
+	if command.Place != (stream.Place{}) {
 		return nil, errors.New("network namespaces need Linux")
 	}
 	return &syscall.ProcAttr{Env: os.Environ(), Sys: &syscall.SysProcAttr{}}, nil
 }
 
-func onMainThread() bool { return false }
+func onOwnThread(f func()) { f() }
 
-type tracer struct{ pid int }
-
-func attachTracer(pid int, _ func(host.CommandSocket)) (*tracer, error) {
-	return &tracer{pid}, errors.New("system calls are traced on Linux only")
+type tracer struct {
+	pid       int
+	delegated []string
 }
 
+func attachTracer(_ context.Context, pid int, _ Observer) (*tracer, error) {
+	return &tracer{pid: pid}, errors.New("system calls are traced on Linux only")
+}
+
+func (*tracer) namespaceOf(int) string        { return "" }
 func (w *tracer) wait() syscall.WaitStatus    { return waitFor(w.pid) }
 func (*tracer) longestWait() time.Duration    { return 0 }
 func (*tracer) sockets() []host.CommandSocket { return nil }

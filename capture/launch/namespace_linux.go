@@ -1,11 +1,10 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/netip"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,111 +12,75 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"synpath/capture/container"
+	"synpath/capture/netns"
 	"synpath/capture/stream"
 )
 
-const maxEtcFile = 1 << 20
+var onOwnThread = netns.OnOwnThread
 
-// enterNamed does as `ip netns exec` does: the files in /etc/netns/NAME stand in for those in /etc.
-func enterNamed(name string) error {
-	if filepath.IsAbs(name) {
-		return enter(name)
+// Enter gives the calling thread the network of a place, and its DNS settings. Call it inside netns.OnOwnThread only.
+func Enter(ctx context.Context, place stream.Place) error {
+	path, etc, err := Locate(ctx, place)
+	if err != nil || path == "" {
+		return errors.Join(err, overlayEtc(etc))
 	}
-	if err := enter("/var/run/netns/" + name); err != nil {
-		return err
-	}
-	files := map[string][]byte{}
-	entries, _ := os.ReadDir("/etc/netns/" + name) // most namespaces have none
-	for _, entry := range entries {
-		if content, err := os.ReadFile(filepath.Join("/etc/netns", name, entry.Name())); err == nil {
-			files[entry.Name()] = content
-		}
-	}
-	return overlayEtc(files)
-}
-
-func enter(path string) error {
-	namespace, err := os.Open(path)
+	namespace, err := netns.Open(path)
 	if err != nil {
 		return fmt.Errorf("no such network namespace: %w", err)
 	}
 	defer namespace.Close()
-	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("enter the network namespace %s: %w", path, err)
+	if err := namespace.Enter(); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return nil
+	return overlayEtc(etc)
 }
 
-// enterPod finds the namespace by the pod's address, which works under every container runtime.
-func enterPod(pod *stream.Pod) error {
-	files := map[string][]byte{}
+// Locate returns the file of a place's namespace, or "" for the host's own, and the files that it has in /etc.
+func Locate(ctx context.Context, place stream.Place) (path string, etc map[string][]byte, err error) {
+	var pid int
+	switch {
+	case place.Pod != nil:
+		return locatePod(place.Pod)
+	case place.Container != "":
+		if pid, err = container.Find(ctx, place.Container); err != nil {
+			return "", nil, err
+		}
+		return netns.ProcessPath(pid), netns.EtcOfProcesses(pid), nil
+	case place.Netns == "":
+		return "", nil, nil
+	}
+	path = place.Netns
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(netns.NamedDir, path)
+	}
+	if _, err := fmt.Sscanf(path, "/proc/%d/", &pid); err == nil {
+		return path, netns.EtcOfProcesses(pid), nil
+	}
+	if dir := filepath.Dir(path); dir == netns.NamedDir || "/var"+dir == netns.NamedDir {
+		etc = netns.EtcOfName(filepath.Base(path))
+	}
+	return path, etc, nil
+}
+
+// locatePod finds the namespace by the pod's address, which works under every container runtime.
+func locatePod(pod *stream.Pod) (path string, etc map[string][]byte, err error) {
+	etc = map[string][]byte{}
 	if pod.ResolvConf != "" {
-		files["resolv.conf"] = []byte(pod.ResolvConf)
+		etc["resolv.conf"] = []byte(pod.ResolvConf)
 	}
 	if pod.HostNetwork {
-		return overlayEtc(files)
+		return "", etc, nil
 	}
-	for _, paths := range otherNamespaces() {
-		if enter(paths[0]) != nil || !holds(pod.Addr) {
-			continue
-		}
-		for _, path := range paths {
-			if process, ok := strings.CutSuffix(path, "/ns/net"); ok && readPodFiles(process+"/root", files) {
-				break
-			}
-		}
-		return overlayEtc(files)
-	}
-	return fmt.Errorf("no network namespace on this host has the pod's address, %s", pod.Addr)
-}
-
-// otherNamespaces lists the paths to each network namespace but the host's. Those with a process come first.
-func otherNamespaces() (namespaces [][]string) {
-	var own, other unix.Stat_t
-	_ = unix.Stat("/proc/self/ns/net", &own) // without /proc there are no paths either
-	index := map[uint64]int{}
-	for _, pattern := range []string{"/proc/[0-9]*/ns/net", "/var/run/netns/*", "/var/run/docker/netns/*"} {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			if unix.Stat(path, &other) != nil || other.Ino == own.Ino {
-				continue
-			}
-			if _, known := index[other.Ino]; !known {
-				index[other.Ino], namespaces = len(namespaces), append(namespaces, nil)
-			}
-			namespaces[index[other.Ino]] = append(namespaces[index[other.Ino]], path)
+	entries := netns.List()
+	addrs := netns.AddrsOf(entries)
+	for _, entry := range entries {
+		if entry.ID != netns.Own() && slices.Contains(addrs[entry.ID], pod.Addr) {
+			maps.Copy(etc, netns.EtcOfProcesses(entry.PIDs...))
+			return entry.Path(), etc, nil
 		}
 	}
-	return namespaces
-}
-
-func holds(addr netip.Addr) bool {
-	addrs, _ := net.InterfaceAddrs()
-	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		subnet, ok := a.(*net.IPNet)
-		return ok && subnet.IP.Equal(addr.AsSlice())
-	})
-}
-
-// readPodFiles reads a container's DNS settings. The container may be hostile, so links cannot lead out of its root.
-func readPodFiles(rootPath string, files map[string][]byte) (found bool) {
-	root, err := os.OpenRoot(rootPath)
-	if err != nil {
-		return false
-	}
-	defer root.Close()
-	for _, name := range []string{"resolv.conf", "hosts"} {
-		info, err := root.Stat("etc/" + name)
-		if hosts, _ := os.Stat("/etc/" + name); err != nil || !info.Mode().IsRegular() || os.SameFile(info, hosts) {
-			continue
-		}
-		if file, err := root.OpenFile("etc/"+name, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
-			if content, err := io.ReadAll(io.LimitReader(file, maxEtcFile)); errors.Join(err, file.Close()) == nil {
-				files[name], found = content, found || name == "hosts"
-			}
-		}
-	}
-	return found
+	return "", nil, fmt.Errorf("no network namespace on this host has the pod's address, %s", pod.Addr)
 }
 
 // overlayEtc replaces files of /etc for the calling thread and its children alone.

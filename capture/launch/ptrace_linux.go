@@ -1,21 +1,23 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"synpath/capture/host"
 )
 
 // tracer follows the system calls of a process and of all its threads and children. It uses nothing newer than
 // Linux 3.8. All but its socketLog belongs to the thread that called attachTracer.
 type tracer struct {
+	ctx     context.Context
 	pid     int
 	threads map[int]*thread // nil if the process could not be traced
+	// delegated is for stream.Exit.Delegated.
+	delegated []string
 	socketLog
 }
 
@@ -27,10 +29,10 @@ type thread struct {
 
 // attachTracer seizes a process that has not yet run the command. Since root seizes it, setuid programs such as ping keep
 // their rights, which they would lose had the process asked to be traced.
-func attachTracer(pid int, bound func(host.CommandSocket)) (*tracer, error) {
+func attachTracer(ctx context.Context, pid int, observer Observer) (*tracer, error) {
 	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK |
 		unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_EXITKILL
-	w := &tracer{pid: pid, socketLog: socketLog{bound: bound}}
+	w := &tracer{ctx: ctx, pid: pid, socketLog: socketLog{observer: observer}}
 	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(pid), 0, options, 0, 0); errno != 0 {
 		return w, fmt.Errorf("ptrace: %w", errno)
 	}
@@ -67,8 +69,6 @@ func (w *tracer) wait() (result syscall.WaitStatus) {
 	return result
 }
 
-func onMainThread() bool { return unix.Gettid() == unix.Getpid() }
-
 func (w *tracer) resume(id int, status syscall.WaitStatus) {
 	const syscallStop = syscall.SIGTRAP | 0x80
 	t := w.threads[id]
@@ -85,6 +85,7 @@ func (w *tracer) resume(id int, status syscall.WaitStatus) {
 			delete(w.threads, int(former))
 		}
 		t.inCall, t.call = true, call{}
+		w.noteExec(id)
 	case event == unix.PTRACE_EVENT_STOP && status.StopSignal() != syscall.SIGTRAP:
 		// A signal such as SIGSTOP has stopped the process. PTRACE_LISTEN leaves it stopped until SIGCONT.
 		_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_LISTEN, uintptr(id), 0, 0, 0, 0)

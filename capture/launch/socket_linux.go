@@ -14,8 +14,9 @@ import (
 
 // socket is an Internet socket of the command.
 type socket struct {
-	inode uint64
-	table string // its file in /proc/net: "tcp", "udp6", "icmp", "raw"...
+	inode     uint64
+	table     string // its file in /proc/net: "tcp", "udp6", "icmp", "raw"...
+	namespace string
 	// thread last used it, as fd.
 	thread, fd int
 	peer       netip.AddrPort // of a connected datagram socket

@@ -3,6 +3,7 @@ package launch
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -10,12 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
+	"synpath/capture/netns"
 	"synpath/capture/stream"
 )
 
 // socketLog turns system calls into the list of what the command tried to reach.
 type socketLog struct {
-	bound func(host.CommandSocket)
+	observer Observer
 
 	mu       sync.Mutex
 	byInode  map[uint64]*socket
@@ -32,6 +34,16 @@ type attempt struct {
 	socket *socket
 }
 
+// namespaceOf returns the id of a thread's network namespace, or "" for the host's own. The observer is told of any other.
+func (l *socketLog) namespaceOf(thread int) string {
+	id := netns.Of(thread)
+	if id == 0 || id == netns.Own() {
+		return ""
+	}
+	l.observer.Entered(thread)
+	return strconv.FormatUint(uint64(id), 10)
+}
+
 func (l *socketLog) socketOf(c *call) *socket {
 	inode := socketInode(c.thread, c.fd())
 	if inode == 0 {
@@ -45,7 +57,7 @@ func (l *socketLog) socketOf(c *call) *socket {
 		if l.byInode == nil {
 			l.byInode = map[uint64]*socket{}
 		}
-		l.byInode[inode] = s
+		l.byInode[inode], s.namespace = s, l.namespaceOf(c.thread)
 	}
 	s.thread, s.fd = c.thread, c.fd()
 	return s
@@ -93,7 +105,7 @@ func newAttempt(c *call, remote netip.AddrPort) *attempt {
 		}
 	}
 	a := &attempt{host.NewCommandSocket(proto, remote, time.Now().UnixNano()), c.socket}
-	a.Local = netip.AddrPortFrom(a.Local.Addr(), id)
+	a.Local, a.Namespace = netip.AddrPortFrom(a.Local.Addr(), id), c.socket.namespace
 	return a
 }
 
@@ -153,7 +165,7 @@ func (l *socketLog) refresh(a *attempt) {
 		port = local.Port()
 	}
 	a.Local = netip.AddrPortFrom(addr, port)
-	l.bound(a.CommandSocket)
+	l.observer.Bound(a.CommandSocket)
 	if connected && a.socket.is("tcp") {
 		l.answered(a)
 	}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strconv"
@@ -11,18 +12,12 @@ import (
 )
 
 // prepare moves the calling thread into the command's namespaces, and returns the login user's process attributes.
-func prepare(command *stream.Command) (*syscall.ProcAttr, error) {
+func prepare(ctx context.Context, command *stream.Command) (*syscall.ProcAttr, error) {
 	attributes, err := attributesOf(command.LoginPID)
 	if err != nil {
 		return nil, fmt.Errorf("read the login user's identity: %w", err)
 	}
-	switch {
-	case command.Pod != nil:
-		err = enterPod(command.Pod)
-	case command.Netns != "":
-		err = enterNamed(command.Netns)
-	}
-	return attributes, err
+	return attributes, Enter(ctx, command.Place)
 }
 
 func attributesOf(pid int) (*syscall.ProcAttr, error) {

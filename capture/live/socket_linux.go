@@ -18,19 +18,24 @@ import (
 
 // Socket captures on every interface of the network namespace, present and future, without promiscuous mode.
 type Socket struct {
-	fd       int
-	file     *os.File // of fd
-	ring     []byte   // nil if the kernel gave none
-	copy     []byte
-	next     int // offset of the ring's next block
-	shape    ringShape
-	plan     *stream.Plan
-	stopping atomic.Bool
-	dropped  atomic.Int64
+	fd               int
+	file             *os.File // of fd
+	ring             []byte   // nil if the kernel gave none
+	copy             []byte
+	next             int // offset of the ring's next block
+	shape            ringShape
+	plan             *stream.Plan
+	stopping, closed atomic.Bool
+	dropped          atomic.Int64
 }
 
-// Open sets a socket up. It receives nothing until Start.
-func Open(plan *stream.Plan) (*Socket, error) {
+// Open sets a socket up in the calling thread's namespace. It receives nothing until Start.
+func Open(plan *stream.Plan) (*Socket, error) { return open(plan, true) }
+
+// OpenWithoutRing is for a pod or container, where a command waits meanwhile. Setting a ring up takes some 20 ms.
+func OpenWithoutRing(plan *stream.Plan) (*Socket, error) { return open(plan, false) }
+
+func open(plan *stream.Plan, wantsRing bool) (*Socket, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
@@ -39,7 +44,7 @@ func Open(plan *stream.Plan) (*Socket, error) {
 	if plan.Follow {
 		s.shape = followRing
 	}
-	if s.mapRing() != nil { // under an emulator or a sandbox, or short of memory
+	if !wantsRing || s.mapRing() != nil { // It fails under an emulator or a sandbox, or short of memory
 		s.prepareCopying()
 	}
 	return s, nil
@@ -122,8 +127,21 @@ func (s *Socket) Stop() error {
 	return errors.Join(err, s.file.SetReadDeadline(time.Now()))
 }
 
+// Close frees the socket. Call it after Read has returned.
+func (s *Socket) Close() {
+	s.Dropped() // The count is lost with the socket.
+	s.closed.Store(true)
+	if s.ring != nil {
+		_ = unix.Munmap(s.ring)
+	}
+	_ = s.file.Close()
+}
+
 // Dropped counts the packets that passed the filter and found the ring full.
 func (s *Socket) Dropped() int64 {
+	if s.closed.Load() {
+		return s.dropped.Load()
+	}
 	if stats, err := unix.GetsockoptTpacketStatsV3(s.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
 		return s.dropped.Add(int64(stats.Drops))
 	}

@@ -3,7 +3,6 @@ package live
 import (
 	"net/netip"
 
-	"synpath/capture"
 	"synpath/capture/packet"
 )
 
@@ -113,7 +112,7 @@ func (f *thinner) keepSegment(p *packet.Packet) bool {
 	if !c.useAllowance() {
 		return acksKept || p.Flags&packet.FIN != 0
 	}
-	if p.Payload > 0 && (!own.unacked || capture.SeqBefore(own.keptEnd, end)) {
+	if p.Payload > 0 && (!own.unacked || packet.SeqBefore(own.keptEnd, end)) {
 		own.keptEnd, own.unacked = end, true
 	}
 	return true
@@ -132,7 +131,7 @@ func (c *conversation) useAllowance() bool {
 func (s *side) resends(p *packet.Packet, end uint32) bool {
 	for i := range s.furthest {
 		if at := &s.furthest[i]; at.ifIndex == p.IfIndex && at.dir == p.Dir {
-			if !capture.SeqBefore(at.end, end) {
+			if !packet.SeqBefore(at.end, end) {
 				return true
 			}
 			at.end = end
@@ -147,7 +146,7 @@ func (s *side) resends(p *packet.Packet, end uint32) bool {
 
 // acksKeptData reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
 func (s *side) acksKeptData(other *side, ack uint32) bool {
-	if other.unacked && !capture.SeqBefore(ack, other.keptEnd) {
+	if other.unacked && !packet.SeqBefore(ack, other.keptEnd) {
 		other.unacked, s.ack, s.ackCopies = false, ack, maxPoints
 	}
 	if ack != s.ack || s.ackCopies == 0 {

@@ -1,12 +1,16 @@
 package packet
 
-import "slices"
+import (
+	"net/netip"
+	"slices"
+)
 
 // DNSPort is the UDP port on which datagrams are read as DNS.
 const DNSPort = 53
 
-// BackendDNSPorts are where the DNS pods of OpenShift, Gardener and others listen, behind a Service's port 53.
-var BackendDNSPorts = []uint16{1053, 5353, 8053}
+// BackendDNSPorts are where the DNS pods of OpenShift, Gardener and others listen, behind a Service's port 53. Istio
+// redirects a pod's queries to 15053.
+var BackendDNSPorts = []uint16{1053, 5353, 8053, 15053}
 
 func (d *Decoder) tcp(h *Header, at, length int) {
 	b := d.frame[at:]
@@ -71,6 +75,9 @@ func (d *Decoder) udp(h *Header, at int) {
 	d.setKind(UDP)
 }
 
+// dockerResolver is where Docker answers DNS inside a container. A rule there turns port 53 into a random one.
+var dockerResolver = netip.AddrFrom4([4]byte{127, 0, 0, 11})
+
 // isBackendDNS is strict, since such a port may be any client's, and multicast DNS expects no answer from its destination.
 func isBackendDNS(h *Header, message []byte) bool {
 	const isReply, opcode = 0x80, 0x78
@@ -81,7 +88,7 @@ func isBackendDNS(h *Header, message []byte) bool {
 	if message[2]&isReply != 0 {
 		return slices.Contains(BackendDNSPorts, h.SrcPort)
 	}
-	return slices.Contains(BackendDNSPorts, h.DstPort)
+	return slices.Contains(BackendDNSPorts, h.DstPort) || h.Dst == dockerResolver
 }
 
 func (d *Decoder) dns(h *Header, at int) bool {

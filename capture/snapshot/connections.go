@@ -13,6 +13,7 @@ import (
 
 	"synpath/capture/host"
 	"synpath/capture/internal/eventlog"
+	"synpath/capture/netns"
 	"synpath/capture/stream"
 )
 
@@ -21,6 +22,7 @@ const eventBufferBytes = 4 << 20
 
 // ConnectionWatcher collects the conntrack and IPVS entries of the captured flows.
 type ConnectionWatcher struct {
+	namespace   *netns.Handle
 	access      conntrackAccess
 	stopPolling func()
 
@@ -32,14 +34,14 @@ type ConnectionWatcher struct {
 // WatchConnections starts to record the conntrack entries that rewrite an address. Some are gone before the capture
 // ends: that of a refused connection goes at once. Keep reports whether an entry belongs to a captured flow. It may be
 // called from another goroutine, and must not keep its argument.
-func WatchConnections(keep func(*host.Connection) bool, early stream.EarlySender) *ConnectionWatcher {
-	c := &ConnectionWatcher{access: findConntrack(), entries: eventlog.Log[host.Connection]{
+func WatchConnections(namespace *netns.Handle, keep func(*host.Connection) bool, early stream.EarlySender) *ConnectionWatcher {
+	c := &ConnectionWatcher{namespace: namespace, access: findConntrack(), entries: eventlog.Log[host.Connection]{
 		Keep: keep, Identity: host.Connection.Identity, Merge: func(kept, later *host.Connection) { *kept = *later },
 		AppendLine: appendConnection, File: host.ConntrackFile, EarlySender: early,
 	}}
 	switch c.access {
 	case byNetlink:
-		c.watchErr = c.subscribe()
+		_ = namespace.Do(func() { c.watchErr = c.subscribe() }) // If it cannot be entered, Stop says so.
 	case byProcFile:
 		c.watchErr = errors.New("the module nf_conntrack_netlink is not loaded")
 	case notTracking:
@@ -130,7 +132,7 @@ func (c *ConnectionWatcher) drain() {
 // Stop ends the watch, and returns the files of the entries to keep. It is called once.
 func (c *ConnectionWatcher) Stop(ctx context.Context) (files map[string][]byte, notices []string) {
 	c.stopPolling()
-	return collect(ctx, func(ctx context.Context, into *collection) {
+	return collect(ctx, c.namespace, func(ctx context.Context, into *collection) {
 		c.saveConntrack(ctx, into)
 		c.saveIPVS(ctx, into)
 	})
@@ -162,7 +164,7 @@ func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection)
 func (c *ConnectionWatcher) saveIPVS(ctx context.Context, into *collection) {
 	var text []byte
 	count, limit := 0, eventlog.MaxKept
-	err := scanLines(ctx, "/proc/net/ip_vs_conn", func(line string) bool {
+	err := scanLines(ctx, netns.ProcNet("ip_vs_conn"), func(line string) bool {
 		conn, ok := host.ParseIPVSConnection(line)
 		if ok && c.entries.Keep(new(conn.AsConnection())) {
 			text, count = append(append(text, line...), '\n'), count+1

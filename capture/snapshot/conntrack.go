@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
+	"synpath/capture/netns"
 	"synpath/capture/packet"
 )
 
@@ -56,7 +57,7 @@ func (a conntrackAccess) each(ctx context.Context, visit func(*host.Connection))
 			visit(&entry)
 		})
 	case byProcFile:
-		err := scanLines(ctx, "/proc/net/nf_conntrack", func(line string) (ok bool) {
+		err := scanLines(ctx, netns.ProcNet("nf_conntrack"), func(line string) (ok bool) {
 			if entry, ok = host.ParseConnection(line); ok {
 				visit(&entry)
 			}

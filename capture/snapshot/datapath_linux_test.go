@@ -31,7 +31,7 @@ func TestIPsecAndFDBAgreeWithTheTools(t *testing.T) {
 		ip xfrm policy add src 0.0.0.0/0 dst 10.3.0.1/32 proto tcp dport 80 dev br0 dir fwd action block mark 1 mask 0xf
 		ip xfrm policy add src ::/0 dst fd00::/64 dir in if_id 3 tmpl proto esp mode transport level use`)
 	read := hosttest.Reader(t)
-	got := read(After(t.Context()))
+	got := read(After(t.Context(), nil))
 	want := read(map[string][]byte{
 		host.IPsecFile: hosttest.Sh(t, "ip xfrm policy"), host.FDBFile: hosttest.Sh(t, "bridge -j fdb"),
 	}, nil)
@@ -70,7 +70,7 @@ func TestAttachments(t *testing.T) {
 	}
 	defer attached.Close()
 	var got []string
-	for _, a := range hosttest.Reader(t)(After(t.Context())).Attachments {
+	for _, a := range hosttest.Reader(t)(After(t.Context(), nil)).Attachments {
 		if a.ProgramID = 0; a.Iface != "" {
 			got = append(got, fmt.Sprint(a.Iface, " ", a.Hook, " ", &a, " ", a.MayDrop()))
 		}
@@ -100,7 +100,7 @@ func TestWireGuardKeysStayOnTheHost(t *testing.T) {
 			endpoint 10.0.0.2:51821 allowed-ips 10.8.0.0/24,fd08::/64
 		wg set wg0 peer $(wg genkey | wg pubkey) allowed-ips 10.8.0.7/32`)
 	read := hosttest.Reader(t)
-	files, notices := After(t.Context())
+	files, notices := After(t.Context(), nil)
 	fromTool := withoutSecretKeys(hosttest.Sh(t, "WG_HIDE_KEYS=never wg show"))
 	for secret := range bytes.FieldsSeq(secrets) {
 		if bytes.Contains(files[host.WireGuardFile], secret) || bytes.Contains(fromTool, secret) {
@@ -122,7 +122,7 @@ func TestWireGuardKeysStayOnTheHost(t *testing.T) {
 	if err := daemon.Process.Signal(syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
-	if _, notices := After(t.Context()); len(notices) != 1 || !strings.Contains(notices[0], "wg0") {
+	if _, notices := After(t.Context(), nil); len(notices) != 1 || !strings.Contains(notices[0], "wg0") {
 		t.Errorf("with the program frozen, the notices are %q", notices)
 	}
 }

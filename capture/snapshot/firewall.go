@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"synpath/capture/host"
+	"synpath/capture/netns"
 )
 
 // nfTables says what nftables holds.
@@ -66,12 +67,12 @@ func saveFirewall(ctx context.Context, c *collection) {
 	var overNFT, legacy [2]ruleDump
 	nft := ruleDump{text: []byte(`{"nftables": []}` + "\n")}
 	if tables.other || len(tables.iptables) > 0 {
-		running.Go(func() { nft.text, nft.err = runTool(ctx, "nft", "-j", "list", "ruleset") })
+		c.goInside(&running, func() { nft.text, nft.err = runTool(ctx, "nft", "-j", "list", "ruleset") })
 	}
 	for i, ip := range []string{"ip", "ip6"} {
-		running.Go(func() { legacy[i] = listLegacy(ctx, ip) })
+		c.goInside(&running, func() { legacy[i] = listLegacy(ctx, ip) })
 		if tables.iptables[[]byte{unix.AF_INET, unix.AF_INET6}[i]] {
-			running.Go(func() { overNFT[i] = listOverNFT(ctx, ip) })
+			c.goInside(&running, func() { overNFT[i] = listOverNFT(ctx, ip) })
 		}
 	}
 	saveEBTables(ctx, c, tables.ebtables)
@@ -118,7 +119,7 @@ func saveEBTables(ctx context.Context, c *collection, overNFT bool) {
 }
 
 func listLegacy(ctx context.Context, ip string) ruleDump {
-	names, err := os.ReadFile("/proc/net/" + ip + "_tables_names")
+	names, err := os.ReadFile(netns.ProcNet(ip + "_tables_names"))
 	if len(names) == 0 {
 		return ruleDump{err: ignoreMissing(err)}
 	}

@@ -36,6 +36,7 @@ func hasModuleIn(root fs.FS, module string) bool {
 // configOptions gives the kernel configuration's name for each module that is asked about.
 var configOptions = map[string]string{
 	"nf_tables": "NF_TABLES", "nft_compat": "NFT_COMPAT", "nf_conntrack_netlink": "NF_CT_NETLINK",
+	"tcp_diag": "INET_TCP_DIAG", "udp_diag": "INET_UDP_DIAG",
 	"wireguard": "WIREGUARD", "xfrm_user": "XFRM_USER",
 	"ebtable_filter": "BRIDGE_EBT_T_FILTER",
 }

@@ -57,7 +57,7 @@ func TestAgreesWithTheTools(t *testing.T) {
 		return
 	}
 	hosttest.Sh(t, variedNetwork)
-	for _, socket := range [][2]string{{"tcp", ":80"}, {"tcp4", "10.0.0.1:81"}, {"tcp6", "[fd00::1]:82"}} {
+	for _, socket := range [][2]string{{"tcp", ":80"}, {"tcp4", "10.0.0.1:81"}, {"tcp6", "[fd00::1]:82"}, {"tcp6", ":83"}} {
 		listener, err := net.Listen(socket[0], socket[1])
 		if err != nil {
 			t.Fatal(err)
@@ -65,16 +65,17 @@ func TestAgreesWithTheTools(t *testing.T) {
 		t.Cleanup(func() { _ = listener.Close() })
 	}
 	read, byHand := hosttest.Reader(t), map[string][]byte{}
-	got := read(After(t.Context()))
+	hosttest.Sh(t, "ss -lntu") // This loads the modules of sock_diag.
+	got := read(After(t.Context(), nil))
 	for name, command := range map[string]string{
 		host.LinksFile: "ip -d -j addr", host.RoutesFile: "ip -j route show table all", host.RulesFile: "ip -j rule",
 		host.Rules6File: "ip -6 -j rule", host.NeighboursFile: "ip -j neigh",
-		host.ListenersFile: "ss -lntu", host.SysctlFile: "sysctl -a -r ^net",
+		host.ListenersFile: "ss -lntup", host.SysctlFile: "sysctl -a -r ^net",
 	} {
 		byHand[name] = hosttest.Sh(t, command)
 	}
 	want := read(byHand, nil)
-	diff := cmp.Diff(want, got, byValue, cmpopts.IgnoreUnexported(host.State{}), cmpopts.IgnoreFields(host.Listener{}, "Backlog"),
+	diff := cmp.Diff(want, got, byValue, cmpopts.IgnoreUnexported(host.State{}),
 		cmpopts.IgnoreFields(host.State{}, "Sysctls", "Counters", "Firewall", "IPVS", "FDB", "IPsec", "Attachments"),
 		cmpopts.SortSlices(func(a, b host.Listener) bool { return a.Port < b.Port }))
 	if diff != "" || len(got.Routes) < 20 || len(got.Listeners) < 3 {
@@ -107,8 +108,8 @@ func TestLookingChangesNothing(t *testing.T) {
 	}
 	const look = "cat /proc/net/ip*_tables_names || true; nft list ruleset; sysctl -a -r '^net' | grep -v _count"
 	before, read := hosttest.Sh(t, look), hosttest.Reader(t)
-	connections := WatchConnections(func(*host.Connection) bool { return true }, stream.EarlySender{})
-	state := read(After(t.Context()))
+	connections := WatchConnections(nil, func(*host.Connection) bool { return true }, stream.EarlySender{})
+	state := read(After(t.Context(), nil))
 	read(connections.Stop(t.Context()))
 	if diff := cmp.Diff(string(before), string(hosttest.Sh(t, look))); diff != "" {
 		t.Error(diff)
@@ -126,9 +127,9 @@ func TestFirewallBeforeAndAfter(t *testing.T) {
 		iptables-nft -A INPUT -p tcp --dport 7 -j REJECT; iptables-legacy -A INPUT -m set --match-set banned src -j DROP`)
 	t.Setenv("PATH", "") // as bare as sudo may leave it
 	read := hosttest.Reader(t)
-	before := read(Before(t.Context()))
+	before := read(Before(t.Context(), nil))
 	dial("tcp", "127.0.0.1:7")
-	after := read(After(t.Context()))
+	after := read(After(t.Context(), nil))
 	after.CountersBefore = before.CountersBefore
 	for want, dump := range map[string][]byte{
 		"[0:0] -A INPUT -p tcp": before.FirewallBefore.IPTables, "[1:60] -A INPUT -p tcp": after.Firewall.IPTables,
@@ -167,17 +168,17 @@ func TestFailingToolIsANoticeWhereItMatters(t *testing.T) {
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	fake("echo '{\"nft'; echo 'no JSON support' >&2; exit 1")
 	hosttest.Sh(t, "iptables-nft -A INPUT -j ACCEPT")
-	if state := hosttest.Reader(t)(After(t.Context())); state.Firewall.NFT != nil {
+	if state := hosttest.Reader(t)(After(t.Context(), nil)); state.Firewall.NFT != nil {
 		t.Errorf("kept %s", state.Firewall.NFT)
 	}
 	hosttest.Sh(t, nft+" add table inet native")
-	if _, notices := After(t.Context()); len(notices) != 1 || !strings.Contains(notices[0], "no JSON support") {
+	if _, notices := After(t.Context(), nil); len(notices) != 1 || !strings.Contains(notices[0], "no JSON support") {
 		t.Errorf("got %q", notices)
 	}
 	fake("exec sleep 600")
 	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer cancel()
-	if _, notices := Before(ctx); !slices.Contains(notices, "nft.json was not saved: nft did not finish in time") {
+	if _, notices := Before(ctx, nil); !slices.Contains(notices, "nft.json was not saved: nft did not finish in time") {
 		t.Errorf("got %q", notices)
 	}
 }
@@ -191,6 +192,7 @@ func TestConnections(t *testing.T) {
 		add rule inet t out tcp dport 7 redirect to 8; add rule inet t out tcp dport 9 ct mark set 5 redirect to 10
 		add rule inet t in tcp dport 10 drop'`)
 	watch := WatchConnections(
+		nil,
 		func(c *host.Connection) bool { return c.Original.Dst.Addr() != netip.MustParseAddr("127.0.0.2") },
 		stream.EarlySender{},
 	)

@@ -64,6 +64,9 @@ func (w *Writer) SendFile(name string, content []byte) error {
 	}
 }
 
+// InnerFile returns the name under which a file of another namespace than the host's own is sent.
+func InnerFile(namespace uint32, name string) string { return fmt.Sprint(namespace, "/", name) }
+
 // Reader receives frames.
 type Reader struct {
 	in   *bufio.Reader

@@ -12,7 +12,8 @@ import (
 // Kind says what a frame's body is.
 type Kind uint8
 
-// What synpath sends. A session is Prepare, Start, any number of Runs, and Stop.
+// What synpath sends. A session is Prepare, Start, any number of Runs, and Stop. Inspect may follow.
+// The session ends when the agent's input does.
 const (
 	KindPrepare   Kind = iota + 1 // Plan; answered by KindReady
 	KindStart                     // Start; answered by KindStarted
@@ -20,6 +21,7 @@ const (
 	KindInput                     // bytes for the command's standard input, answered by KindTaken; none at its end
 	KindInterrupt                 // ends the command
 	KindStop                      // answered by the state files and KindStopped
+	KindInspect                   // Inspect; answered by the namespaces' files and KindInspected
 	KindPing
 
 	// What the agent sends.
@@ -27,14 +29,16 @@ const (
 	KindStarted // Status
 	KindExited  // Exit
 	KindStopped // Status
+	KindInspected
 	KindTaken
-	KindStatus  // Status
-	KindLink    // Link, ahead of its first packet
-	KindPackets // see EachPacket
-	KindFile    // a name, a zero byte, and the next part of that file
-	KindOutput  // of the command
-	KindNotice  // text
-	KindFailed  // text; the last frame
+	KindStatus       // Status
+	KindLink         // Link, ahead of its first packet
+	KindPackets      // see EachPacket
+	KindInnerPackets // a namespace's id in 4 bytes, and then as KindPackets
+	KindFile         // a name, a zero byte, and the next part of that file; see InnerFile
+	KindOutput       // of the command
+	KindNotice       // text
+	KindFailed       // text; the last frame
 	kindCount
 )
 
@@ -46,6 +50,9 @@ const (
 
 // MaxSockets is how many sockets of one run are recorded.
 const MaxSockets = 10_000
+
+// MaxInnerCaptures is in how many namespaces of a host, besides its own, packets are captured.
+const MaxInnerCaptures = 8
 
 // Plan says what to capture.
 type Plan struct {
@@ -76,6 +83,40 @@ type Start struct {
 	Ranges []netip.Prefix
 	// Logins are synpath's own connections to the hosts.
 	Logins []Login
+	// Pod, if it is valid, is the address of a pod to capture in. The host that has the pod does so.
+	Pod netip.Addr
+}
+
+// Inspect says which of a host's other network namespaces to save. One that was saved already is left out.
+type Inspect struct {
+	// Addrs selects those that are attached to the host and have one of the addresses.
+	Addrs []netip.Addr
+	// Links selects those at the other end of these links of the host.
+	Links []string
+	// Ports selects the containers that publish one of these ports, and Names those that have one of these names.
+	Ports []uint16
+	Names []string
+	// Place selects the namespace in which a command would run.
+	Place Place
+	// Seen selects, as Addrs does, by the addresses of all packets that were captured without Plan.Follow.
+	Seen bool
+	// Hosts has the identity of each host. A namespace that is one of the hosts is not saved a second time.
+	Hosts []string
+}
+
+// Inspected is the answer to Inspect.
+type Inspected struct {
+	// Place is the id of the namespace that Inspect.Place named. It is "" for the host's own.
+	Place string
+	// Error says why Inspect.Place was not found.
+	Error string
+}
+
+// Place names a network namespace of a host. At most one field is set, and none for the host's own.
+type Place struct {
+	Netns     string // a name of `ip netns`, or a path
+	Container string
+	Pod       *Pod
 }
 
 // Login is an ssh connection as its server sees it.
@@ -91,8 +132,9 @@ type Status struct {
 
 // Link names an interface index.
 type Link struct {
-	Index uint32
-	Name  string
+	Namespace uint32 // 0 for the host's own
+	Index     uint32
+	Name      string
 }
 
 // Command is a program to run and watch.
@@ -101,9 +143,8 @@ type Command struct {
 	// LoginPID is a process of the login user, whose identity, environment and directory the command gets.
 	LoginPID int
 	// User, if it is set, runs the command where that process is root's.
-	User  *User
-	Netns string // a name of `ip netns`, or a path
-	Pod   *Pod
+	User *User
+	Place
 	// Patience is how long a command that never connected may wait for an answer. 0 means for ever.
 	Patience time.Duration
 	// Input means that KindInput frames follow.
@@ -134,6 +175,11 @@ type Exit struct {
 	// Blind says why the sockets could not be learnt. Began and Ended, on the host's clock, then are all there is.
 	Blind        string
 	Began, Ended int64
+	// Namespace is the id of the namespace in which it was started. It is "" for the host's own.
+	Namespace string
+	// Delegated are the namespaces in which it had a daemon start a program, as `docker exec` does. Such a program's sockets
+	// are unknown. "" stands for a namespace that is unknown too.
+	Delegated []string
 	// Error says why it could not be started.
 	Error string
 }

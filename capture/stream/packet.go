@@ -26,6 +26,22 @@ func (p *Packet) AppendTo(body []byte) []byte {
 	return append(body, p.Data...)
 }
 
+// SendPackets writes a batch of packets. The host's own namespace is 0.
+func (w *Writer) SendPackets(namespace uint32, batch []byte) error {
+	if namespace == 0 {
+		return w.Send(KindPackets, batch)
+	}
+	return w.Send(KindInnerPackets, le.AppendUint32(nil, namespace), batch)
+}
+
+// SplitInner splits the body of a KindInnerPackets frame.
+func SplitInner(body []byte) (namespace uint32, batch []byte, err error) {
+	if len(body) < 4 {
+		return 0, nil, errBadPacket
+	}
+	return le.Uint32(body), body[4:], nil
+}
+
 var errBadPacket = errors.New("the stream holds a malformed packet record")
 
 // EachPacket calls visit for each packet in the body of a KindPackets frame.

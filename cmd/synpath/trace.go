@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,7 +20,7 @@ func newTraceCommand() *cobra.Command {
 		output  outputFlags
 	)
 	cmd := &cobra.Command{
-		Use:   "trace [--hosts a,b] [--from HOST] [--netns NAME | --pod NS/NAME] [-w DIR] COMMAND...",
+		Use:   "trace [--hosts a,b] [--from HOST] [--netns NAME | --container NAME | --pod NS/NAME] [-w DIR] COMMAND...",
 		Short: "Run a command, and follow its connections across live hosts",
 		Long: `Capture on every host, run a command, and report what became of its connections and DNS
 look-ups, and of no others. Everything from the command's name on is the command's own.
@@ -43,6 +44,12 @@ user on --from, or else on this machine.`,
 				return err
 			}
 			options.Args, hosts.kube = args, hosts.kube || options.Pod != ""
+			if e := trace.KubectlExec(args); e != nil {
+				hosts.kube, hosts.kubeContext = true, cmp.Or(hosts.kubeContext, e.Options["context"])
+				if options.From == "" { // On another host, the path would be that host's.
+					hosts.kubeconfig = cmp.Or(hosts.kubeconfig, e.Options["kubeconfig"])
+				}
+			}
 			return runTrace(cmd, &options, &hosts, &output)
 		},
 	}
@@ -54,12 +61,13 @@ user on --from, or else on this machine.`,
 	registerCapture(cmd, &options.Options, true)
 	flags.StringVar(&options.From, "from", "", "run the command on this `host`, which is captured too")
 	flags.StringVar(&options.Netns, "netns", "", "run it in this network namespace: a `name` of ip netns, or a path")
+	flags.StringVar(&options.Container, "container", "", "run it in the network of the container with this `name` or id")
 	flags.StringVar(&options.Pod, "pod", "", "run it in the network of this `pod`: [NS/]NAME, or [NS/]KIND/NAME such as deploy/web")
 	flags.IntVar(&options.Count, "count", 1, "run it this `number` of times")
 	flags.DurationVar(&options.Patience, "patience", trace.DefaultPatience,
 		"end a command that has not connected after waiting this `duration`; 0 is never")
 	flags.BoolVar(&options.KeepArgs, "keep-args", false, "save and show the command's arguments, with any secrets in them")
-	cmd.MarkFlagsMutuallyExclusive("netns", "pod")
+	cmd.MarkFlagsMutuallyExclusive("netns", "container", "pod")
 	return cmd
 }
 

@@ -22,7 +22,8 @@ import (
 // maxRanges keeps the request to start within one frame.
 const maxRanges = 50_000
 
-// Fleet is the hosts of one run, and its folder. The usual order of calls is Add, Connect, Start, Finish, SaveLast, Close.
+// Fleet is the hosts of one run, and its folder. The usual order of calls is Add, Connect, Start, Finish, Inspect,
+// SaveLast, Close.
 type Fleet struct {
 	*Options
 	Run  capture.Run
@@ -31,6 +32,8 @@ type Fleet struct {
 	Hosts []*Host
 	// Client runs the traced command. It is not among Hosts if it may not be captured.
 	Client *Host
+	// WatchedPod, if it is valid, is the address of a pod to capture in.
+	WatchedPod netip.Addr
 	// Running ends when the capture should stop. Its cause says why.
 	Running context.Context
 	Halt    context.CancelCauseFunc
@@ -196,7 +199,7 @@ func (f *Fleet) Start(file string) error {
 }
 
 func (f *Fleet) startRequest() *stream.Start {
-	start := &stream.Start{}
+	start := &stream.Start{Pod: f.WatchedPod}
 	if !f.Plan.Follow { // a traced command may call any address
 		start.Ranges = slices.Concat(f.Ranges.Pod, f.Ranges.Service, f.Ranges.LB)
 	}
@@ -228,9 +231,8 @@ func (f *Fleet) CheckAlive() error {
 // Finish collects each host's last packets and state, until ctx ends.
 func (f *Fleet) Finish(ctx context.Context) {
 	f.each(func(h *Host) { h.stop(ctx) })
-	f.hangUp()
 	for _, h := range f.Hosts {
-		if h.gone != nil {
+		if h.gone != nil && h.Failure() != nil {
 			<-h.gone
 		}
 		if err := h.store.close(); err != nil {
@@ -239,9 +241,29 @@ func (f *Fleet) Finish(ctx context.Context) {
 	}
 }
 
-// hangUp begins to close every login, and does not wait. No login ends before this, since others may share its connection
+// Inspect saves the state of pods and containers, after Finish. Request says which on each host, or returns nil for none.
+func (f *Fleet) Inspect(ctx context.Context, request func(*Host) *stream.Inspect) map[*Host]stream.Inspected {
+	var identities []string
+	for _, h := range f.Alive() {
+		identities = append(identities, h.Ready.Identity)
+	}
+	var mu sync.Mutex
+	answers := map[*Host]stream.Inspected{}
+	f.each(func(h *Host) {
+		if wanted := request(h); wanted != nil {
+			wanted.Hosts = identities
+			answer := h.inspect(ctx, wanted)
+			mu.Lock()
+			defer mu.Unlock()
+			answers[h] = answer
+		}
+	})
+	return answers
+}
+
+// HangUp begins to close every login, and does not wait. No login ends before this, since others may share its connection
 // to a jump host.
-func (f *Fleet) hangUp() {
+func (f *Fleet) HangUp() {
 	for _, h := range f.added {
 		if h.conn != nil {
 			f.closing.Go(h.conn.Close)
@@ -251,7 +273,7 @@ func (f *Fleet) hangUp() {
 
 // Close waits until every login has ended. That takes a moment, so call it after the report is written.
 func (f *Fleet) Close() {
-	f.hangUp()
+	f.HangUp()
 	f.closing.Wait()
 	if f.Inventory.Kubectl != nil {
 		f.Inventory.Kubectl.Close()

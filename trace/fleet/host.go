@@ -85,7 +85,7 @@ func (h *Host) attach(conn *remote.Conn) {
 	}()
 }
 
-// receive returns nil after the host's last frame. Only the time spent waiting for the host counts as its silence.
+// receive handles frames until the login ends. Only the time spent waiting for the host counts as its silence.
 func (h *Host) receive(in io.Reader, silence *time.Timer) error {
 	for frames := stream.NewReader(in); ; silence.Reset(stream.Silence) {
 		kind, body, err := frames.Next()
@@ -95,7 +95,7 @@ func (h *Host) receive(in io.Reader, silence *time.Timer) error {
 		err = h.handle(kind, body)
 		if _, local := errors.AsType[diskError](err); local || errors.Is(err, errSizeCap) {
 			h.halt(err)
-		} else if err != nil || kind == stream.KindStopped {
+		} else if err != nil {
 			return err
 		}
 	}
@@ -105,11 +105,20 @@ func (h *Host) handle(kind stream.Kind, body []byte) error {
 	switch kind {
 	case stream.KindPackets:
 		return h.store.addPackets(body)
+	case stream.KindInnerPackets:
+		namespace, batch, err := stream.SplitInner(body)
+		if err != nil {
+			return err
+		}
+		return h.store.inNamespace(namespace, func(s *store) error { return s.addPackets(batch) })
 	case stream.KindFile:
 		return h.store.addState(body)
 	case stream.KindLink:
 		var link stream.Link
-		return cmp.Or(json.Unmarshal(body, &link), h.store.addLink(link))
+		if err := json.Unmarshal(body, &link); err != nil {
+			return err
+		}
+		return h.store.inNamespace(link.Namespace, func(s *store) error { return s.addLink(link) })
 	case stream.KindOutput:
 		if out := h.output.Load(); out != nil {
 			out.CommandOutput(body)
@@ -124,8 +133,8 @@ func (h *Host) handle(kind stream.Kind, body []byte) error {
 		h.notice(string(body))
 	case stream.KindFailed:
 		return errors.New(string(body))
-	case stream.KindStatus, stream.KindStopped:
-		return h.noteStatus(body, kind == stream.KindStopped)
+	case stream.KindStatus:
+		return h.noteStatus(body, false)
 	default:
 		select {
 		case h.replies <- reply{kind, slices.Clone(body)}:
@@ -151,7 +160,7 @@ func (h *Host) noteStatus(body []byte, last bool) error {
 	if h.record.Start != 0 && (last || !h.stopping) {
 		h.record.Stop = max(status.Clock, h.record.Start)
 	}
-	h.record.Dropped, h.stopped = max(status.Dropped, 0), last
+	h.record.Dropped, h.stopped = max(status.Dropped, 0), h.stopped || last
 	return nil
 }
 
@@ -268,12 +277,25 @@ func (h *Host) Dir() string { return h.store.dir }
 func (h *Host) stop(ctx context.Context) {
 	ctx, cancel := withStepTimeout(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { h.fail(context.Cause(ctx)) })()
 	h.mu.Lock()
 	h.stopping = true
 	h.mu.Unlock()
-	_ = h.out.Send(stream.KindStop) // the reader learns why the link is down
-	<-h.gone
+	var status json.RawMessage
+	if h.ask(ctx, stream.KindStop, nil, stream.KindStopped, &status) {
+		if err := h.noteStatus(status, true); err != nil {
+			h.fail(err)
+		}
+	}
+}
+
+func (h *Host) inspect(ctx context.Context, request *stream.Inspect) (answer stream.Inspected) {
+	ctx, cancel := withStepTimeout(ctx)
+	defer cancel()
+	if !h.ask(ctx, stream.KindInspect, request, stream.KindInspected, &answer) {
+		answer.Error = "the login ended before its pods and containers were read"
+		h.notice(answer.Error)
+	}
+	return answer
 }
 
 func (h *Host) noticesSoFar() []string {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ const (
 	maxStateBytes = 512 << 20
 	maxLinks      = 1 << 16
 	maxLinkName   = 32
+	maxNamespaces = 4096
 )
 
 var errSizeCap = errors.New("the size cap was reached")
@@ -39,7 +41,9 @@ type store struct {
 	discarded  bool
 	stateBytes int
 	links      map[uint32]*pcapfile.Interface
-	files      []captureFile // the last is being written
+	namespaces map[uint32]bool   // that have state files
+	inner      map[uint32]*store // of the namespaces that have packets
+	files      []captureFile     // the last is being written
 	file       *os.File
 	batch      bytes.Buffer
 	writer     *pcapfile.Writer
@@ -55,7 +59,10 @@ type captureFile struct {
 }
 
 func newStore(dir string, bytesLeft *atomic.Int64, filter string) *store {
-	return &store{dir: dir, bytesLeft: bytesLeft, filter: filter, links: map[uint32]*pcapfile.Interface{}}
+	return &store{
+		dir: dir, bytesLeft: bytesLeft, filter: filter,
+		links: map[uint32]*pcapfile.Interface{}, namespaces: map[uint32]bool{}, inner: map[uint32]*store{},
+	}
 }
 
 // addState takes the body of a KindFile frame.
@@ -66,13 +73,14 @@ func (s *store) addState(body []byte) error {
 		return nil
 	}
 	name, content, _ := bytes.Cut(body, []byte{0})
-	if !host.IsStateFile(string(name)) || !filepath.IsLocal(string(name)) {
+	path, ok := s.pathOf(string(name))
+	if !ok {
 		return fmt.Errorf("it sent a file that is no part of a capture: %.40q", name)
 	}
 	if s.stateBytes += len(body); s.stateBytes > maxStateBytes {
 		return fmt.Errorf("it sent more than %d MB of state", maxStateBytes>>20)
 	}
-	file, err := s.create(string(name), os.O_APPEND)
+	file, err := s.create(path, os.O_APPEND)
 	if err == nil {
 		_, err = file.Write(content)
 		if err = errors.Join(err, file.Close()); err != nil {
@@ -80,6 +88,42 @@ func (s *store) addState(body []byte) error {
 		}
 	}
 	return asDiskError(err)
+}
+
+// pathOf returns where a state file goes in the host's folder. It refuses any other name.
+func (s *store) pathOf(name string) (path string, ok bool) {
+	idText, file, isInner := strings.Cut(name, "/")
+	if !isInner {
+		return name, host.IsStateFile(name)
+	}
+	id, err := strconv.ParseUint(idText, 10, 32)
+	s.namespaces[uint32(id)] = true
+	isKnown := host.IsStateFile(file) || file == host.NamespaceFile
+	return filepath.Join(namespaceDir(uint32(id)), file), err == nil && isKnown && len(s.namespaces) <= maxNamespaces
+}
+
+func namespaceDir(id uint32) string { return filepath.Join(host.NamespacesDir, fmt.Sprint(id)) }
+
+// inNamespace calls do with the store of a namespace's packets. The host's own namespace is 0.
+func (s *store) inNamespace(id uint32, do func(*store) error) error {
+	if id == 0 {
+		return do(s)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file == nil {
+		return nil
+	}
+	if s.inner[id] == nil {
+		if len(s.inner) == stream.MaxInnerCaptures {
+			return errors.New("it sent packets of too many namespaces")
+		}
+		s.inner[id] = newStore(filepath.Join(s.dir, namespaceDir(id)), s.bytesLeft, s.filter)
+		if err := s.inner[id].beginFile(filepath.Base(s.file.Name()), 1); err != nil {
+			return err
+		}
+	}
+	return do(s.inner[id])
 }
 
 func asDiskError(err error) error {
@@ -90,7 +134,7 @@ func asDiskError(err error) error {
 }
 
 func (s *store) create(name string, flag int) (*os.File, error) {
-	if err := os.MkdirAll(s.dir, dirMode); err != nil {
+	if err := os.MkdirAll(filepath.Join(s.dir, filepath.Dir(name)), dirMode); err != nil {
 		return nil, err
 	}
 	return os.OpenFile(filepath.Join(s.dir, name), os.O_WRONLY|os.O_CREATE|flag, fileMode)
@@ -217,6 +261,9 @@ func (s *store) close() (err error) {
 	defer s.mu.Unlock()
 	if s.file != nil {
 		err, s.file = s.file.Close(), nil
+	}
+	for _, inner := range s.inner {
+		err = errors.Join(err, inner.close())
 	}
 	return asDiskError(err)
 }
