@@ -53,6 +53,7 @@ type hostMap struct {
 type mapHost struct {
 	Host  string
 	Links string
+	Time  keyword // from the request's first hop to its arrival here
 	Fault bool
 	// Events are the request's rewrites and faults here, and ReplyEvents the reply's faults.
 	Events, ReplyEvents []event
@@ -80,7 +81,7 @@ func (p page) Map(drawn *path) hostMap {
 		s.Links = join(", then ", s.Links, v.Links())
 		s.Events = append(s.Events, slices.DeleteFunc(v.Events, func(e event) bool { return !e.Fault && !e.IsRewrite() })...)
 		if s.Arrival == nil && v.Lane > 0 {
-			s.Arrival = v.Arrival
+			s.Arrival, s.Time = v.Arrival, v.Time()
 		}
 	}
 	var elsewhere []string
@@ -93,6 +94,14 @@ func (p page) Map(drawn *path) hostMap {
 		m.Elsewhere = plural(len(elsewhere), "other host")
 	}
 	return m
+}
+
+// Width is how many hosts' room the map needs. A destination that was not reached takes half as much as a host.
+func (m hostMap) Width() float64 {
+	if m.Goal != "" {
+		return float64(len(m.Stops)) + 0.5
+	}
+	return float64(len(m.Stops))
 }
 
 // Anchor names the section that shows a finding.
