@@ -77,24 +77,22 @@ type Resolver struct {
 	Search, Options []string
 }
 
-// parseResolver ignores the lines that it does not know, as the C library does.
 func parseResolver(text string) (*Resolver, error) {
 	r := &Resolver{}
-	for line := range strings.Lines(text) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 {
-			continue
-		}
-		switch fields[0] {
+	err := eachLine(text, func(fields []string) bool {
+		switch values := fields[1:]; fields[0] {
 		case "nameserver":
-			if addr, err := netip.ParseAddr(fields[1]); err == nil {
+			if addr, err := netip.ParseAddr(strings.Join(values[:min(len(values), 1)], "")); err == nil {
 				r.Servers = append(r.Servers, addr)
 			}
 		case "search", "domain":
-			r.Search = fields[1:]
+			r.Search = values
 		case "options":
-			r.Options = append(r.Options, fields[1:]...)
+			r.Options = append(r.Options, values...)
+		default:
+			return fields[0] == "sortlist" || fields[0][0] == ';'
 		}
-	}
-	return r, nil
+		return true
+	})
+	return allOrNothing(r, err)
 }

@@ -65,7 +65,9 @@ TCP 00:58  SYN_RECV    10.0.0.1:4000      10.96.0.1:443      10.0.0.5:6443
 Pro FromIP   FPrt ToIP     TPrt DestIP   DPrt State       Expires PEName PEData
 UDP 0A000001 0FA0 0A60000A 0035 0AF40003 0035 UDP             299
 `,
-	DropsFile:                `{"reason":"IP_RPFILTER","in":"virbr0","proto":6,"src":"10.244.2.2:80","dst":"10.0.0.1:4000","count":3}` + "\n",
+	DropsFile: `{"reason":"IP_RPFILTER","in":"virbr0","proto":6,` +
+		`"src":"10.244.2.2:80","dst":"10.0.0.1:4000","count":3}` +
+		"\n",
 	BeforeFile(CountersFile): counters(2, "00000009"),
 	CountersFile:             counters(7, "0000000a"),
 	IPTablesFile:             "*filter\nCOMMIT\n",
@@ -108,19 +110,24 @@ func TestRead(t *testing.T) {
 		return listener != nil && known
 	}
 	for i, check := range [][2]string{
-		{fmt.Sprint(s.Holder(netip.MustParseAddr("10.244.1.1")).Name, s.LinkByIndex(3).NoCarrier, s.Links[0].MAC), "cni0true 02:00:00:00:00:01"},
-		{fmt.Sprint(port.Down, port.Hairpin, port.PeerElsewhere, port.PeerIndex, s.Bridge("veth1").CallsIPTables), "true true true 2 true"},
+		{fmt.Sprint(s.Holder(netip.MustParseAddr("10.244.1.1")).Name, s.LinkByIndex(3).NoCarrier, s.Links[0].MAC),
+			"cni0true 02:00:00:00:00:01"},
+		{fmt.Sprint(port.Down, port.Hairpin, port.PeerElsewhere, port.PeerIndex, s.Bridge("veth1").CallsIPTables),
+			"true true true 2 true"},
 		{fmt.Sprint(*s.Link("tunl0").Tunnel), "{ipip 0 0 10.0.0.1 invalid IP  false}"},
 		{fmt.Sprint(*s.Link("genev.1").Tunnel), "{geneve 0 6081 invalid IP invalid IP  true}"},
-		{fmt.Sprint(s.Routes[0].Dst, s.Routes[1].Dst, &s.Routes[1], &s.Routes[2]), "::/0 0.0.0.0/0 default via fe80::1 dev e0 10.1.0.0/16 dev vx table 200"},
-		{s.Rules[0].String(), "5: not from 10.0.0.0/8 fwmark 0xca6c ipproto 17 dport 53 uid_start 0 lookup main suppress_prefixlength 0"},
+		{fmt.Sprint(s.Routes[0].Dst, s.Routes[1].Dst, &s.Routes[1], &s.Routes[2]),
+			"::/0 0.0.0.0/0 default via fe80::1 dev e0 10.1.0.0/16 dev vx table 200"},
+		{s.Rules[0].String(),
+			"5: not from 10.0.0.0/8 fwmark 0xca6c ipproto 17 dport 53 uid_start 0 lookup main suppress_prefixlength 0"},
 		{fmt.Sprint(s.Neighbour(netip.MustParseAddr("10.0.0.9"), "eth0").Unanswered()), "true"},
 		{fmt.Sprint(s.IPv4Conf("genev.1", "rp_filter")), "2 true"},
 		{fmt.Sprint(s.IPv4Conf("cni0", "rp_filter")), "1 false"},
 		{fmt.Sprintln(s.Forwards("cni0", false)), "false net.ipv4.ip_forward true\n"},
 		{fmt.Sprint(s.BridgeFilters("cni0", false)), "false true"}, // br_netfilter is not loaded
 		{fmt.Sprint(s.Listeners[:3]), "[{17 127.0.0.53 53 lo  0 0} {17 fe80::1 546 eth0  0 0} {6 invalid IP 80  nginx 6 5}]"},
-		{fmt.Sprint(listens(6, "10.0.0.1:80"), listens(6, "[::1]:81"), listens(6, "10.0.0.1:81"), listens(6, "10.0.0.1:82"), listens(17, "10.0.0.1:53")),
+		{fmt.Sprint(listens(6, "10.0.0.1:80"), listens(6, "[::1]:81"), listens(6, "10.0.0.1:81"),
+			listens(6, "10.0.0.1:82"), listens(17, "10.0.0.1:53")),
 			"true true false false false"},
 		{fmt.Sprint(s.Conntrack[0]), "{6 true 3 16384 {10.0.0.1:4000 10.96.0.1:443} {10.0.0.5:6443 10.0.0.1:9} SYN_SENT}"},
 		{fmt.Sprint(s.Conntrack[1]), "{58 false 0 0 {[fd00::1]:5 [fd00::2]:0} {[fd00::2]:0 [fd00::1]:6} }"},
@@ -128,7 +135,8 @@ func TestRead(t *testing.T) {
 		{fmt.Sprint(s.VirtualService(6, at("10.96.0.1:443")).Backends, s.VirtualService(17, at("10.96.0.10:53")).Backends),
 			"[{10.0.0.5:6443 Masq 1}] [{10.244.0.3:53 Masq 0}]"},
 		{fmt.Sprint(s.IPVS[2].Addr, s.IPVS[3].Addr, s.IPVS[4].Mark), "[fd00::a]:80 [fd00::b]:80 16"},
-		{fmt.Sprint(s.IPVSConns), "[{6 10.0.0.1:4000 10.96.0.1:443 10.0.0.5:6443 SYN_RECV} {17 10.0.0.1:4000 10.96.0.10:53 10.244.0.3:53 UDP}]"},
+		{fmt.Sprint(s.IPVSConns),
+			"[{6 10.0.0.1:4000 10.96.0.1:443 10.0.0.5:6443 SYN_RECV} {17 10.0.0.1:4000 10.96.0.10:53 10.244.0.3:53 UDP}]"},
 		{fmt.Sprint(s.Drops[0].Reason, s.Drops[0].Count), "IP_RPFILTER3"},
 		{fmt.Sprint(s.Growth(ReversePathFilter)), "5 true"},
 		{fmt.Sprint(s.Growth(ConntrackInsertFailed)), "2 true"},
@@ -198,14 +206,16 @@ func TestBrokenFilesAreNamed(t *testing.T) {
 		if strings.Contains(file.command, "save") || strings.HasPrefix(file.command, "nft") { // judged by the firewall walk
 			continue
 		}
-		for _, content := range []string{"bash: the tool: command not found\n", `[{"ifname":"eth0","dst":`, `[{"mtu":"x","dev":7}]`, "\x00\xff\x01"} {
+		for _, content := range []string{"bash: the tool: command not found\n",
+			`[{"ifname":"eth0","dst":`, `[{"mtu":"x","dev":7}]`, "\x00\xff\x01"} {
 			_, notices := Read(folder(map[string]string{file.name: content}, strings.Clone))
 			if len(notices) != 1 || !strings.HasPrefix(notices[0], file.name) {
 				t.Errorf("%s holding %q gave %q", file.name, content, notices)
 			}
 		}
 	}
-	for _, dir := range []fstest.MapFS{{ListenersFile: {}}, {ListenersFile + "/a": {}}, {ListenersFile: {Data: []byte("tcp LISTEN 0 5 *:ssh *:*")}}} {
+	for _, dir := range []fstest.MapFS{{ListenersFile: {}}, {ListenersFile + "/a": {}},
+		{ListenersFile: {Data: []byte("tcp LISTEN 0 5 *:ssh *:*")}}} {
 		if s, notices := Read(dir); s.Listeners != nil || len(notices) != 1 {
 			t.Errorf("got %v and %q", s.Listeners, notices)
 		}
@@ -216,7 +226,8 @@ func conntrackTable(entries int) string {
 	var table strings.Builder
 	for i := range entries {
 		fmt.Fprintf(&table, "ipv4     2 tcp      6 118 TIME_WAIT src=10.244.%d.%d dst=10.101.222.70 sport=%d dport=80 "+
-			"src=10.244.2.7 dst=10.244.%[1]d.%[2]d sport=8080 dport=%[3]d [ASSURED] mark=%[4]d use=1\n", i>>8&255, i&255, i%60000, i)
+			"src=10.244.2.7 dst=10.244.%[1]d.%[2]d sport=8080 dport=%[3]d [ASSURED] mark=%[4]d use=1\n",
+			i>>8&255, i&255, i%60000, i)
 	}
 	return table.String()
 }

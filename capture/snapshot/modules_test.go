@@ -25,10 +25,13 @@ func TestHasModule(t *testing.T) {
 		"a kernel without modules": {nil, true},
 		"loaded":                   {map[string]string{"proc/modules": "nf_tables 1 0 - Live\n" + others}, true},
 		"not loaded":               {map[string]string{"proc/modules": others, builtIn: "kernel/net/ipv6/ipv6.ko\n"}, false},
-		"built in":                 {map[string]string{"proc/modules": others, builtIn: "kernel/net/netfilter/nf_tables.ko\n"}, true},
-		"built in, by the config":  {map[string]string{"proc/modules": others, "proc/config.gz": config("#\nCONFIG_NF_TABLES=y\n")}, true},
-		"a module, by the config":  {map[string]string{"proc/modules": others, "proc/config.gz": config("#\nCONFIG_NF_TABLES=m\n")}, false},
-		"no way to tell":           {map[string]string{"proc/modules": ""}, false},
+		"built in": {map[string]string{"proc/modules": others,
+			builtIn: "kernel/net/netfilter/nf_tables.ko\n"}, true},
+		"built in, by the config": {map[string]string{"proc/modules": others,
+			"proc/config.gz": config("#\nCONFIG_NF_TABLES=y\n")}, true},
+		"a module, by the config": {map[string]string{"proc/modules": others,
+			"proc/config.gz": config("#\nCONFIG_NF_TABLES=m\n")}, false},
+		"no way to tell": {map[string]string{"proc/modules": ""}, false},
 	} {
 		root := fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1\n")}}
 		for path, content := range test.files {
