@@ -148,8 +148,12 @@ func TestWhatRealCapturesDo(t *testing.T) {
 		"a reply from a Service's address was restored, wherever it was captured": {
 			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(service, client)), []string{"unknown [a] []"},
 		},
-		"a reply from any other address is wrong": {
-			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)),
+		"a reply from any other address may have been restored too, if the client took it": {
+			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)), []string{"unknown [a] []"},
+		},
+		"it is wrong if the client asks again": {
+			newRecording().at("a", 0, syn(client, server, 64, 1)).at("a", 1, synAck(other, client)).
+				at("a", 1000, syn(client, server, 64, 2)),
 			[]string{"reply_lost [a] [] wrong-reply"},
 		},
 		"a lone request at the end of a capture decides nothing": {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/internal/netfacts"
 )
@@ -112,11 +113,15 @@ func (b *builder) seemsRestored(reply *pendingHop) bool {
 		return false
 	}
 	onPodBridge := netfacts.IfaceIs(cmp.Or(first.point.Iface, first.point.Host.Name), netfacts.PodBridge)
-	// Where neither the bridge nor the Service is known, the reply had the right source further off, and the client asked once.
+	// Where neither the bridge nor the Service is known, the client shows that it took the reply: it asked once, and did not
+	// turn the reply down. That counts if the reply had the right source further off, or if the capture has no directions.
 	wasRight := slices.ContainsFunc(b.reply, func(st pendingHop) bool { return st.source() == first.destination() })
+	wasTaken := b.flow.Attempts == 1 && !b.clientReset(reply) && !slices.ContainsFunc(b.all, isICMPError)
 	fromService := b.isService(reply.src) && !b.isService(first.dst)
-	return onPodBridge || fromService || wasRight && b.flow.Attempts == 1 && !b.clientReset(reply)
+	return onPodBridge || fromService || wasTaken && (wasRight || first.dir == packet.NoDirection)
 }
+
+func isICMPError(s placedSighting) bool { return s.Kind.Role() == capture.Error }
 
 func (b *builder) mirrorsRequestAt(st *pendingHop) bool {
 	return slices.ContainsFunc(b.request, func(o pendingHop) bool { return o.tap == st.tap && o.tuple == st.reversed() })

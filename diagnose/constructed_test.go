@@ -11,6 +11,9 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose/forward"
+	"synpath/diagnose/topology"
+	"synpath/internal/netfacts"
 )
 
 func ip(text string) capture.Addr { return capture.AddrOf(netip.MustParseAddr(text)) }
@@ -58,16 +61,16 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 	}{
 		{"table full", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackEarlyDrop) }, "conntrack-full router", "seen"},
 		{"table at its limit", func(h *capture.Host, _ *correlate.Path) {
-			h.State.Sysctls["net.netfilter.nf_conntrack_count"] = h.State.Sysctls[conntrackMax]
+			h.State.Sysctls["net.netfilter.nf_conntrack_count"] = h.State.Sysctls[topology.ConntrackMax]
 		}, "conntrack-full router", "inferred"},
 		{"a clash with no NAT", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackInsertFailed) }, "lost-in-host router", ""},
 		{"a clash under masquerade", func(h *capture.Host, _ *correlate.Path) {
 			rose(h, host.ConntrackDrop, host.ConntrackInsertFailed)
 			h.State.Firewall = host.FirewallDump{IPTables: []byte("*nat\n:POSTROUTING ACCEPT [0:0]\n[3:180] -A POSTROUTING -j MASQUERADE\nCOMMIT\n")}
 		}, "snat-port-collision router", "insert_failed"},
-		{"the kernel bears a rule out", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, netfilterDrop) }, "firewall-drop router", "router seen"},
+		{"the kernel bears a rule out", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, forward.NetfilterDrop) }, "firewall-drop router", "router seen"},
 		{"the kernel acquits a rule", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, "TC_INGRESS") }, "lost-in-host router", "TC_INGRESS"},
-		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, netfilterDrop) }, "firewall-drop router", "No saved rule matches"},
+		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, forward.NetfilterDrop) }, "firewall-drop router", "No saved rule matches"},
 		{"a counter that stood still acquits a rule", func(h *capture.Host, _ *correlate.Path) {
 			filterRules(h, drop)
 			h.State.FirewallBefore = h.State.Firewall
@@ -86,7 +89,7 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 			h.State.Firewall = host.FirewallDump{IPTables: []byte("*mangle\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -p tcp -j TPROXY --on-port 15001\nCOMMIT\n")}
 		}, "lost-in-host router", "transparent proxy"},
 		{"the source is its own", func(h *capture.Host, p *correlate.Path) {
-			own := alone(p.Origin.Src.Addr.IP())
+			own := netfacts.Single(p.Origin.Src.Addr.IP())
 			links, routes := slices.Clone(h.State.Links), append(h.State.Routes, host.Route{Type: "local", Table: h.State.Rules[0].Table, Dst: own})
 			links[0].Addrs = append(links[0].Addrs, own)
 			h.State = &host.State{Links: links, Routes: routes, Rules: h.State.Rules, Sysctls: h.State.Sysctls}
@@ -146,7 +149,7 @@ func TestNoRuleIsBlamedForIPVSOrEBPF(t *testing.T) {
 		filterRules(node, "")
 		node.State.IPVS = table
 		remark := Diagnose(evidence, result, capture.Ranges{}).Explain(result.Paths[0]).Rewrites[0]
-		if !strings.HasPrefix(remark.Text, want) || remark.Rule != nil {
+		if !strings.HasPrefix(remark.Text.String(), want) || remark.Rule != nil {
 			t.Errorf("got %+v, want %s", remark, want)
 		}
 	}
@@ -198,10 +201,11 @@ func TestTracedCommand(t *testing.T) {
 func TestKubeProxyRulesStandInForTheCluster(t *testing.T) {
 	evidence, result, _ := altered(t, "firewalld-nftables", "w1")
 	evidence.Cluster = nil
-	if got := Diagnose(evidence, result, capture.Ranges{}).Name(ip("10.100.0.9")); got != "a service address" {
+	if got := Diagnose(evidence, result, capture.Ranges{}).Name(ip("10.100.0.9")).String(); got != "a service address" {
 		t.Errorf("an unused cluster IP is %q", got)
 	}
-	if !mentionsKubeProxy(host.FirewallDump{IP6Tables: []byte(":KUBE-SERVICES - [0:0]")}) {
+	only6 := topology.Namespace{State: &host.State{Firewall: host.FirewallDump{IP6Tables: []byte(":KUBE-SERVICES - [0:0]")}}}
+	if !only6.RunsKubeProxy() {
 		t.Error("kube-proxy is missed on a node that has only IPv6")
 	}
 }
@@ -214,7 +218,7 @@ func TestKubeProxyIsNotBypassedForAStrayClusterIP(t *testing.T) {
 		path.Hops[i].Dst = path.Origin.Dst
 	}
 	d := Diagnose(evidence, result, capture.Ranges{})
-	if expect(t, d, "firewall-reject w2", "default/kube-dns has no port 81/tcp"); strings.Contains(words(d), "nft insert") {
+	if expect(t, d, "service-port w2", "default/kube-dns has no port 81/tcp"); strings.Contains(words(d), "nft insert") {
 		t.Errorf("a way round the rule is offered:\n%s", words(d))
 	}
 }
@@ -225,7 +229,7 @@ func TestPortBlockedBySpanningTree(t *testing.T) {
 	for i := range hypervisor.State.Links {
 		hypervisor.State.Links[i].PortState = "blocking"
 	}
-	expect(t, Diagnose(evidence, result, capture.Ranges{}), "lost-in-host hv", "spanning tree")
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "bridge-port hv", "spanning tree")
 }
 
 func TestSocketBoundToAnotherInterface(t *testing.T) {

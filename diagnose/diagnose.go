@@ -1,105 +1,82 @@
+// Package diagnose turns flows and saved state into findings. It takes each flow through the model in package forward, asks
+// every cause what the trace shows, and picks the root cause. It does no I/O.
 package diagnose
 
 import (
-	"slices"
-
 	"synpath/capture"
 	"synpath/correlate"
+	"synpath/diagnose/cause"
+	"synpath/diagnose/describe"
+	"synpath/diagnose/finding"
+	"synpath/diagnose/forward"
+	"synpath/diagnose/topology"
+	"synpath/internal/phrase"
 )
 
 // Diagnosis is what was found, and what the state explains of each path. It is not safe for concurrent use.
 type Diagnosis struct {
-	Findings []*Finding // errors first
+	Findings []*finding.Finding // errors first
 	Notices  []capture.Notice
+	// Unchecked says what doctor could not look at. With any of these, it cannot say that all is well.
+	Unchecked []phrase.Text
 
-	inquiry *inquiry
-}
-
-// inquiry is one run's evidence, what has been worked out from it so far, and its findings.
-type inquiry struct {
-	*capture.Evidence
-	*atlas
-	ledger
-	result *correlate.Result
-	// doctor means that there is no traffic, and that the configuration is under examination.
-	doctor bool
-}
-
-func newInquiry(evidence *capture.Evidence, result *correlate.Result, ranges capture.Ranges) *inquiry {
-	return &inquiry{Evidence: evidence, atlas: newAtlas(evidence, result, ranges), result: result}
+	network   *topology.Network
+	found     findingSet
+	strangers map[*correlate.Path]bool
 }
 
 // Diagnose explains the paths. The ranges are those given as flags.
 func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges capture.Ranges) *Diagnosis {
-	q := newInquiry(evidence, result, ranges)
-	var s story
+	d := &Diagnosis{network: topology.New(evidence, result, ranges)}
+	d.findStrangers()
 	for _, path := range result.Paths {
-		if eventful(path) || path.Outcome == correlate.Unknown && q.hasState {
-			s = story{inquiry: q, path: path, remarks: s.remarks[:0]}
-			s.examine()
-			q.enterStory(&s)
+		if d.isWorthFollowing(path) {
+			t := forward.Follow(d.network, path)
+			d.found.addTrace(t, examine(t), phrase.Text{})
 		}
 	}
-	q.examineReplies()
-	q.examineCommand()
-	return q.conclude()
+	d.examineCommand()
+	d.examineLookups()
+	d.reportStrangers()
+	return d.conclude()
 }
 
-// eventful reports whether a path is more than a request that was answered at once, untouched.
-func eventful(path *correlate.Path) bool {
-	return path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil || path.Cutoff != nil
+// isWorthFollowing leaves out what can show no fault: a TCP request that was answered at once, untouched. For any other
+// request that was answered, or that the capture cut short, only the hosts' state can.
+func (d *Diagnosis) isWorthFollowing(path *correlate.Path) bool {
+	isEventful := path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil || path.Cutoff != nil
+	stateMayTell := d.network.HasState && (path.Outcome == correlate.Unknown || path.Proto != correlate.TCP)
+	return (isEventful || stateMayTell) && !d.strangers[path]
 }
 
-func (q *inquiry) conclude() *Diagnosis {
-	for _, survey := range surveys {
-		survey(q)
+func (d *Diagnosis) conclude() *Diagnosis {
+	n := d.network
+	for _, c := range cause.All {
+		if c.Survey != nil {
+			d.found.add(c.Survey(n)...)
+		}
 	}
-	d := &Diagnosis{Findings: q.sorted(), Notices: q.notices, inquiry: q}
-	for _, m := range q.machines {
-		d.Notices = append(d.Notices, m.notices...)
+	d.Findings = d.found.sorted()
+	if n.ForeignCluster != nil {
+		var nodes []string
+		for _, node := range n.ForeignCluster.Nodes {
+			nodes = append(nodes, node.Name)
+		}
+		text := phrase.F("the cluster's nodes (%s) are not these hosts, so nothing is named after it", describe.List(nodes))
+		d.Notices = append(d.Notices, capture.Notice{Text: text.String()})
+	}
+	for _, ns := range n.Namespaces {
+		for _, problem := range ns.RuleProblems() {
+			d.Notices = append(d.Notices, capture.Notice{Host: ns.Host.Name, Text: problem})
+		}
 	}
 	return d
 }
 
-// Explain returns what is known of a path.
-func (d *Diagnosis) Explain(path *correlate.Path) Explanation {
-	if d.inquiry == nil {
-		return Explanation{}
+// Name says what an address is: "pod default/nginx on node-2", "node-2's flannel.1". It is empty if nothing is known.
+func (d *Diagnosis) Name(addr capture.Addr) phrase.Text {
+	if d.network == nil {
+		return phrase.Text{}
 	}
-	s := &story{inquiry: d.inquiry, path: path}
-	s.examine()
-	var explanation Explanation
-	for i := range path.Rewrites {
-		explanation.Rewrites = append(explanation.Rewrites, s.explainRewrite(i))
-	}
-	if s.end != nil && path.Outcome.Failed() {
-		explanation.End = new(s.end.remark())
-	}
-	for _, c := range s.claims() {
-		if c.rewrite != nil && c.severity != Info {
-			explanation.Rewrites[indexOf(path.Rewrites, c.rewrite)] = c.remark()
-		}
-		if f := d.inquiry.findingOf(c); f != nil && !slices.Contains(explanation.Findings, f) {
-			explanation.Findings = append(explanation.Findings, f)
-		}
-	}
-	return explanation
-}
-
-// Name says what an address is: "pod default/nginx on node-2", "node-2's flannel.1". It returns "" if nothing is known.
-func (d *Diagnosis) Name(addr capture.Addr) string {
-	if d.inquiry == nil {
-		return ""
-	}
-	return d.inquiry.name(addr)
-}
-
-// indexOf returns the position of the very element that element points to.
-func indexOf[T any](all []T, element *T) int {
-	for i := range all {
-		if &all[i] == element {
-			return i
-		}
-	}
-	return -1
+	return describe.Name(d.network, addr)
 }

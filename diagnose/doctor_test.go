@@ -10,6 +10,8 @@ import (
 	"synpath/capture/folder"
 	"synpath/capture/host"
 	"synpath/correlate"
+	"synpath/diagnose/forward"
+	"synpath/diagnose/topology"
 )
 
 func loadState(t *testing.T, name string) *capture.Evidence {
@@ -29,7 +31,7 @@ func TestDoctorPredicts(t *testing.T) {
 	for name, want := range map[string]string{
 		"flannel-healthy": "", "virbr0-fixed": "", "k8s-nft-healthy": "", "overlay-healthy": "",
 		"netpol":             "", // a policy may be meant
-		"virbr0-snat":        "bridge-snat kvm-host",
+		"virbr0-snat":        "bridge-snat kvm-host, !rp-filter kvm-host",
 		"two-hypervisors":    "!bridge-snat hv2",
 		"firewalld-iptables": rejects,
 		"firewalld-nftables": rejects,
@@ -46,7 +48,7 @@ func TestDoctorPredicts(t *testing.T) {
 			expect(t, d, want)
 			checkSound(t, d, &correlate.Result{})
 			for _, f := range d.Findings {
-				if f.Rule != nil && f.Basis != Predicted {
+				if f.Rule != nil && f.Basis != forward.Predicted {
 					t.Errorf("%s is %s", f.Code, f.Basis)
 				}
 			}
@@ -67,7 +69,7 @@ func TestDoctorChecksSettings(t *testing.T) {
 			h.State.Links = append(h.State.Links, host.Link{Name: "docker0", Kind: "bridge", Addrs: prefixes("10.244.2.129/25")})
 		}, "!cidr-overlap cp", "the pods of worker-b"},
 		{"conntrack nearly full", func(_ *capture.Evidence, h *capture.Host) {
-			h.State.Sysctls[conntrackMax], h.State.Sysctls["net.netfilter.nf_conntrack_count"] = "100000", "91000"
+			h.State.Sysctls[topology.ConntrackMax], h.State.Sysctls["net.netfilter.nf_conntrack_count"] = "100000", "91000"
 		}, "!conntrack-full cp", "nf_conntrack_max=200000"},
 		{"clocks apart", func(e *capture.Evidence, _ *capture.Host) {
 			e.Run = &capture.Run{Hosts: []capture.RunHost{{Name: "cp", ClockError: 1}, {Name: "worker-a", ClockOffset: int64(time.Minute), ClockError: 1}}}
@@ -124,7 +126,7 @@ func TestPodCIDRMissing(t *testing.T) {
 func TestDoctorBlamesNoRouterForAnUntranslatedService(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	filterRules(hostNamed(t, evidence, "worker-a"), "")
-	expect(t, Doctor(evidence, capture.Ranges{}), "no-route worker-a", "service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
+	expect(t, Doctor(evidence, capture.Ranges{}), "node-not-programmed worker-a", "service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
 }
 
 func TestDoctorOnlyWarnsOfABridgeSNATThatTheReplySurvives(t *testing.T) {
@@ -137,7 +139,7 @@ func TestDoctorOnlyWarnsOfABridgeSNATThatTheReplySurvives(t *testing.T) {
 func TestDoctorFindsAStaleOverlayMAC(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	hostNamed(t, evidence, "worker-b").State.Link("flannel.1").MAC[0] = 0x6a
-	expect(t, Doctor(evidence, capture.Ranges{}), "lost-between-hosts cp, lost-between-hosts worker-a", "but worker-b has 6a:")
+	expect(t, Doctor(evidence, capture.Ranges{}), "stale-mac cp, stale-mac worker-a", "but worker-b has 6a:")
 }
 
 func TestDoctorFindsNodesThatAnnounceOneAddress(t *testing.T) {

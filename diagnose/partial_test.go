@@ -11,6 +11,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose/forward"
 )
 
 // These tests take part of a recording's evidence away.
@@ -18,7 +19,7 @@ import (
 func TestSilentNeighbourIsFoundByItsTiming(t *testing.T) {
 	evidence := load(t, captures(t, recordingDir(t, "tc-drop"))...)
 	result := correlate.Correlate(evidence, correlate.Options{})
-	last := lastOf(result.Paths[0].Hops)
+	last := forward.Last(result.Paths[0].Hops)
 	for delay, want := range map[time.Duration]string{
 		50 * time.Microsecond: "arp-unanswered router", 300 * time.Millisecond: "lost-in-host router, !arp-unanswered router",
 	} {

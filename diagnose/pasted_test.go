@@ -57,7 +57,7 @@ func TestAFlowThatMayGoOnAsAnotherIsNotCalledLost(t *testing.T) {
 	})
 	var got []string
 	for _, f := range d.Findings {
-		got = append(got, f.Code+" "+f.Host)
+		got = append(got, string(f.Code)+" "+f.Host)
 	}
 	if slices.Sort(got); !slices.Equal(got, []string{"lost-in-host server", "unexplained "}) {
 		t.Errorf("got the findings %q", got)
@@ -66,7 +66,7 @@ func TestAFlowThatMayGoOnAsAnotherIsNotCalledLost(t *testing.T) {
 
 func TestAGuessedOrderBlamesNoHost(t *testing.T) {
 	line := []string{"IP 192.168.1.10.4000 > 198.51.100.7.80: Flags [S], seq 5000"}
-	if f := diagnosePastes(t, map[string][]string{"a": line, "b": line}).Findings[0]; f.Host != "" || !strings.Contains(f.Summary, "on a and b") {
+	if f := diagnosePastes(t, map[string][]string{"a": line, "b": line}).Findings[0]; f.Host != "" || !strings.Contains(f.Summary.String(), "on a and b") {
 		t.Errorf("got a finding on %q: %s", f.Host, f.Summary)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"synpath/capture/folder"
 	"synpath/capture/host"
 	"synpath/correlate"
+	"synpath/diagnose/finding"
 )
 
 // A recording is a network of namespaces with known faults, captured with tcpdump beside each host's state. It lies in
@@ -41,7 +42,7 @@ var recordings = []recording{
 	{"one-link-virbr0-snat", "bridge-snat kvm-host, !rp-filter kvm-host", "bridge-snat", []string{"LIBVIRT_PRT"}},
 	{"bridge-snat-nft", "!bridge-snat hv", "!bridge-snat hv", []string{"nft insert rule ip nat post"}},
 	{"bridge-snat6", "!bridge-snat hv", "!bridge-snat hv", []string{"ip6tables -t nat -I POSTROUTING -s 2001:db8::/64"}},
-	{"k8s-snat", "missing-snat worker-b, !no-route outside, !unexpected-snat worker-a", "lost-in-host outside", []string{"! -o cni0", "Put missing-snat right first"}},
+	{"k8s-snat", "missing-snat worker-b, !no-route outside, !unexpected-snat worker-a", "lost-in-host outside", []string{"! -o cni0", "Fix missing-snat first"}},
 
 	{"bridge-nf-off", "reply-not-translated worker-b", "reply-not-translated worker-b", []string{"sysctl -w net.bridge.bridge-nf-call-iptables=1"}},
 	{"dnat-same-lan", "reply-not-translated router", "reply-not-translated router", []string{"does not pass router", "--ctstate DNAT -j MASQUERADE"}},
@@ -52,7 +53,7 @@ var recordings = []recording{
 	{"ufw", "firewall-drop router, firewall-drop server, firewall-reject server", "lost-in-host router, lost-in-host server, unexplained server",
 		[]string{"ufw route prepend allow from 10.1.0.2/32 to 10.2.0.2/32 port 81 proto tcp"}},
 	{"docker-bridge", "firewall-drop hv", "lost-in-host hv", []string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
-	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "virsh net-edit"}},
+	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "the guests' NAT away"}},
 	{"netpol", "firewall-drop n2", "lost-in-host n2", []string{"NetworkPolicy"}},
 	{"one-link-netpol", "firewall-drop n2", "lost-in-host n2", []string{"cali-tw"}},
 	{"forward-drop", "firewall-drop router", "lost-in-host router", []string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
@@ -89,16 +90,16 @@ var recordings = []recording{
 		[]string{"bridge_slave hairpin on"}},
 	{"k8s-mix", "firewall-drop cp, missing-snat worker-a, no-local-endpoint worker-a, port-closed worker-b, !arp-conflict outside, !no-route outside",
 		"lost-in-host cp, lost-in-host outside, lost-in-host worker-a, unexplained worker-b, !arp-conflict outside", []string{"internalTrafficPolicy", "strictARP"}},
-	{"k8s-misc", "no-endpoints cp, no-route worker-a", "no-route outside, unexplained cp", []string{"Service default/web has no port 81/tcp"}},
+	{"k8s-misc", "no-endpoints cp, service-port worker-a", "no-route outside, unexplained cp", []string{"Service default/web has no port 81/tcp"}},
 	{"cidr-overlap", "cidr-overlap, firewall-drop raspi-02, !pod-cidr-missing", "lost-in-host raspi-02", []string{"CIDRNotAvailable", "--pod-network-cidr=10.244.0.0/16"}},
 
 	{"rp-filter", "rp-filter db", "lost-in-host db", []string{"net.ipv4.conf.eth1.rp_filter=2"}},
-	{"rp-router", "rp-filter router", "lost-in-host router", []string{"ip route replace 192.0.2.9/32 via 10.1.0.2 dev eth0"}},
+	{"rp-router", "rp-filter router", "lost-in-host router", []string{"ip route replace 192.0.2.9/32 via 10.1.0.2"}},
 	{"forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", []string{"sysctl -w net.ipv4.ip_forward=1"}},
 	{"one-link-forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", nil},
 	{"forwarding-v6", "forwarding-off router", "lost-in-host router", []string{"net.ipv6.conf.all.forwarding=1", "net.ipv4.conf.eth0.forwarding=1"}},
 	{"routes", "no-route router", "lost-in-host router, no-route router, unexplained router", []string{"del blackhole", "del unreachable", "del prohibit", "fd00:9::2"}},
-	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route add 10.1.0.2/32 via 10.2.0.1"}},
+	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route replace 10.1.0.2/32 via 10.2.0.1"}},
 	{"pod-route-missing", "no-route n1", "lost-in-host outside", []string{"by the default route"}},
 	{"loop", "routing-loop server", "routing-loop router", []string{"default via 10.2.0.1"}},
 	{"asymmetric", "asymmetric-route r2", "lost-in-host r2", []string{"INVALID"}},
@@ -122,7 +123,7 @@ var recordings = []recording{
 	{"bridged-overlay", "tunnel-blocked h2", "arp-unanswered v1", []string{"carries ARP for 192.168.90.2"}},
 	{"two-hypervisors", "!bridge-snat hv2", "!bridge-snat hv2", nil},
 	{"overlay-to-self", "tunnel-blocked n1", "routing-loop n1", []string{"back to n1 itself", "--iface"}},
-	{"service-range-covers-server", "firewall-drop n1, !cidr-overlap", "lost-in-host n1", []string{"the address of gw", "is in the Service range"}},
+	{"service-range-covers-server", "cidr-overlap", "lost-in-host n1", []string{"the address of gw"}},
 	{"dnat-reply-astray", "asymmetric-route g", "lost-in-host g", []string{"--ctstate DNAT -j MASQUERADE"}},
 
 	{"leak-behind-nat", "missing-snat n1, !no-route gw", "lost-in-host gw", nil},
@@ -155,7 +156,7 @@ var recordings = []recording{
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},
 	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"a link that was not captured"}},
 	{"tc-drop", "lost-in-host router", "lost-in-host router", []string{"No saved firewall rule stops it"}},
-	{"stale", "lost-in-host n2, lost-in-host outside", "lost-in-host, lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
+	{"stale", "stale-mac n1", "lost-in-host, lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
 	{"wire-drop", "lost-between-hosts router, lost-between-hosts server", "lost-between-hosts router, lost-between-hosts server", []string{"is not seen on server"}},
 }
 
@@ -208,10 +209,10 @@ func diagnoseAll(evidence *capture.Evidence) (*Diagnosis, *correlate.Result) {
 func alarms(d *Diagnosis) string {
 	var errors, warnings []string
 	for _, f := range d.Findings {
-		switch text := strings.TrimSpace(f.Code + " " + f.Host); f.Severity {
-		case Error:
+		switch text := strings.TrimSpace(string(f.Code) + " " + f.Host); f.Severity {
+		case finding.Error:
 			errors = append(errors, text)
-		case Warning:
+		case finding.Warning:
 			warnings = append(warnings, "!"+text)
 		}
 	}
@@ -223,7 +224,10 @@ func alarms(d *Diagnosis) string {
 func words(d *Diagnosis) string {
 	var text strings.Builder
 	for _, f := range d.Findings {
-		fmt.Fprintln(&text, f.Code, f.Host, f.Basis, f.Summary, f.Rule, f.Evidence, f.Fixes)
+		fmt.Fprintln(&text, f.Code, f.Host, f.Basis, f.Summary, f.Rule, f.Evidence)
+		for _, fix := range f.Fixes {
+			fmt.Fprintln(&text, " ", fix.Text, fix.Host, fix.Command)
+		}
 	}
 	return text.String()
 }
@@ -244,14 +248,14 @@ func expect(t *testing.T, d *Diagnosis, wantAlarms string, says ...string) {
 func checkSound(t *testing.T, d *Diagnosis, result *correlate.Result) {
 	t.Helper()
 	for _, f := range d.Findings {
-		if f.Summary == "" || len(f.Fixes) == 0 || f.Basis == "" {
+		if f.Summary.IsZero() || len(f.Fixes) == 0 || f.Basis == "" {
 			t.Errorf("incomplete finding %+v", f)
 		}
 	}
 	text := words(d)
 	for _, path := range result.Paths {
 		explanation := d.Explain(path)
-		isCause := func(f *Finding) bool { return f.Severity == Error && slices.Contains(f.Paths, path) }
+		isCause := func(f *finding.Finding) bool { return f.Severity == finding.Error && slices.Contains(f.Paths, path) }
 		if path.Outcome.Failed() && (explanation.End == nil || !slices.ContainsFunc(explanation.Findings, isCause)) {
 			t.Errorf("the %s flow to %s has no cause: %+v", path.Outcome, path.Origin.Dst, explanation)
 		}
@@ -313,12 +317,8 @@ func TestMissingStateInventsNothing(t *testing.T) {
 				}
 				d, result := diagnoseAll(evidence)
 				checkSound(t, d, result)
-				for _, f := range d.Findings {
-					isVague := r.withState != "" && (strings.HasPrefix(f.Code, "lost-") || f.Code == unexplained ||
-						strings.HasPrefix(f.Code, "firewall-") && len(f.Candidates) > 0)
-					if f.Severity != Info && !isVague && !strings.Contains(r.withState+r.packetsAlone, f.Code) {
-						t.Fatalf("invented %s\n%s", f.Code, words(d))
-					}
+				if code := r.invented(d); code != "" {
+					t.Fatalf("invented %s\n%s", code, words(d))
 				}
 				checkSound(t, Doctor(evidence, capture.Ranges{}), &correlate.Result{})
 			}
@@ -342,21 +342,48 @@ func forgetSome(old *host.State, forget []func(*host.State), random *rand.Rand) 
 	return state
 }
 
-// With any one host left out, every failed flow still has a finding, and a healthy network none.
+// With any one host left out, with state or without, a finding may give only a place, but no new cause appears.
 func TestAnyHostLeftOut(t *testing.T) {
 	for _, r := range recordings {
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
-			inputs := captures(t, recordingDir(t, r.name))
-			for i := range inputs {
-				d, result := diagnoseAll(load(t, slices.Delete(slices.Clone(inputs), i, i+1)...))
-				checkSound(t, d, result)
-				if r.withState == "" && !slices.ContainsFunc(result.Paths, func(p *correlate.Path) bool { return p.Outcome.Failed() }) {
-					expect(t, d, "")
+			dir := recordingDir(t, r.name)
+			packets := captures(t, dir)
+			var folders []string
+			for _, input := range packets {
+				_, file, _ := strings.Cut(input, "=")
+				folders = append(folders, filepath.Dir(file))
+			}
+			whole, _ := diagnoseAll(load(t, dir))
+			for _, f := range whole.Findings { // A remark may become a warning, once what explained it is missing.
+				r.packetsAlone += " " + string(f.Code)
+			}
+			for _, inputs := range [][]string{packets, slices.Compact(folders)} {
+				for i := range inputs {
+					if len(inputs) == 1 {
+						break
+					}
+					d, result := diagnoseAll(load(t, slices.Delete(slices.Clone(inputs), i, i+1)...))
+					checkSound(t, d, result)
+					if code := r.invented(d); code != "" {
+						t.Errorf("without %s: invented %s\n%s", filepath.Base(strings.Split(inputs[i], "=")[0]), code, words(d))
+					}
 				}
 			}
 		})
 	}
+}
+
+// invented returns the code of an alarm that the whole recording does not have, or "". On a faulty network, one that gives only
+// a place or a choice of rules does not count.
+func (r recording) invented(d *Diagnosis) finding.Code {
+	for _, f := range d.Findings {
+		isVague := f.Code.IsPlaceOnly() || strings.HasPrefix(string(f.Code), "firewall-") && len(f.Candidates) > 0
+		if f.Severity != finding.Info && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone, string(f.Code)) {
+			return f.Code
+		}
+	}
+	return ""
 }
 
 func TestHypervisorNotCaptured(t *testing.T) {
@@ -373,7 +400,7 @@ func TestExplainNamesServiceAndRules(t *testing.T) {
 			if remark.Fault || remark.Rule == nil {
 				t.Errorf("%+v should be by design, and have a rule", remark)
 			}
-			remarks = append(remarks, remark.Text)
+			remarks = append(remarks, remark.Text.String())
 		}
 	}
 	slices.Sort(remarks)
@@ -406,7 +433,7 @@ func TestNames(t *testing.T) {
 		{"127.0.0.1", "", ""},
 	} {
 		addr := ip(c.addr)
-		got := []string{withCluster.Name(addr), fromRules.Name(addr), foreign.Name(addr)}
+		got := []string{withCluster.Name(addr).String(), fromRules.Name(addr).String(), foreign.Name(addr).String()}
 		if diff := cmp.Diff([]string{c.withCluster, c.without, c.without}, got); diff != "" {
 			t.Errorf("%s: %s", c.addr, diff)
 		}

@@ -11,6 +11,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose/forward"
 )
 
 // wire builds flows between hosts whose captures have no state, interfaces or directions.
@@ -160,7 +161,7 @@ func TestManyFailuresMakeFewFindings(t *testing.T) {
 	if len(d.Findings) != maxMinorPlaces+1 || explained != 1000 {
 		t.Errorf("%d findings for %d paths:\n%s", len(d.Findings), explained, words(d))
 	}
-	if last := lastOf(d.Findings); last.Host != "" || !strings.Contains(last.Summary, "more of this kind") {
+	if last := forward.Last(d.Findings); last.Host != "" || !strings.Contains(last.Summary.String(), "more of this kind") {
 		t.Errorf("the last finding should stand for the other hosts: %+v", last.Summary)
 	}
 }

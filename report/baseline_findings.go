@@ -6,7 +6,7 @@ import (
 
 	"synpath/capture"
 	"synpath/correlate"
-	"synpath/diagnose"
+	found "synpath/diagnose/finding"
 	"synpath/internal/phrase"
 )
 
@@ -16,7 +16,7 @@ type findingKey struct{ code, host string }
 func (e *comparedSide) faults() map[findingKey][]*correlate.Path {
 	faults := map[findingKey][]*correlate.Path{}
 	for _, f := range e.Diagnosis.Findings {
-		if key := (findingKey{f.Code, f.Host}); f.Severity != diagnose.Info {
+		if key := (findingKey{string(f.Code), f.Host}); f.Severity != found.Info {
 			faults[key] = append(faults[key], f.Paths...)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"synpath/correlate"
-	"synpath/diagnose"
+	found "synpath/diagnose/finding"
 	"synpath/internal/phrase"
 )
 
@@ -115,16 +115,16 @@ func (b *builder) hosts() []*host {
 
 // chooseFindings returns the findings that there is room for. The first of each code comes ahead of the second of any,
 // so that one fault on many hosts does not crowd out another.
-func (b *builder) chooseFindings() []*diagnose.Finding {
+func (b *builder) chooseFindings() []*found.Finding {
 	type ranked struct {
-		*diagnose.Finding
+		*found.Finding
 		info, repeat int
 	}
-	all, repeats := make([]ranked, len(b.Diagnosis.Findings)), map[string]int{}
+	all, repeats := make([]ranked, len(b.Diagnosis.Findings)), map[found.Code]int{}
 	overLimit := b.faults() > b.limits.detailed && b.examples == nil || len(all) > b.limits.findings
 	for i, f := range b.Diagnosis.Findings {
 		all[i] = ranked{Finding: f}
-		if f.Severity == diagnose.Info {
+		if f.Severity == found.Info {
 			all[i].info = 1
 		}
 		if overLimit {
@@ -133,8 +133,8 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 		repeats[f.Code]++
 	}
 	slices.SortStableFunc(all, func(x, y ranked) int { return cmp.Or(x.info-y.info, x.repeat-y.repeat) })
-	var listed []*diagnose.Finding
-	unlisted := map[string]int{}
+	var listed []*found.Finding
+	unlisted := map[found.Code]int{}
 	for _, f := range all {
 		if len(listed) < b.limits.findings {
 			listed = append(listed, f.Finding)
@@ -144,14 +144,14 @@ func (b *builder) chooseFindings() []*diagnose.Finding {
 	}
 	b.view.Unlisted.Findings = len(all) - len(listed)
 	for _, code := range slices.Sorted(maps.Keys(unlisted)) {
-		b.view.Unlisted.Codes = append(b.view.Unlisted.Codes, keyword(number(unlisted[code])+" "+code))
+		b.view.Unlisted.Codes = append(b.view.Unlisted.Codes, keyword(number(unlisted[code])+" "+string(code)))
 	}
 	return listed
 }
 
-func (b *builder) addFindings(listed []*diagnose.Finding) {
+func (b *builder) addFindings(listed []*found.Finding) {
 	sections := map[*correlate.Path]*section{}
-	detailed, repeats := 0, map[string]int{}
+	detailed, repeats := 0, map[found.Code]int{}
 	overLimit := b.faults() > b.limits.detailed
 	for _, source := range listed {
 		f := newFinding(source)
@@ -160,7 +160,7 @@ func (b *builder) addFindings(listed []*diagnose.Finding) {
 		// Where there is no room for all, a code is shown in full once and its repeats get a line.
 		repeat := overLimit && repeats[source.Code] > 0
 		// On one screen there is room for what broke the connection, and only a line for what adds to it.
-		minor := source.Severity == diagnose.Info || !b.view.Verbose && source.Severity != listed[0].Severity
+		minor := source.Severity == found.Info || !b.view.Verbose && source.Severity != listed[0].Severity
 		if !minor && detailed < b.limits.detailed && !repeat {
 			s = b.sectionFor(source, sections)
 		}
@@ -185,7 +185,7 @@ func (b *builder) addHeadline() {
 	}
 	v.Cause = v.Sections[0].Findings[0]
 	v.Cause.InHeadline = true
-	v.MoreCauses = b.count(diagnose.Severity(v.Cause.Severity)) - 1
+	v.MoreCauses = b.count(found.Severity(v.Cause.Severity)) - 1
 	for _, s := range v.Sections {
 		for _, f := range s.Findings {
 			if f != v.Cause && f.Severity == v.Cause.Severity && len(v.OtherCauses) < mostOtherCauses {
@@ -214,7 +214,7 @@ func (f *finding) firstFixes() []int {
 }
 
 // sectionFor returns the section that already draws one of the finding's paths, or a new one, or nil if there is no room.
-func (b *builder) sectionFor(source *diagnose.Finding, sections map[*correlate.Path]*section) *section {
+func (b *builder) sectionFor(source *found.Finding, sections map[*correlate.Path]*section) *section {
 	for _, p := range source.Paths {
 		if s := sections[p]; s != nil {
 			return s
@@ -281,7 +281,7 @@ func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]b
 	return draw
 }
 
-func (b *builder) linkPaths(f *finding, source *diagnose.Finding) {
+func (b *builder) linkPaths(f *finding, source *found.Finding) {
 	for _, explained := range source.Paths {
 		f.Flows += explained.Count
 		if p := b.paths[explained]; p != nil {
@@ -290,25 +290,22 @@ func (b *builder) linkPaths(f *finding, source *diagnose.Finding) {
 	}
 }
 
-func newFinding(source *diagnose.Finding) *finding {
+func newFinding(source *found.Finding) *finding {
 	f := &finding{
 		Code: keyword(source.Code), Severity: keyword(source.Severity), Host: source.Host, Basis: keyword(source.Basis),
-		Summary: phrase.Value(source.Summary), Evidence: []phrase.Text{}, Rule: newRule(source.Rule),
+		Summary: source.Summary, Evidence: append([]phrase.Text{}, source.Evidence...), Rule: newRule(source.Rule),
 		Fixes: []fix{}, PathCount: len(source.Paths), PathIDs: []int{},
-	}
-	for _, line := range source.Evidence {
-		f.Evidence = append(f.Evidence, phrase.Value(line))
 	}
 	for _, candidate := range source.Candidates {
 		f.Candidates = append(f.Candidates, newRule(candidate))
 	}
 	for _, advice := range source.Fixes {
-		f.Fixes = append(f.Fixes, fix{Text: phrase.Value(advice.Text), Host: advice.Host, Command: phrase.Value(advice.Command)})
+		f.Fixes = append(f.Fixes, fix{Text: advice.Text, Host: advice.Host, Command: advice.Command})
 	}
 	return f
 }
 
-func newRule(source *diagnose.Rule) *rule {
+func newRule(source *found.Rule) *rule {
 	if source == nil {
 		return nil
 	}

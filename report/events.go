@@ -47,7 +47,7 @@ func (b *builder) changeEvent(kind keyword, from, to capture.Endpoint) event {
 }
 
 func (e *event) explain(r diagnose.Remark) {
-	e.Remark, e.Fault = phrase.Value(r.Text), e.Fault || r.Fault
+	e.Remark, e.Fault = r.Text, e.Fault || r.Fault
 	if r.Rule != nil {
 		e.Chain = join("/", r.Rule.Table, r.Rule.Chain)
 	}

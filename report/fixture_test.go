@@ -13,7 +13,9 @@ import (
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
-	"synpath/diagnose"
+	found "synpath/diagnose/finding"
+	"synpath/diagnose/forward"
+	"synpath/internal/phrase"
 	"synpath/report"
 	"synpath/trace"
 )
@@ -107,13 +109,14 @@ func hostile(t testing.TB) *report.Analysis {
 		Command: &capture.Command{Args: []string{"curl", markup}, Host: markup, Pod: markup, Exits: []int{28}},
 		Hosts:   []capture.RunHost{{Name: markup, Failure: markup}},
 	}
-	rule := &diagnose.Rule{Table: markup, Chain: markup, Text: `-m comment --comment "` + markup + `" -j DROP`,
+	rule := &found.Rule{Table: markup, Chain: markup, Text: `-m comment --comment "` + markup + `" -j DROP`,
 		Jumps: []string{markup}}
-	for _, severity := range []diagnose.Severity{diagnose.Error, diagnose.Info} {
-		a.Diagnosis.Findings = append([]*diagnose.Finding{{
-			Code: "firewall-drop", Severity: severity, Basis: diagnose.Seen, Host: markup, Summary: markup,
-			Evidence: []string{markup},
-			Rule:     rule, Fixes: []diagnose.Fix{{Text: markup, Host: markup, Command: markup}}, Paths: a.Result.Paths,
+	for _, severity := range []found.Severity{found.Error, found.Info} {
+		a.Diagnosis.Findings = append([]*found.Finding{{
+			Code: "firewall-drop", Severity: severity, Basis: forward.Seen, Host: markup, Summary: phrase.Value(markup),
+			Evidence: []phrase.Text{phrase.Value(markup)},
+			Rule:     rule, Fixes: []found.Fix{{Text: phrase.Value(markup), Host: markup, Command: phrase.Value(markup)}},
+			Paths: a.Result.Paths,
 		}}, a.Diagnosis.Findings...)
 	}
 	return a
@@ -158,13 +161,13 @@ func overLimit(t testing.TB) *report.Analysis {
 	}
 	a.Diagnosis.Findings = nil
 	for i := range findings {
-		code := "lost-between-hosts"
+		code := found.Code("lost-between-hosts")
 		if i == findings-1 {
 			code = "rp-filter"
 		}
-		a.Diagnosis.Findings = append(a.Diagnosis.Findings, &diagnose.Finding{
-			Code: code, Severity: diagnose.Error, Basis: diagnose.Inferred, Host: a.Evidence.Hosts[i%hosts].Name,
-			Summary: "The packet leaves one host and never reaches the next.", Paths: a.Result.Paths[16*i : 16*i+16],
+		a.Diagnosis.Findings = append(a.Diagnosis.Findings, &found.Finding{
+			Code: code, Severity: found.Error, Basis: forward.Inferred, Host: a.Evidence.Hosts[i%hosts].Name,
+			Summary: phrase.F("The packet leaves one host and never reaches the next."), Paths: a.Result.Paths[16*i : 16*i+16],
 		})
 	}
 	return a

@@ -7,7 +7,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/correlate"
-	"synpath/diagnose"
+	"synpath/diagnose/describe"
 )
 
 func writeJSONL(w *bufio.Writer, analysis *Analysis, clean *sanitizer) error {
@@ -175,7 +175,7 @@ func (e *flowEncoder) appendICMP(b []byte, icmp *correlate.ICMP) []byte {
 	if icmp.MTU != 0 {
 		b = appendInt(b, `,"mtu":`, icmp.MTU)
 	}
-	return append(appendKeyword(b, `,"text":`, diagnose.ICMPName(icmp)), '}')
+	return append(appendKeyword(b, `,"text":`, describe.ICMP(icmp).String()), '}')
 }
 
 func (e *flowEncoder) appendStall(b []byte, stall *correlate.Stall) []byte {

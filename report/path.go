@@ -7,6 +7,8 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/diagnose/describe"
+	found "synpath/diagnose/finding"
 	"synpath/internal/phrase"
 )
 
@@ -84,7 +86,7 @@ func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keywor
 	switch {
 	case source.Outcome.Failed():
 		return statusFailed
-	case slices.ContainsFunc(explanation.Findings, func(f *diagnose.Finding) bool { return f.Severity != diagnose.Info }):
+	case slices.ContainsFunc(explanation.Findings, func(f *found.Finding) bool { return f.Severity != found.Info }):
 		return statusWarning
 	case source.Outcome == correlate.OK:
 		return statusOK
@@ -93,7 +95,7 @@ func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keywor
 }
 
 // name says what an address is, or is empty.
-func (a *Analysis) name(addr capture.Addr) phrase.Text { return phrase.Value(a.Diagnosis.Name(addr)) }
+func (a *Analysis) name(addr capture.Addr) phrase.Text { return a.Diagnosis.Name(addr) }
 
 // ends names a flow's client, and what it asked for.
 func (a *Analysis) ends(flow *correlate.Flow) (from, to phrase.Text) {
@@ -179,7 +181,7 @@ func replyKind(flow *correlate.Flow) string {
 	case flow.Reply == correlate.Reset:
 		return "RST"
 	case flow.Reply == correlate.ICMPError && flow.ICMP != nil:
-		return diagnose.ICMPName(flow.ICMP)
+		return describe.ICMP(flow.ICMP).String()
 	case flow.Reply == correlate.ICMPError:
 		return "ICMP error"
 	case flow.Proto == correlate.TCP:

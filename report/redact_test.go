@@ -17,7 +17,7 @@ import (
 
 var (
 	addressPattern = regexp.MustCompile(`\d+(\.\d+){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7}`)
-	english        = regexp.MustCompile(`"example": |(?i)\b(the|a)\s+(server|router)\b`)
+	english        = regexp.MustCompile(`"example": |(?i)\b(the|a|hypervisor,)\s+(server|router|controller)\b`)
 	// A checksum can spell a short name by chance. Real text in a binary file is longer.
 	printableRun = regexp.MustCompile(`[ -~]{5,}`)
 	// These are in the saved files, so the test does not rely on what the program has understood of them.

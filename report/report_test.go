@@ -14,35 +14,37 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	found "synpath/diagnose/finding"
+	"synpath/internal/phrase"
 	"synpath/report"
 )
 
 type object = map[string]any
 
 func TestVerdict(t *testing.T) {
-	finding := func(severity diagnose.Severity) []*diagnose.Finding {
-		return []*diagnose.Finding{{Code: "cidr-overlap", Severity: severity, Summary: "Two ranges overlap."}}
+	finding := func(severity found.Severity) []*found.Finding {
+		return []*found.Finding{{Code: "cidr-overlap", Severity: severity, Summary: phrase.F("Two ranges overlap.")}}
 	}
 	failedCommand := &capture.Run{Command: &capture.Command{Args: []string{"curl", "a b"}, Host: "master", Exits: []int{0, 7, 0}}}
 	for _, test := range []struct {
 		name                 string
 		ok, unknown, refused int
-		findings             []*diagnose.Finding
+		findings             []*found.Finding
 		run                  *capture.Run
 		doctor               bool
 		status               int
 		want                 string
 	}{
-		{name: "clean", ok: 1200, findings: finding(diagnose.Info), want: "✓ All 1,200 flows worked\n"},
+		{name: "clean", ok: 1200, findings: finding(found.Info), want: "✓ All 1,200 flows worked\n"},
 		{name: "partly known", ok: 1, unknown: 2, want: "✓ 1 of 3 flows worked, and the captures cannot tell"},
 		{name: "unknown", unknown: 2, status: 3, want: "? The captures cannot tell how 2 flows ended\n"},
 		{name: "empty", status: 3, want: "? No connection attempt"},
-		{name: "failed", ok: 1, refused: 2, findings: finding(diagnose.Error), status: 1,
+		{name: "failed", ok: 1, refused: 2, findings: finding(found.Error), status: 1,
 			want: "✗ Two ranges overlap.\n  2 of 3 flows failed: refused.\n"},
-		{name: "warning", ok: 2, findings: finding(diagnose.Warning), status: 1,
+		{name: "warning", ok: 2, findings: finding(found.Warning), status: 1,
 			want: "! Two ranges overlap.\n  Both flows worked, with 1 warning.\n"},
 		{name: "doctor", doctor: true, want: "✓ No fault found"},
-		{name: "sick", doctor: true, findings: finding(diagnose.Error), status: 1, want: "  1 error in the configuration.\n"},
+		{name: "sick", doctor: true, findings: finding(found.Error), status: 1, want: "  1 error in the configuration.\n"},
 		{name: "host lost", ok: 1, run: &capture.Run{Hosts: []capture.RunHost{{Name: "db", Failure: "ssh"}}}, status: 3,
 			want: "? The flow worked, but some of the evidence is missing\n"},
 		{name: "command", ok: 3, run: failedCommand, status: 3, want: "? The command failed"},
@@ -73,7 +75,7 @@ func TestFirstLinesGiveTheCauseAndTheFix(t *testing.T) {
 	const screen = 40 // lines
 	eachRecording(t, func(t *testing.T, folder string) {
 		a := analyze(t, folder)
-		if len(a.Diagnosis.Findings) == 0 || a.Diagnosis.Findings[0].Severity == diagnose.Info {
+		if len(a.Diagnosis.Findings) == 0 || a.Diagnosis.Findings[0].Severity == found.Info {
 			return
 		}
 		cause := a.Diagnosis.Findings[0]
@@ -142,7 +144,8 @@ func TestTextFitsTheColumnsAndKeepsCommandsWhole(t *testing.T) {
 		commands := map[string]bool{}
 		for _, finding := range a.Diagnosis.Findings {
 			for _, fix := range finding.Fixes {
-				if commands[fix.Command] = true; !strings.Contains(text, " "+fix.Command+"\n") && fix.Command != "" {
+				command := fix.Command.String()
+				if commands[command] = true; !strings.Contains(text, " "+command+"\n") && command != "" {
 					t.Errorf("no line ends in the command %s", fix.Command)
 				}
 			}

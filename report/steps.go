@@ -8,6 +8,7 @@ import (
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose"
+	"synpath/diagnose/describe"
 	"synpath/internal/phrase"
 )
 
@@ -135,7 +136,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 		p.Notes = append(p.Notes, event{Kind: eventDetail, What: phrase.F(format, values...)})
 	}
 	if icmp := source.ICMP; icmp != nil && source.Reply != correlate.ICMPError {
-		addNote("%s from %s, first seen on %s", keyword(diagnose.ICMPName(icmp)), icmp.From, icmp.At.Host.Name)
+		addNote("%s from %s, first seen on %s", describe.ICMP(icmp), icmp.From, icmp.At.Host.Name)
 	}
 	if source.Cutoff != nil {
 		addNote("reset before any answer, first seen on %s", place(source.Cutoff.At))

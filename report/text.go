@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"synpath/diagnose"
+	found "synpath/diagnose/finding"
 )
 
 // afterLabel is the column of the text after a label such as "Rule".
@@ -28,7 +28,7 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 			t.end().finding(f)
 		}
 	}
-	if len(v.ShortFindings) > 0 && v.ShortFindings[0].Severity != keyword(diagnose.Info) {
+	if len(v.ShortFindings) > 0 && v.ShortFindings[0].Severity != keyword(found.Info) {
 		t.shortFindings(v).otherPaths(v)
 	} else {
 		t.otherPaths(v).shortFindings(v)
@@ -252,7 +252,7 @@ func (t *terminal) shortFindings(v *view) *terminal {
 			t.end().finding(f)
 		} else {
 			t.mark(f.Severity).put(plain, string(f.Code)+":").space(1).wrap(plain, 2, f.Summary.String())
-			t.omitted = t.omitted || !t.verbose && f.Severity != keyword(diagnose.Info)
+			t.omitted = t.omitted || !t.verbose && f.Severity != keyword(found.Info)
 			t.beside(faint, 1, 2, around("(", f.Extent(), ")")).end()
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"synpath/correlate"
-	"synpath/diagnose"
+	found "synpath/diagnose/finding"
 	"synpath/internal/phrase"
 )
 
@@ -30,7 +30,7 @@ func (a *Analysis) ExitStatus() int {
 	return ExitInconclusive
 }
 
-func (a *Analysis) count(severity diagnose.Severity) (n int) {
+func (a *Analysis) count(severity found.Severity) (n int) {
 	for _, finding := range a.Diagnosis.Findings {
 		if finding.Severity == severity {
 			n++
@@ -39,7 +39,7 @@ func (a *Analysis) count(severity diagnose.Severity) (n int) {
 	return n
 }
 
-func (a *Analysis) faults() int { return a.count(diagnose.Error) + a.count(diagnose.Warning) }
+func (a *Analysis) faults() int { return a.count(found.Error) + a.count(found.Warning) }
 
 func (a *Analysis) failedFlows() int {
 	return a.Result.Flows - a.Result.Outcomes[correlate.OK] - a.Result.Outcomes[correlate.Unknown]
@@ -48,7 +48,7 @@ func (a *Analysis) failedFlows() int {
 func (a *Analysis) commandFailed() bool { return a.run().Command != nil && a.run().Command.Failed() }
 
 func (a *Analysis) verdict() verdict {
-	errors, warnings := a.count(diagnose.Error), a.count(diagnose.Warning)
+	errors, warnings := a.count(found.Error), a.count(found.Warning)
 	v, text := verdict{Exit: a.ExitStatus(), Status: statusOK}, a.flowVerdict()
 	switch {
 	case errors > 0 || a.failedFlows() > 0:
@@ -148,6 +148,9 @@ func (a *Analysis) gaps() (gaps []phrase.Text) {
 	if n := a.Evidence.Unreadable; n > 0 {
 		gaps = append(gaps, phrase.F("%s could not be read, so a fault there may not show. The notices say why.",
 			count(n, "file")))
+	}
+	for _, what := range a.Diagnosis.Unchecked {
+		gaps = append(gaps, phrase.F("Not everything was checked: %s.", what))
 	}
 	return gaps
 }

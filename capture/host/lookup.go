@@ -2,7 +2,6 @@ package host
 
 import (
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -55,12 +54,6 @@ func (s *State) Bridge(port string) *Link {
 		}
 	}
 	return nil
-}
-
-// IsPodBridge reports whether an interface has the name of a network plug-in's or a container runtime's bridge.
-func IsPodBridge(iface string) bool {
-	prefixes := []string{"cni", "docker", "podman", "cbr", "kube-bridge"}
-	return iface == "weave" || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(iface, prefix) })
 }
 
 // Neighbour returns the cache entry of an address on a link, or on any if iface is "". It returns nil if there is none.

@@ -56,8 +56,6 @@ type Decision struct {
 	Verdict Verdict
 	// Reason says in a clause why the packet is dropped, or why the verdict is Undecided.
 	Reason phrase.Text
-	// Why is Reason as a string.
-	Why string
 	// Rule and Route are those that matched the destination. Either may be nil.
 	Rule  *host.Rule
 	Route *host.Route

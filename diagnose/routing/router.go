@@ -110,16 +110,14 @@ func (r *Router) family(addr netip.Addr) *family {
 // Route decides what the host does with a packet, with its checks of forwarding and of the source if the packet arrived.
 func (r *Router) Route(p Packet) Decision {
 	if reason := r.prepare(&p); !reason.IsZero() {
-		return Decision{Reason: reason, Why: reason.String()}
+		return Decision{Reason: reason}
 	}
-	d := r.decide(func(a *attempt) Decision {
+	return r.decide(func(a *attempt) Decision {
 		if p.In == "" {
 			return a.output(p)
 		}
 		return a.input(p)
 	})
-	d.Why = d.Reason.String()
-	return d
 }
 
 // Lookup consults only the policy rules and the tables, as the rpfilter match and nftables' fib do.

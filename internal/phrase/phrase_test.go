@@ -2,6 +2,7 @@ package phrase
 
 import (
 	"net/netip"
+	"os/exec"
 	"testing"
 )
 
@@ -37,5 +38,17 @@ func TestSentenceGivesACapitalOnlyToOwnWords(t *testing.T) {
 		if got := Sentence("%s fails.", first).String(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestAShellReadsEachValueBack(t *testing.T) {
+	for _, value := range []string{"eth0", "", "a b", "it's", "$(echo x)", "`echo x`", "a;b", "*", "~", "#", `a\`, "é"} {
+		out, err := exec.Command("sh", "-c", Command("printf '[%%s]' %s", value).String()).Output()
+		if err != nil || string(out) != "["+value+"]" {
+			t.Errorf("%q came out as %q, %v", value, out, err)
+		}
+	}
+	if got := Command("ip link set %s", "a\nb\x1b").String(); got != "ip link set 'a?b?'" {
+		t.Errorf("control codes: got %q", got)
 	}
 }

@@ -1,0 +1,60 @@
+package cause
+
+import (
+	"synpath/diagnose/finding"
+)
+
+// All lists the causes. The order decides only the order of findings with the same severity.
+var All = []Cause{
+	// Faults on the way, which can show further on.
+	{Check: bridgeSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
+	{Check: missingSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
+	{Check: sentToContestedAddress, Explains: codes{TheEnd}, Survey: contestedAddresses},
+	{Check: staleConntrack, Explains: codes{TheEnd}},
+	{Check: untranslatedService, Replaces: codes{TheEnd}},
+	{Check: podRouteMissing, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
+	{Check: tunnelMissesNode, Replaces: codes{TheEnd}},
+	{Check: largeDatagramLost},
+	{Check: replyGoesAstray},
+
+	// Rules.
+	{Check: firewallRule},
+	{Check: ndpFiltered, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
+	{Check: noEndpoints, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
+	{Check: droppedAsUnknown, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
+	{Check: rpFilter, Replaces: codes{finding.FirewallDrop, finding.FirewallReject, finding.TunnelBlocked, finding.AsymmetricRoute}},
+	{Check: mtuBlackhole, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}, Audit: mismatchedMTUs},
+	{Check: conntrackFull, Survey: conntrackOverflows, Audit: conntrackNearLimit},
+	{Check: snatPortCollision},
+
+	// Routes.
+	{Check: forwardingOff, Audit: nodesThatDoNotForward},
+	{Check: noRoute},
+	{Check: routingLoop},
+	{Check: replyNotTranslated, Audit: bridgesThatSkipNAT},
+
+	// Links and tunnels.
+	{Check: arpUnanswered},
+	{Check: staleMAC},
+	{Check: bridgePortClosed},
+	{Check: hairpinOff},
+	{Check: tunnelBlocked},
+	{Check: tunnelChecksum},
+
+	// Sockets.
+	{Check: portClosed},
+	{Check: connectionReset},
+
+	// Places, where no cause is known.
+	{Check: lostInHost},
+	{Check: lostBetweenHosts},
+	{Check: unexplained},
+
+	// Remarks, and faults that traffic survives.
+	{Check: unexpectedSNAT, Replaces: codes{finding.SourceIPHidden}},
+	{Check: sourceHidden},
+	{Check: proxyHandoff},
+	{Check: rangeCoversServer, Survey: overlappingRanges},
+	{Survey: nodesWithoutPodCIDR},
+	{Survey: clocksApart},
+}

@@ -1,0 +1,148 @@
+package cause
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/diagnose/describe"
+	"synpath/diagnose/finding"
+	"synpath/diagnose/firewall"
+	"synpath/diagnose/fix"
+	"synpath/diagnose/forward"
+	"synpath/diagnose/routing"
+	"synpath/diagnose/topology"
+	"synpath/internal/phrase"
+)
+
+// noRoute finds a packet that has no route, or that a route or a policy rule discards.
+func noRoute(t *forward.Trace) *finding.Candidate {
+	switch end, v := &t.End, t.End.Visit; {
+	case end.Kind == forward.ReportedUnreachable:
+		return routerSaysNoRoute(v)
+	case end.DroppedBy(routing.Martian) && !v.Holds(v.Source()):
+		return finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr(), func(f *finding.Finding) { describeLoopback(f, v, end.Route) })
+	case end.Kind == forward.NeverSeen && t.Socket.Errno == "ENETUNREACH":
+		return finding.AtEnd(t, finding.NoRoute, t.Socket.Errno, func(f *finding.Finding) { describe.NeverSeen(f, t) })
+	case !end.HasNoRoute():
+		return nil
+	case end.Route.Route != nil:
+		return finding.AtEnd(t, finding.NoRoute, end.Route.Route, func(f *finding.Finding) { describeDiscardRoute(f, v, end.Route.Route) })
+	default:
+		c := finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr().Is6(), func(f *finding.Finding) { describeNoRoute(f, v, end.Route) })
+		c.PerTarget = true
+		return c
+	}
+}
+
+func describeDiscardRoute(f *finding.Finding, v *forward.Visit, route *host.Route) {
+	dst := v.RoutedTo()[0].Addr()
+	f.SetBrief("%s", route)
+	f.Summarize("%s discards %s by its route %q.", v.Name, describe.Packet(v), route)
+	describe.LastSeen(f, v)
+	if v.Trace.PodPrefix(dst).IsValid() && v.IsNode() {
+		f.AddEvidence("Calico and others add such a route for a node's own share of the pod range, and one more for each pod.")
+		f.AddCheck(nil, describe.FindPod(dst), "Check whether a pod still has this address.")
+		return
+	}
+	f.AddAdvice("Remove that route where it is configured, or add a more specific one to %s.", dst)
+	f.AddFix(fix.DeleteRoute(v.Namespace, route), "Until it is added again, delete it.")
+}
+
+func describeNoRoute(f *finding.Finding, v *forward.Visit, drop *routing.Decision) {
+	t, dst := v.Trace, v.RoutedTo()[0].Addr()
+	f.SetBrief("no route to %s", dst)
+	describe.LastSeen(f, v)
+	if drop.Verdict != routing.NoRoute && drop.Rule != nil {
+		f.Summarize("%s discards %s by its policy rule %q.", v.Name, describe.Packet(v), drop.Rule)
+		f.AddAdvice("Remove that rule where it is configured, or put one for %s ahead of it.", dst)
+		f.AddFix(finding.Run(v.Namespace, phrase.F("%s rule del priority %d", describe.IPCommand(dst), drop.Rule.Priority)),
+			"Until it is added again, delete it.")
+		return
+	}
+	f.Summarize("%s has no route to %s, and so cannot send %s.", v.Name, describe.IP(t.Network, dst), describe.Packet(v))
+	if v.IsReply {
+		fix.ReturnAddress(f, t)
+	}
+	if v.Entry == firewall.Sent && t.IsClusterIP(dst) {
+		f.AddEvidence("A socket needs a route to a cluster IP before kube-proxy's rules see its packet. Any route will do.")
+	}
+	if node := t.NodeOfPod(dst); node != nil && v.IsNode() {
+		f.AddAdvice("The network plug-in should route the pods of %s: check that it runs on both nodes, and read its log.", node.Name)
+	} else {
+		f.AddAdvice("Add a route to %s, or a default route, to the network configuration of %s.", dst, v.Name)
+	}
+	gateway := gatewayToward(v, dst)
+	f.AddFix(fix.Route(v.Namespace, dst, gateway), "Until the next boot, route it by %s.", describe.IP(t.Network, gateway))
+}
+
+// gatewayToward returns a neighbour that is known to lead to dst, or an invalid address.
+func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
+	t := v.Trace
+	if request := v.Request(); v.IsReply && request != nil && request.Source() == dst && request.SenderAddress().IsValid() {
+		return request.SenderAddress()
+	}
+	leadsThere := func(ns *topology.Namespace) bool {
+		beyond, _ := ns.SubnetOf(dst)
+		return beyond != nil || ns.Holds(dst) || t.IsPod(capture.AddrOf(dst)) && t.Resident(capture.AddrOf(dst)) == ns
+	}
+	for ns, link := range t.Links() {
+		for _, theirs := range link.Addrs {
+			at := theirs.Addr()
+			if near, _ := v.SubnetOf(at); near == nil || at.Is4() != dst.Is4() || !at.IsGlobalUnicast() || v.Holds(at) || !leadsThere(ns) {
+				continue
+			}
+			if ns.State.Holder(dst) == link || ns.Node != nil && slices.Contains(ns.Node.Addrs, at) {
+				return at
+			}
+			gateway = cmp.Or(gateway, at)
+		}
+	}
+	return gateway
+}
+
+func describeLoopback(f *finding.Finding, v *forward.Visit, drop *routing.Decision) {
+	in, dst := v.InIface(), v.RoutedTo()[0].Addr()
+	f.SetBrief("%s is not routed from %s", dst, in)
+	f.Summarize("%s rewrites %s to %s, and does not route a packet from %s to a loopback address.", v.Name, describe.Packet(v), dst, in)
+	describe.LastSeen(f, v)
+	describe.DefaultSysctl(f, v.Namespace, drop.Sysctl)
+	if events := v.Firewall().DstRewrites(); len(events) == 1 {
+		f.Rule = describe.Rule(events[0])
+	}
+	f.AddAdvice("Have the program listen on an address of %s, and rewrite to that.", in)
+	if dst.Is4() {
+		f.AddFix(fix.Sysctl(v.Namespace, drop.Sysctl, 1),
+			"Or, until the next boot, allow it. Neighbours on %s can then reach all that listens on 127.0.0.1.", in)
+	}
+}
+
+func routerSaysNoRoute(v *forward.Visit) *finding.Candidate {
+	t, from := v.Trace, v.Trace.Rejection().From
+	router := v.Namespace
+	if !v.SentRefusal() {
+		router = t.Owner(from)
+	}
+	c := finding.AtEnd(t, finding.NoRoute, from, func(f *finding.Finding) {
+		name, dst := describe.Addr(t.Network, from), v.Dst.Addr
+		if router != nil {
+			name = router.Name
+		}
+		if v.Left != nil {
+			dst = v.Left.Dst.Addr
+		}
+		f.SetBrief("%s from %s", describe.Refusal(t), from)
+		f.Summarize("%s says that it has no route to %s.", name, dst)
+		describe.LastSeen(f, v)
+		f.AddEvidence("The request got %s from %s. The TTL that it quotes shows that routing sent it, and no forwarding rule.",
+			describe.Refusal(t), from)
+		f.AddAdvice("Give that router a route to %s, or send this traffic another way.", dst)
+		if router != nil {
+			f.AddCheck(router, phrase.Command("ip route get %s", dst), "Check what it does with the address.")
+		}
+	})
+	c.On = router
+	return c
+}

@@ -1,0 +1,52 @@
+package finding
+
+// Code names a cause. Scripts rely on the codes, and docs/findings.md explains each.
+type Code string
+
+// The codes that name a cause.
+const (
+	ARPConflict        Code = "arp-conflict"
+	ARPUnanswered      Code = "arp-unanswered"
+	AsymmetricRoute    Code = "asymmetric-route"
+	BridgePort         Code = "bridge-port"
+	BridgeSNAT         Code = "bridge-snat"
+	CIDROverlap        Code = "cidr-overlap"
+	ClockSkew          Code = "clock-skew"
+	ConnectionReset    Code = "connection-reset"
+	ConntrackFull      Code = "conntrack-full"
+	FirewallDrop       Code = "firewall-drop"
+	FirewallReject     Code = "firewall-reject"
+	ForwardingOff      Code = "forwarding-off"
+	HairpinOff         Code = "hairpin-off"
+	MissingSNAT        Code = "missing-snat"
+	MTUBlackhole       Code = "mtu-blackhole"
+	NodeNotProgrammed  Code = "node-not-programmed"
+	NoEndpoints        Code = "no-endpoints"
+	NoLocalEndpoint    Code = "no-local-endpoint"
+	NoRoute            Code = "no-route"
+	PodCIDRMissing     Code = "pod-cidr-missing"
+	PortClosed         Code = "port-closed"
+	ProxyHandoff       Code = "proxy-handoff"
+	ReplyNotTranslated Code = "reply-not-translated"
+	RoutingLoop        Code = "routing-loop"
+	RPFilter           Code = "rp-filter"
+	ServicePort        Code = "service-port"
+	SNATPortCollision  Code = "snat-port-collision"
+	SourceIPHidden     Code = "source-ip-hidden"
+	StaleConntrack     Code = "stale-conntrack"
+	StaleMAC           Code = "stale-mac"
+	TunnelBlocked      Code = "tunnel-blocked"
+	TunnelChecksum     Code = "tunnel-checksum"
+	UnexpectedSNAT     Code = "unexpected-snat"
+	Unsolicited        Code = "unsolicited"
+)
+
+// The codes that say only that the cause is unknown.
+const (
+	LostBetweenHosts Code = "lost-between-hosts"
+	LostInHost       Code = "lost-in-host"
+	Unexplained      Code = "unexplained"
+)
+
+// IsPlaceOnly reports whether the code gives a place, and no cause.
+func (c Code) IsPlaceOnly() bool { return c == LostBetweenHosts || c == LostInHost || c == Unexplained }

@@ -1,0 +1,121 @@
+package forward
+
+import (
+	"slices"
+
+	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/diagnose/firewall"
+)
+
+// Misaddressed reports whether the frame was meant for another machine's MAC, and no bridge took it there.
+func (v *Visit) Misaddressed() bool {
+	if v.Arrived == nil || len(v.Hops) > 1 {
+		return false
+	}
+	link, to := v.State.Link(v.In), v.Arrived.DstMAC
+	if link == nil || link.Master != "" || link.Kind == "bridge" {
+		return false
+	}
+	unwrappedForAnother := link.Tunnel != nil && to != (packet.MAC{}) && to != link.MAC
+	isChild := func(other *host.Link) bool { return other.Parent == v.In }
+	return (v.Arrived.Dir == packet.Transit || unwrappedForAnother) && v.FindLink(isChild) == nil
+}
+
+// FrameSender returns the visit that chose the MAC which the packet arrives with, or nil. Those between only passed the
+// frame on, or overheard it.
+func (v *Visit) FrameSender() *Visit {
+	for earlier := v.Previous; earlier != nil; earlier = earlier.Previous {
+		routed := earlier.Entry != firewall.Bridged && !earlier.Misaddressed()
+		if routed && earlier.Namespace != v.Namespace && earlier.IsOuter() == v.IsOuter() {
+			return earlier
+		}
+	}
+	return nil
+}
+
+// wrongMAC ends a packet that is sent to a MAC which its next hop does not have.
+func wrongMAC(v *Visit) *End {
+	sender := v
+	switch {
+	case v.Misaddressed() && !v.SentRefusal():
+		sender = v.FrameSender()
+	case v.Left == nil && !v.predicted(), v.Trace.WasRefused():
+		return nil
+	}
+	if sender == nil {
+		return nil
+	}
+	// An entry that the kernel learnt heals by itself, so it says nothing about a later packet.
+	if entry := sender.staleNeighbour(); entry != nil && (!v.predicted() || entry.State == "PERMANENT") {
+		return &End{Kind: WrongMAC, Visit: sender, Neighbour: entry}
+	}
+	return nil
+}
+
+// staleNeighbour returns the entry by which the packet is sent to another MAC than its next hop has, or nil.
+func (v *Visit) staleNeighbour() *host.Neighbour {
+	next := v.NextHop()
+	entry := v.State.Neighbour(next, v.OutIface())
+	if entry == nil || entry.MAC == (packet.MAC{}) || entry.State == "REACHABLE" {
+		return nil
+	}
+	peer := v.Trace.HolderNear(v.Namespace, next)
+	if peer == nil || peer.HasMAC(entry.MAC) || v.Trace.MACOwner(entry.MAC) == peer || peer.State.Holder(next).MAC == (packet.MAC{}) {
+		return nil
+	}
+	// In a cloud, or under proxy ARP, one MAC answers for every neighbour.
+	sharesMAC := func(other host.Neighbour) bool {
+		return other.MAC == entry.MAC && other.Addr != next && other.Addr.BitLen() == next.BitLen() && !other.Addr.IsLinkLocalUnicast()
+	}
+	if slices.ContainsFunc(v.State.Neighbours, sharesMAC) {
+		return nil
+	}
+	return entry
+}
+
+// IsBlocked reports whether spanning tree keeps a bridge port from forwarding.
+func IsBlocked(port *host.Link) bool {
+	return slices.Contains([]string{"blocking", "listening", "learning"}, port.PortState)
+}
+
+// IsolatedFrom returns the ports that a bridge passes nothing to from one of its ports.
+func (v *Visit) IsolatedFrom(port *host.Link) (names []string) {
+	for _, other := range v.Links() {
+		if port.Isolated && other.Isolated && other.Master == port.Master && other.Name != port.Name {
+			names = append(names, other.Name)
+		}
+	}
+	return names
+}
+
+func bridgePortClosed(v *Visit) *End {
+	port := v.State.Link(v.In)
+	if v.Entry != firewall.Bridged || v.Left != nil || v.Trace.WasRefused() || port == nil || port.PortState == "" {
+		return nil
+	}
+	if IsBlocked(port) || v.IsolatedFrom(port) != nil && v.SeesEverything() && v.DropReason() != NetfilterDrop {
+		return &End{Kind: BridgePortClosed, Visit: v}
+	}
+	return nil
+}
+
+// hairpin ends a request that NAT sends back to the pod that it came from.
+func hairpin(v *Visit) *End {
+	if !v.IsFirst() || v.Trace.Socket != nil || v.Trace.WasRefused() || v.Dst.Addr == v.Src.Addr || v.Holds(v.Source()) {
+		return nil
+	}
+	to := v.RoutedTo()
+	if v.Trace.Server().Addr != v.Src.Addr && (len(to) != 1 || !v.Source().IsValid() || to[0].Addr() != v.Source()) {
+		return nil
+	}
+	switch bridge := v.State.Bridge(v.In); {
+	case v.Left != nil && v.Left.Iface == v.In:
+		if v.Left.Src.Addr == v.Left.Dst.Addr {
+			return &End{Kind: HairpinWithoutSNAT, Visit: v}
+		}
+	case bridge != nil && !v.State.Link(v.In).Hairpin, !v.HasLinks() && v.SeesEverything():
+		return &End{Kind: NoHairpin, Visit: v}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package topology
+
+import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture"
+	"synpath/capture/host"
+	"synpath/internal/netfacts"
+)
+
+// Hypervisor is a host, and the bridge on it that a guest is plugged into.
+type Hypervisor struct {
+	*Namespace
+	Bridge *host.Link
+}
+
+// HypervisorsBetween returns those whose bridges a frame crosses from a sender to its neighbour, in order.
+func (n *Network) HypervisorsBetween(sender *Namespace, neighbour netip.Addr) []Hypervisor {
+	key := lookupKey{sender.Index, capture.AddrOf(neighbour)}
+	between, known := n.hypervisors[key]
+	if known {
+		return between
+	}
+	add := func(guest *Namespace, link *host.Link) {
+		h := n.hypervisorOf(guest, link, neighbour)
+		if h.Namespace != nil && h.Namespace != sender && !h.Holds(neighbour) && !slices.Contains(between, h) {
+			between = append(between, h)
+		}
+	}
+	if own, _ := sender.SubnetOf(neighbour); own != nil {
+		add(sender, own)
+		if peer := n.HolderNear(sender, neighbour); peer != nil && peer != sender {
+			add(peer, peer.State.Holder(neighbour))
+		}
+	}
+	n.hypervisors[key] = between
+	return between
+}
+
+// hypervisorOf finds the bridge behind a guest's link to the subnet of an address. The result is zero if there is none.
+func (n *Network) hypervisorOf(guest *Namespace, link *host.Link, addr netip.Addr) (found Hypervisor) {
+	if ns, port := n.OtherEnd(guest, link); ns != nil && ns.State.Bridge(port.Name) != nil {
+		return Hypervisor{ns, ns.State.Bridge(port.Name)}
+	} else if ns != nil || link.Kind == "bridge" {
+		return found
+	}
+	for _, ns := range n.Namespaces {
+		if ns == guest {
+			continue
+		}
+		if bridge, _ := ns.SubnetOf(addr); bridge != nil && bridge.Kind == "bridge" && ns.hasGuest(bridge, link) {
+			found = Hypervisor{ns, bridge}
+		} else if port := ns.FindLink(func(port *host.Link) bool { return isLibvirtPortOf(port, link) }); port != nil {
+			if bridge := ns.State.Bridge(port.Name); bridge != nil {
+				return Hypervisor{ns, bridge}
+			}
+		}
+	}
+	return found
+}
+
+// isLibvirtPortOf goes by the MAC that libvirt gives a port: its guest's, with fe for the first byte.
+func isLibvirtPortOf(port, guest *host.Link) bool {
+	return port.MAC[0] == 0xfe && port.MAC != guest.MAC && slices.Equal(port.MAC[1:], guest.MAC[1:])
+}
+
+// hasGuest reports whether a link on a bridge's subnet must be behind one of the bridge's ports. That is so if a port is
+// known to lead to it, or if the bridge has no uplink.
+func (ns *Namespace) hasGuest(bridge, guest *host.Link) bool {
+	leadsToGuest := func(port *host.Link) bool {
+		return port.Master == bridge.Name && (areVethEnds(port, guest) || isLibvirtPortOf(port, guest))
+	}
+	isUplink := func(port *host.Link) bool {
+		return port.Master == bridge.Name && !netfacts.IfaceIs(port.Name, netfacts.GuestPort) && port.Name != bridge.Name+"-nic"
+	}
+	isOwn := func(addr netip.Prefix) bool { return ns.Holds(addr.Addr()) }
+	return ns.FindLink(leadsToGuest) != nil || ns.FindLink(isUplink) == nil && !slices.ContainsFunc(guest.Addrs, isOwn)
+}
