@@ -260,8 +260,8 @@ func TestKnownServiceRangesReplaceTheDefaults(t *testing.T) {
 		},
 	} {
 		for from, want := range map[string]Outcome{"172.20.0.10:80": Unknown, "10.96.0.1:80": ReplyLost} {
-			evidence, options := newRecording().at("a", 0, syn(client, "10.0.0.2:80", 64, 1)).at("a", 1, synAck(from, client)).
-				at("a", 1000, syn(client, "10.0.0.2:80", 64, 2)).evidence(), Options{}
+			evidence, options := newRecording().at("a br0 in", 0, syn(client, "10.0.0.2:80", 64, 1)).
+				at("a br0 out", 1, synAck(from, client)).evidence(), Options{}
 			tell(evidence, &options)
 			if got := Correlate(evidence, options).Paths[0].Outcome; got != want {
 				t.Errorf("by the %s, a reply from %s: %v, want %v", name, from, got, want)
