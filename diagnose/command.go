@@ -45,7 +45,8 @@ func (d *Diagnosis) examineCommand() {
 			if n.Run.HandshakeOnly {
 				f.AddEvidence("Only handshakes were captured, so a connection that stalls later would not show.")
 			}
-			f.AddNext("Read the command's own error. A name that DNS does not know, a certificate, an HTTP status or a slow server fails this way.")
+			f.AddNext("Read the command's own error. A name that DNS does not know, a certificate, " +
+				"an HTTP status or a slow server fails this way.")
 		}))
 	}
 }

@@ -44,11 +44,13 @@ func rose(h *capture.Host, counters ...string) {
 }
 
 func dropped(h *capture.Host, path *correlate.Path, reason string) {
-	h.State.Drops = []host.Drop{{Reason: reason, Proto: packet.ProtoTCP, Flags: packet.SYN, Src: path.Origin.Src.AddrPort(), Dst: path.Origin.Dst.AddrPort(), Count: 3}}
+	h.State.Drops = []host.Drop{{Reason: reason, Proto: packet.ProtoTCP, Flags: packet.SYN, Src: path.Origin.Src.AddrPort(),
+		Dst: path.Origin.Dst.AddrPort(), Count: 3}}
 }
 
 func filterRules(h *capture.Host, rules string) {
-	h.State.Firewall = host.FirewallDump{IPTables: []byte("*filter\n:INPUT ACCEPT [0:0]\n:FORWARD ACCEPT [0:0]\n:OUTPUT ACCEPT [0:0]\n" + rules + "\nCOMMIT\n")}
+	h.State.Firewall = host.FirewallDump{IPTables: []byte("*filter\n:INPUT ACCEPT [0:0]\n:FORWARD ACCEPT [0:0]\n:OUTPUT ACCEPT " +
+		"[0:0]\n" + rules + "\nCOMMIT\n")}
 }
 
 // In tc-drop, the router loses a SYN that neither its rules nor its routes stop.
@@ -59,18 +61,32 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 		change     func(*capture.Host, *correlate.Path)
 		want, says string
 	}{
-		{"table full", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackEarlyDrop) }, "conntrack-full router", "seen"},
+		{"table full", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackEarlyDrop) },
+			"conntrack-full router", "seen"},
 		{"table at its limit", func(h *capture.Host, _ *correlate.Path) {
 			h.State.Sysctls["net.netfilter.nf_conntrack_count"] = h.State.Sysctls[topology.ConntrackMax]
 		}, "conntrack-full router", "inferred"},
-		{"a clash with no NAT", func(h *capture.Host, _ *correlate.Path) { rose(h, host.ConntrackDrop, host.ConntrackInsertFailed) }, "lost-in-host router", ""},
+		{"a clash with no NAT", func(h *capture.Host,
+			_ *correlate.Path) {
+			rose(h, host.ConntrackDrop, host.ConntrackInsertFailed)
+		}, "lost-in-host router", ""},
 		{"a clash under masquerade", func(h *capture.Host, _ *correlate.Path) {
 			rose(h, host.ConntrackDrop, host.ConntrackInsertFailed)
-			h.State.Firewall = host.FirewallDump{IPTables: []byte("*nat\n:POSTROUTING ACCEPT [0:0]\n[3:180] -A POSTROUTING -j MASQUERADE\nCOMMIT\n")}
+			h.State.Firewall = host.FirewallDump{IPTables: []byte("*nat\n:POSTROUTING ACCEPT [0:0]\n[3:180] -A POSTROUTING -j " +
+				"MASQUERADE\nCOMMIT\n")}
 		}, "snat-port-collision router", "insert_failed"},
-		{"the kernel bears a rule out", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, forward.NetfilterDrop) }, "firewall-drop router", "router seen"},
-		{"the kernel acquits a rule", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); dropped(h, p, "TC_INGRESS") }, "lost-in-host router", "TC_INGRESS"},
-		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, forward.NetfilterDrop) }, "firewall-drop router", "No saved rule matches"},
+		{"the kernel bears a rule out", func(h *capture.Host, p *correlate.Path) {
+			filterRules(h, drop)
+			dropped(h, p,
+				forward.NetfilterDrop)
+		}, "firewall-drop router", "router seen"},
+		{"the kernel acquits a rule", func(h *capture.Host,
+			p *correlate.Path) {
+			filterRules(h, drop)
+			dropped(h, p, "TC_INGRESS")
+		}, "lost-in-host router", "TC_INGRESS"},
+		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, forward.NetfilterDrop) },
+			"firewall-drop router", "No saved rule matches"},
 		{"a counter that stood still acquits a rule", func(h *capture.Host, _ *correlate.Path) {
 			filterRules(h, drop)
 			h.State.FirewallBefore = h.State.Firewall
@@ -86,16 +102,23 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 			filterRules(h, "[3:180] -A FORWARD -j NFQUEUE --queue-num 3")
 		}, "lost-in-host router", "such as an IPS"},
 		{"a transparent proxy", func(h *capture.Host, _ *correlate.Path) {
-			h.State.Firewall = host.FirewallDump{IPTables: []byte("*mangle\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -p tcp -j TPROXY --on-port 15001\nCOMMIT\n")}
+			h.State.Firewall = host.FirewallDump{IPTables: []byte("*mangle\n:PREROUTING ACCEPT [0:0]\n-A PREROUTING -p tcp -j " +
+				"TPROXY --on-port 15001\nCOMMIT\n")}
 		}, "lost-in-host router", "transparent proxy"},
 		{"the source is its own", func(h *capture.Host, p *correlate.Path) {
 			own := netfacts.Single(p.Origin.Src.Addr.IP())
-			links, routes := slices.Clone(h.State.Links), append(h.State.Routes, host.Route{Type: "local", Table: h.State.Rules[0].Table, Dst: own})
+			links, routes := slices.Clone(h.State.Links), append(h.State.Routes,
+				host.Route{Type: "local", Table: h.State.Rules[0].Table, Dst: own})
 			links[0].Addrs = append(links[0].Addrs, own)
 			h.State = &host.State{Links: links, Routes: routes, Rules: h.State.Rules, Sysctls: h.State.Sysctls}
 		}, "rp-filter router", "accept_local was not saved"},
-		{"the capture lost packets", func(h *capture.Host, _ *correlate.Path) { h.Sources[0].Dropped = 12 }, "lost-in-host router", "lost 12 packets"},
-		{"the capture ended too soon", func(h *capture.Host, p *correlate.Path) { filterRules(h, drop); p.Outcome = correlate.Unknown }, "firewall-drop router", ""},
+		{"the capture lost packets", func(h *capture.Host, _ *correlate.Path) { h.Sources[0].Dropped = 12 },
+			"lost-in-host router", "lost 12 packets"},
+		{"the capture ended too soon", func(h *capture.Host,
+			p *correlate.Path) {
+			filterRules(h, drop)
+			p.Outcome = correlate.Unknown
+		}, "firewall-drop router", ""},
 		{"too soon, with no cause", func(_ *capture.Host, p *correlate.Path) { p.Outcome = correlate.Unknown }, "", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -178,13 +201,18 @@ func TestTracedCommand(t *testing.T) {
 	}{
 		{"dropped in OUTPUT", capture.Command{Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
 			"firewall-drop client", "iptables -I OUTPUT -s 10.1.0.2 -d 10.2.0.2 -p tcp --dport 23 -j ACCEPT"},
-		{"in a pod, whose rules are not the node's", capture.Command{Netns: "app", Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
+		{"in a pod, whose rules are not the node's",
+			capture.Command{Netns: "app", Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
 			"lost-in-host client", "were not saved"},
-		{"no route", capture.Command{Exits: []int{7}, Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH")}}, "no-route client", "2001:db8::1"},
-		{"IPv6 fell back, and the server said no", capture.Command{Exits: []int{22}, Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH"), worked}},
+		{"no route", capture.Command{Exits: []int{7},
+			Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH")}}, "no-route client", "2001:db8::1"},
+		{"IPv6 fell back, and the server said no", capture.Command{Exits: []int{22},
+			Sockets: []capture.Socket{unseen("tcp", "[2001:db8::1]:80", "ENETUNREACH"), worked}},
 			"!unexplained client", "above TCP"},
-		{"the resolver's idle socket", capture.Command{Exits: []int{22}, Sockets: []capture.Socket{unseen("udp", "10.2.0.2:80", ""), worked}}, "!unexplained client", ""},
-		{"it worked in the end", capture.Command{Exits: []int{0}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", ""), worked}}, "", ""},
+		{"the resolver's idle socket", capture.Command{Exits: []int{22},
+			Sockets: []capture.Socket{unseen("udp", "10.2.0.2:80", ""), worked}}, "!unexplained client", ""},
+		{"it worked in the end",
+			capture.Command{Exits: []int{0}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", ""), worked}}, "", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			evidence, result, client := altered(t, "asymmetric-healthy", "client")
@@ -235,7 +263,8 @@ func TestPortBlockedBySpanningTree(t *testing.T) {
 func TestSocketBoundToAnotherInterface(t *testing.T) {
 	evidence, result, server := altered(t, "reject-reset", "server")
 	server.State.Listeners = append(server.State.Listeners, host.Listener{Proto: packet.ProtoTCP, Port: 83, Iface: "lo"})
-	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-reject router, firewall-reject server, port-closed server", "the interface lo")
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "firewall-reject router, firewall-reject server, port-closed server",
+		"the interface lo")
 }
 
 func TestOverlayPacketSentToAnAddressThatTheNodeLacks(t *testing.T) {
@@ -245,7 +274,8 @@ func TestOverlayPacketSentToAnAddressThatTheNodeLacks(t *testing.T) {
 			hop.Tunnel.Dst = ip("172.31.3.77")
 		}
 	}
-	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked worker-a", "172.31.3.77, which is not an address of that node")
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), "tunnel-blocked worker-a",
+		"172.31.3.77, which is not an address of that node")
 }
 
 func TestTheRepliesOfALastPingAreWalked(t *testing.T) {

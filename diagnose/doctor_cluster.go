@@ -73,7 +73,8 @@ func (s *clusterSampler) addServices(from *topology.Namespace) {
 		for _, endpoint := range api.Endpoints[:min(len(api.Endpoints), maxAPIServers)] {
 			s.addFromNode(phrase.F("a node's calls to the API server"), from, endpoint.Addr)
 		}
-		s.addFromPod(phrase.F("a pod's calls to the API server"), from, correlate.TCP, netip.AddrPortFrom(api.ClusterIPs[0], api.Ports[0].Port))
+		s.addFromPod(phrase.F("a pod's calls to the API server"), from, correlate.TCP,
+			netip.AddrPortFrom(api.ClusterIPs[0], api.Ports[0].Port))
 	}
 	if dns := s.Cluster.DNSService(); dns != nil {
 		s.addFromPod(phrase.F("the cluster's DNS"), from, correlate.UDP, netip.AddrPortFrom(dns.ClusterIPs[0], netfacts.DNSPort))
@@ -82,7 +83,8 @@ func (s *clusterSampler) addServices(from *topology.Namespace) {
 
 func (s *clusterSampler) addFromPod(purpose phrase.Text, node *topology.Namespace, proto correlate.Proto, dst netip.AddrPort) {
 	if pod, iface := s.podOn(node, dst.Addr().Is6()); pod.IsValid() {
-		s.samples = append(s.samples, newSample(purpose, forward.Origin{Namespace: node, Entry: firewall.Received, In: iface}, proto, pod, dst))
+		s.samples = append(s.samples,
+			newSample(purpose, forward.Origin{Namespace: node, Entry: firewall.Received, In: iface}, proto, pod, dst))
 	}
 }
 
@@ -94,7 +96,8 @@ func (s *clusterSampler) addFromNode(purpose phrase.Text, node *topology.Namespa
 		src = node.Node.Addrs[0]
 	}
 	if src.IsValid() && src.Is6() == dst.Addr().Is6() && !node.Holds(dst.Addr()) {
-		s.samples = append(s.samples, newSample(purpose, forward.Origin{Namespace: node, Entry: firewall.Sent}, correlate.TCP, src, dst))
+		s.samples = append(s.samples,
+			newSample(purpose, forward.Origin{Namespace: node, Entry: firewall.Sent}, correlate.TCP, src, dst))
 	}
 }
 

@@ -63,8 +63,10 @@ func TestDoctorChecksSettings(t *testing.T) {
 		want   string
 		says   string
 	}{
-		{"tunnel too wide", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("flannel.1").MTU = 1500 }, "!mtu-blackhole cp", "mtu 1450"},
-		{"one host with jumbo frames", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("eth0").MTU = 9000 }, "!mtu-blackhole", "do not agree"},
+		{"tunnel too wide", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("flannel.1").MTU = 1500 },
+			"!mtu-blackhole cp", "mtu 1450"},
+		{"one host with jumbo frames", func(_ *capture.Evidence, h *capture.Host) { h.State.Link("eth0").MTU = 9000 },
+			"!mtu-blackhole", "do not agree"},
 		{"Docker over another node's pods", func(_ *capture.Evidence, h *capture.Host) {
 			h.State.Links = append(h.State.Links, host.Link{Name: "docker0", Kind: "bridge", Addrs: prefixes("10.244.2.129/25")})
 		}, "!cidr-overlap cp", "the pods of worker-b"},
@@ -72,7 +74,8 @@ func TestDoctorChecksSettings(t *testing.T) {
 			h.State.Sysctls[topology.ConntrackMax], h.State.Sysctls["net.netfilter.nf_conntrack_count"] = "100000", "91000"
 		}, "!conntrack-full cp", "nf_conntrack_max=200000"},
 		{"clocks apart", func(e *capture.Evidence, _ *capture.Host) {
-			e.Run = &capture.Run{Hosts: []capture.RunHost{{Name: "cp", ClockError: 1}, {Name: "worker-a", ClockOffset: int64(time.Minute), ClockError: 1}}}
+			e.Run = &capture.Run{Hosts: []capture.RunHost{{Name: "cp", ClockError: 1},
+				{Name: "worker-a", ClockOffset: int64(time.Minute), ClockError: 1}}}
 		}, "", "worker-a is 1m0s ahead of cp"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -97,14 +100,20 @@ func TestRanges(t *testing.T) {
 		want, says      string
 	}{
 		{"apart", "", capture.Ranges{Pod: prefixes("10.244.0.0/16"), Service: prefixes("10.96.0.0/12")}, "", ""},
-		{"pods inside Services", "", capture.Ranges{Pod: prefixes("10.100.0.0/16"), Service: prefixes("10.96.0.0/12")}, "cidr-overlap", "CIDRNotAvailable"},
+		{"pods inside Services", "", capture.Ranges{Pod: prefixes("10.100.0.0/16"), Service: prefixes("10.96.0.0/12")},
+			"cidr-overlap", "CIDRNotAvailable"},
 		{"pods inside the default", "", capture.Ranges{Pod: prefixes("10.100.0.0/16")}, "!cidr-overlap", "kubeadm's default"},
-		{"the proposal is free", "", capture.Ranges{Pod: prefixes("10.244.0.0/16"), Service: prefixes("10.0.0.0/8")}, "cidr-overlap", "such as 172.20.0.0/16"},
-		{"IPv6", "", capture.Ranges{Pod: prefixes("fd00::/48"), Service: prefixes("fd00::/112")}, "cidr-overlap", "such as fd00:10:244::/56"},
-		{"dual stack", "", capture.Ranges{Pod: prefixes("10.244.0.0/16", "fd00:1::/56"), Service: prefixes("10.96.0.0/12", "fd00:2::/112")}, "", ""},
+		{"the proposal is free", "", capture.Ranges{Pod: prefixes("10.244.0.0/16"), Service: prefixes("10.0.0.0/8")},
+			"cidr-overlap", "such as 172.20.0.0/16"},
+		{"IPv6", "", capture.Ranges{Pod: prefixes("fd00::/48"), Service: prefixes("fd00::/112")}, "cidr-overlap",
+			"such as fd00:10:244::/56"},
+		{"dual stack", "", capture.Ranges{Pod: prefixes("10.244.0.0/16", "fd00:1::/56"),
+			Service: prefixes("10.96.0.0/12", "fd00:2::/112")}, "", ""},
 		{"pool in the hosts' subnet", "flannel-healthy", capture.Ranges{LB: prefixes("172.31.3.240/28")}, "", ""},
-		{"pool with a node", "flannel-healthy", capture.Ranges{LB: prefixes("172.31.3.96/28")}, "!cidr-overlap", "172.31.3.101 (node cp)"},
-		{"pods over the hosts' subnet", "flannel-healthy", capture.Ranges{Pod: prefixes("172.16.0.0/12")}, "!cidr-overlap", "host range 172.31.3.0/24"},
+		{"pool with a node", "flannel-healthy", capture.Ranges{LB: prefixes("172.31.3.96/28")}, "!cidr-overlap",
+			"172.31.3.101 (node cp)"},
+		{"pods over the hosts' subnet", "flannel-healthy", capture.Ranges{Pod: prefixes("172.16.0.0/12")}, "!cidr-overlap",
+			"host range 172.31.3.0/24"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			evidence := &capture.Evidence{}
@@ -118,7 +127,8 @@ func TestRanges(t *testing.T) {
 
 func TestPodCIDRMissing(t *testing.T) {
 	given, without := cluster.Node{Name: "a", PodCIDRs: prefixes("10.244.0.0/24")}, cluster.Node{Name: "b"}
-	expect(t, Doctor(&capture.Evidence{Cluster: &cluster.State{Nodes: []cluster.Node{given, without}}}, capture.Ranges{}), "!pod-cidr-missing", "given to b")
+	expect(t, Doctor(&capture.Evidence{Cluster: &cluster.State{Nodes: []cluster.Node{given, without}}}, capture.Ranges{}),
+		"!pod-cidr-missing", "given to b")
 	// A plug-in with its own address management needs none.
 	expect(t, Doctor(&capture.Evidence{Cluster: &cluster.State{Nodes: []cluster.Node{without}}}, capture.Ranges{}), "")
 }
@@ -126,7 +136,8 @@ func TestPodCIDRMissing(t *testing.T) {
 func TestDoctorBlamesNoRouterForAnUntranslatedService(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	filterRules(hostNamed(t, evidence, "worker-a"), "")
-	expect(t, Doctor(evidence, capture.Ranges{}), "node-not-programmed worker-a", "service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
+	expect(t, Doctor(evidence, capture.Ranges{}), "node-not-programmed worker-a",
+		"service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
 }
 
 func TestDoctorOnlyWarnsOfABridgeSNATThatTheReplySurvives(t *testing.T) {
@@ -159,5 +170,6 @@ func TestDoctorFindsABridgeOutsideItsPodCIDR(t *testing.T) {
 			node.Routes[i].Dst = stale.Masked()
 		}
 	}
-	expect(t, Doctor(evidence, capture.Ranges{}), "no-route worker-b", "has the subnet 10.244.9.0/24, but the node's podCIDR is 10.244.2.0/24")
+	expect(t, Doctor(evidence, capture.Ranges{}), "no-route worker-b",
+		"has the subnet 10.244.9.0/24, but the node's podCIDR is 10.244.2.0/24")
 }

@@ -79,7 +79,8 @@ func (s *findingSet) open(r result, t *forward.Trace, purpose phrase.Text) *entr
 	if s.entries == nil {
 		s.entries, s.opened = map[finding.Key]*entry{}, map[finding.Key]int{}
 	}
-	anywhere, here := finding.Key{Code: r.Code, Detail: theRest{}}, finding.Key{Code: r.Code, On: r.On, Detail: theRest{onHost: true}}
+	anywhere, here := finding.Key{Code: r.Code, Detail: theRest{}}, finding.Key{Code: r.Code, On: r.On,
+		Detail: theRest{onHost: true}}
 	limit := maxPlaces
 	if r.Code.IsPlaceOnly() || r.Severity == finding.Info {
 		limit = maxMinorPlaces

@@ -58,5 +58,7 @@ func silenceMatters(n *topology.Network, lookup *topology.Lookup) bool {
 	if len(selected) == 0 {
 		return n.Result.LeftOut == 0
 	}
-	return n.IsBalancerAddress(lookup.Target) || slices.ContainsFunc(selected, func(p netip.Prefix) bool { return p.Contains(ip) })
+	return n.IsBalancerAddress(lookup.Target) || slices.ContainsFunc(selected, func(p netip.Prefix) bool {
+		return p.Contains(ip)
+	})
 }

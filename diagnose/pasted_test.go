@@ -34,8 +34,10 @@ func TestTwoNamesAreNotOneAddress(t *testing.T) {
 }
 
 func TestALoopShowsInTextWithoutTTLs(t *testing.T) {
-	round := []string{"eth0  In  IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000", "eth1  Out IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000"}
-	expect(t, diagnosePastes(t, map[string][]string{"router": slices.Repeat(round, 30)}), "routing-loop router", "again and again")
+	round := []string{"eth0  In  IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000",
+		"eth1  Out IP 10.1.0.2.4000 > 10.9.0.2.80: Flags [S], seq 5000"}
+	expect(t, diagnosePastes(t, map[string][]string{"router": slices.Repeat(round, 30)}), "routing-loop router",
+		"again and again")
 	expect(t, diagnosePastes(t, map[string][]string{"router": slices.Repeat(round[:1], 4)}), "lost-in-host router")
 }
 
@@ -66,7 +68,8 @@ func TestAFlowThatMayGoOnAsAnotherIsNotCalledLost(t *testing.T) {
 
 func TestAGuessedOrderBlamesNoHost(t *testing.T) {
 	line := []string{"IP 192.168.1.10.4000 > 198.51.100.7.80: Flags [S], seq 5000"}
-	if f := diagnosePastes(t, map[string][]string{"a": line, "b": line}).Findings[0]; f.Host != "" || !strings.Contains(f.Summary.String(), "on a and b") {
+	if f := diagnosePastes(t, map[string][]string{"a": line,
+		"b": line}).Findings[0]; f.Host != "" || !strings.Contains(f.Summary.String(), "on a and b") {
 		t.Errorf("got a finding on %q: %s", f.Host, f.Summary)
 	}
 }

@@ -42,36 +42,48 @@ var recordings = []recording{
 	{"one-link-virbr0-snat", "bridge-snat kvm-host, !rp-filter kvm-host", "bridge-snat", []string{"LIBVIRT_PRT"}},
 	{"bridge-snat-nft", "!bridge-snat hv", "!bridge-snat hv", []string{"nft insert rule ip nat post"}},
 	{"bridge-snat6", "!bridge-snat hv", "!bridge-snat hv", []string{"ip6tables -t nat -I POSTROUTING -s 2001:db8::/64"}},
-	{"k8s-snat", "missing-snat worker-b, !no-route outside, !unexpected-snat worker-a", "lost-in-host outside", []string{"! -o cni0", "Fix missing-snat first"}},
+	{"k8s-snat", "missing-snat worker-b, !no-route outside, !unexpected-snat worker-a",
+		"lost-in-host outside", []string{"! -o cni0", "Fix missing-snat first"}},
 
-	{"bridge-nf-off", "reply-not-translated worker-b", "reply-not-translated worker-b", []string{"sysctl -w net.bridge.bridge-nf-call-iptables=1"}},
-	{"dnat-same-lan", "reply-not-translated router", "reply-not-translated router", []string{"does not pass router", "--ctstate DNAT -j MASQUERADE"}},
+	{"bridge-nf-off", "reply-not-translated worker-b", "reply-not-translated worker-b",
+		[]string{"sysctl -w net.bridge.bridge-nf-call-iptables=1"}},
+	{"dnat-same-lan", "reply-not-translated router", "reply-not-translated router",
+		[]string{"does not pass router", "--ctstate DNAT -j MASQUERADE"}},
 	{"notrack", "reply-not-translated router", "reply-not-translated router", []string{"-j NOTRACK"}},
 
-	{"firewalld-iptables", "firewall-reject m1, firewall-reject w2", "unexplained m1, unexplained w2", []string{"--zone=public", "port=6783", "--add-source=10.32.0.0/16"}},
-	{"firewalld-nftables", "firewall-reject m1, firewall-reject w2", "unexplained m1, unexplained w2", []string{"filter_FWD_public"}},
-	{"ufw", "firewall-drop router, firewall-drop server, firewall-reject server", "lost-in-host router, lost-in-host server, unexplained server",
+	{"firewalld-iptables", "firewall-reject m1, firewall-reject w2", "unexplained m1, unexplained w2",
+		[]string{"--zone=public", "port=6783", "--add-source=10.32.0.0/16"}},
+	{"firewalld-nftables", "firewall-reject m1, firewall-reject w2", "unexplained m1, unexplained w2",
+		[]string{"filter_FWD_public"}},
+	{"ufw", "firewall-drop router, firewall-drop server, firewall-reject server",
+		"lost-in-host router, lost-in-host server, unexplained server",
 		[]string{"ufw route prepend allow from 10.1.0.2/32 to 10.2.0.2/32 port 81 proto tcp"}},
-	{"docker-bridge", "firewall-drop hv", "lost-in-host hv", []string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
+	{"docker-bridge", "firewall-drop hv", "lost-in-host hv",
+		[]string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
 	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "the guests' NAT away"}},
 	{"netpol", "firewall-drop n2", "lost-in-host n2", []string{"NetworkPolicy"}},
 	{"one-link-netpol", "firewall-drop n2", "lost-in-host n2", []string{"cali-tw"}},
-	{"forward-drop", "firewall-drop router", "lost-in-host router", []string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
+	{"forward-drop", "firewall-drop router", "lost-in-host router",
+		[]string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
 	{"hooks", "firewall-drop router, no-route router, rp-filter router", "lost-in-host router",
-		[]string{"-t raw", "-t mangle", "netdev", "statistic", "--sport 53", "drops ping", "blackhole default table 9", "fib saddr"}},
+		[]string{"-t raw", "-t mangle", "netdev", "statistic", "--sport 53", "drops ping", "blackhole default table 9",
+			"fib saddr"}},
 	{"same-bridge", "firewall-drop n2, firewall-reject n2", "lost-between-hosts n2, unexplained n2", nil},
-	{"reply-drop", "firewall-drop router", "lost-in-host router", []string{"drops the reply", "--sport 80 -m conntrack --ctstate ESTABLISHED"}},
+	{"reply-drop", "firewall-drop router", "lost-in-host router",
+		[]string{"drops the reply", "--sport 80 -m conntrack --ctstate ESTABLISHED"}},
 	{"one-link-reply-drop", "firewall-drop router", "lost-between-hosts server", []string{"drops the reply"}},
 	{"reply-drop-client", "firewall-drop client", "lost-in-host client", []string{"-I INPUT"}},
 	{"reply-drop-server", "firewall-drop server", "lost-in-host server", []string{"-I OUTPUT"}},
 	{"data-dropped", "firewall-drop router", "unexplained router", []string{"drops the data"}},
-	{"reject-reset", "firewall-reject router, firewall-reject server, port-closed server", "unexplained router, unexplained server",
+	{"reject-reset", "firewall-reject router, firewall-reject server, port-closed server",
+		"unexplained router, unexplained server",
 		[]string{"10.2.0.2:83/tcp", "open only on 127.0.0.1", "10.2.0.2:53/udp"}},
 	{"local", "firewall-drop server, lost-in-host server, port-closed server", "lost-in-host server, unexplained server",
 		[]string{"10.1.0.3:8001/tcp", "does not accept them"}},
 	{"proxy-dead-backend", "port-closed m1", "unexplained m1", []string{"The proxy's own connection failed"}},
 
-	{"vxlan-blocked", "tunnel-blocked worker-b", "tunnel-blocked worker-b", []string{"1024:65535", "-s 172.31.3.0/24 -d 172.31.3.103 -p udp --dport 8472"}},
+	{"vxlan-blocked", "tunnel-blocked worker-b", "tunnel-blocked worker-b",
+		[]string{"1024:65535", "-s 172.31.3.0/24 -d 172.31.3.103 -p udp --dport 8472"}},
 	{"tunnel-sender", "tunnel-blocked n1", "lost-between-hosts n1", []string{"-I OUTPUT"}},
 	{"tunnel-reply", "tunnel-blocked n1", "tunnel-blocked n1", nil},
 	{"tunnel-reply-sender", "tunnel-blocked n2", "lost-in-host n2", nil},
@@ -82,23 +94,31 @@ var recordings = []recording{
 	{"hypervisor", "firewall-drop switch, tunnel-blocked switch", "lost-in-host switch", []string{"does not single out a rule"}},
 	{"tunnel-checksum", "tunnel-checksum n2", "tunnel-checksum n2", []string{"ethtool -K flannel.1 tx-checksum-ip-generic off"}},
 
-	{"no-endpoints", "no-endpoints worker-a, port-closed worker-b", "port-closed worker-b, unexplained worker-a", []string{"-l app=empty", "targetPort"}},
+	{"no-endpoints", "no-endpoints worker-a, port-closed worker-b", "port-closed worker-b, unexplained worker-a",
+		[]string{"-l app=empty", "targetPort"}},
 	{"one-link-no-endpoints", "port-closed worker-b", "unexplained worker-b", []string{"pod default/web"}},
 	{"metallb-l2", "arp-unanswered outside, no-local-endpoint worker-a", "arp-unanswered outside, lost-in-host worker-a",
 		[]string{"worker-a answered ARP for 172.31.3.112", "Its endpoints are on worker-b", "service default/ingress-113"}},
-	{"k8s-nft-faults", "hairpin-off worker-b, no-endpoints worker-a, no-local-endpoint worker-a", "hairpin-off worker-b, lost-in-host worker-a, unexplained worker-a",
+	{"k8s-nft-faults", "hairpin-off worker-b, no-endpoints worker-a, no-local-endpoint worker-a",
+		"hairpin-off worker-b, lost-in-host worker-a, unexplained worker-a",
 		[]string{"bridge_slave hairpin on"}},
-	{"k8s-mix", "firewall-drop cp, missing-snat worker-a, no-local-endpoint worker-a, port-closed worker-b, !arp-conflict outside, !no-route outside",
-		"lost-in-host cp, lost-in-host outside, lost-in-host worker-a, unexplained worker-b, !arp-conflict outside", []string{"internalTrafficPolicy", "strictARP"}},
-	{"k8s-misc", "no-endpoints cp, service-port worker-a", "no-route outside, unexplained cp", []string{"Service default/web has no port 81/tcp"}},
-	{"cidr-overlap", "cidr-overlap, firewall-drop raspi-02, !pod-cidr-missing", "lost-in-host raspi-02", []string{"CIDRNotAvailable", "--pod-network-cidr=10.244.0.0/16"}},
+	{"k8s-mix", "firewall-drop cp, missing-snat worker-a, no-local-endpoint worker-a, port-closed worker-b, " +
+		"!arp-conflict outside, !no-route outside",
+		"lost-in-host cp, lost-in-host outside, lost-in-host worker-a, unexplained worker-b, " +
+			"!arp-conflict outside", []string{"internalTrafficPolicy", "strictARP"}},
+	{"k8s-misc", "no-endpoints cp, service-port worker-a", "no-route outside, unexplained cp",
+		[]string{"Service default/web has no port 81/tcp"}},
+	{"cidr-overlap", "cidr-overlap, firewall-drop raspi-02, !pod-cidr-missing",
+		"lost-in-host raspi-02", []string{"CIDRNotAvailable", "--pod-network-cidr=10.244.0.0/16"}},
 
 	{"rp-filter", "rp-filter db", "lost-in-host db", []string{"net.ipv4.conf.eth1.rp_filter=2"}},
 	{"rp-router", "rp-filter router", "lost-in-host router", []string{"ip route replace 192.0.2.9/32 via 10.1.0.2"}},
 	{"forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", []string{"sysctl -w net.ipv4.ip_forward=1"}},
 	{"one-link-forwarding-off", "forwarding-off worker-b", "lost-in-host worker-b", nil},
-	{"forwarding-v6", "forwarding-off router", "lost-in-host router", []string{"net.ipv6.conf.all.forwarding=1", "net.ipv4.conf.eth0.forwarding=1"}},
-	{"routes", "no-route router", "lost-in-host router, no-route router, unexplained router", []string{"del blackhole", "del unreachable", "del prohibit", "fd00:9::2"}},
+	{"forwarding-v6", "forwarding-off router", "lost-in-host router", []string{"net.ipv6.conf.all.forwarding=1",
+		"net.ipv4.conf.eth0.forwarding=1"}},
+	{"routes", "no-route router", "lost-in-host router, no-route router, unexplained router",
+		[]string{"del blackhole", "del unreachable", "del prohibit", "fd00:9::2"}},
 	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route replace 10.1.0.2/32 via 10.2.0.1"}},
 	{"pod-route-missing", "no-route n1", "lost-in-host outside", []string{"by the default route"}},
 	{"loop", "routing-loop server", "routing-loop router", []string{"default via 10.2.0.1"}},
@@ -107,9 +127,11 @@ var recordings = []recording{
 	{"mtu-icmp-dropped", "mtu-blackhole router", "mtu-blackhole router", []string{"only 1300 bytes", "stops those errors"}},
 
 	{"arp-conflict", "!arp-conflict client", "!arp-conflict client", []string{"came from a ("}},
-	{"arp-unanswered", "arp-unanswered router, arp-unanswered server", "arp-unanswered router, arp-unanswered server", []string{"by NDP"}},
+	{"arp-unanswered", "arp-unanswered router, arp-unanswered server", "arp-unanswered router, arp-unanswered server",
+		[]string{"by NDP"}},
 	{"pod-gone", "arp-unanswered n2", "arp-unanswered n2", nil},
-	{"snat-no-return", "arp-unanswered server", "arp-unanswered server", []string{"cannot send the reply", "not one of its own addresses"}},
+	{"snat-no-return", "arp-unanswered server", "arp-unanswered server",
+		[]string{"cannot send the reply", "not one of its own addresses"}},
 	{"snat-ports", "snat-port-collision router", "lost-in-host router", []string{"--random-fully"}},
 
 	{"reset-by-rule", "firewall-reject r", "!connection-reset r", []string{"rejects the data", "r reset it before any answer"}},
@@ -119,7 +141,8 @@ var recordings = []recording{
 	{"arp-flux-closed", "port-closed b", "unexplained b", nil},
 	{"redirect", "port-closed r", "unexplained r", []string{"REDIRECT --to-ports 3129"}},
 	{"stateless-nat", "reply-not-translated r", "reply-not-translated r", []string{"without conntrack"}},
-	{"docker-covers-client", "arp-unanswered b", "arp-unanswered b, lost-between-hosts b", []string{"172.17.0.2 on b cannot reply", "whose subnet 172.17.0.0/16 covers"}},
+	{"docker-covers-client", "arp-unanswered b", "arp-unanswered b, lost-between-hosts b",
+		[]string{"172.17.0.2 on b cannot reply", "whose subnet 172.17.0.0/16 covers"}},
 	{"bridged-overlay", "tunnel-blocked h2", "arp-unanswered v1", []string{"carries ARP for 192.168.90.2"}},
 	{"two-hypervisors", "!bridge-snat hv2", "!bridge-snat hv2", nil},
 	{"overlay-to-self", "tunnel-blocked n1", "routing-loop n1", []string{"back to n1 itself", "--iface"}},
@@ -133,7 +156,8 @@ var recordings = []recording{
 	{"too-big-unsent", "mtu-blackhole r", "mtu-blackhole r", []string{"stops that error", "icmpv6 type 2 accept"}},
 	{"snat-port-range", "snat-port-collision r", "lost-in-host r", []string{"gives out 2 ports"}},
 	{"dnat-to-nobody", "arp-unanswered hv", "arp-unanswered hv", []string{"--to-destination 10.5.0.77"}},
-	{"docker-unmasqueraded", "asymmetric-route a, port-closed a", "lost-between-hosts a, unexplained a", []string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"}},
+	{"docker-unmasqueraded", "asymmetric-route a, port-closed a", "lost-between-hosts a, unexplained a",
+		[]string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"}},
 	{"udp-other-address", "reply-not-translated b", "reply-not-translated", []string{"bind it to 10.4.0.53"}},
 
 	{"one-link-container-reply", "firewall-drop vava", "lost-in-host vava", []string{"drops the reply"}},
@@ -142,10 +166,12 @@ var recordings = []recording{
 	{"one-link-far-reject", "firewall-reject govu", "unexplained zoge", nil},
 	{"one-link-leak", "missing-snat zido, !rp-filter tugi", "lost-between-hosts zido", nil},
 	{"one-link-ping-behind-nat", "no-route tagi", "lost-in-host tagi", []string{"discards the reply"}},
-	{"one-link-bridge-snat-to-pod", "bridge-snat zage23, !rp-filter zage23", "lost-between-hosts gezu", []string{"addressed to another machine"}},
+	{"one-link-bridge-snat-to-pod", "bridge-snat zage23, !rp-filter zage23",
+		"lost-between-hosts gezu", []string{"addressed to another machine"}},
 	{"leak-past-router", "missing-snat, !rp-filter puga18", "lost-in-host puga18", []string{"A node sends"}},
 	{"one-link-overlay-past-hypervisor", "tunnel-blocked gaze19", "lost-in-host zime8", nil},
-	{"notrack-beyond-nat", "reply-not-translated koto", "reply-not-translated koto", []string{"reaches gefu from 100.71.1.6:5432", "notrack"}},
+	{"notrack-beyond-nat", "reply-not-translated koto", "reply-not-translated koto", []string{"reaches gefu from 100.71.1.6:5432",
+		"notrack"}},
 	{name: "one-link-dns-on-pod-bridge"},
 	{"loop-far-off", "routing-loop pibu", "routing-loop pibu", nil},
 	{"node-port-reply-lost-outside", "lost-between-hosts peke", "lost-between-hosts peke", nil},
@@ -157,7 +183,8 @@ var recordings = []recording{
 	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"a link that was not captured"}},
 	{"tc-drop", "lost-in-host router", "lost-in-host router", []string{"No saved firewall rule stops it"}},
 	{"stale", "stale-mac n1", "lost-in-host, lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
-	{"wire-drop", "lost-between-hosts router, lost-between-hosts server", "lost-between-hosts router, lost-between-hosts server", []string{"is not seen on server"}},
+	{"wire-drop", "lost-between-hosts router, lost-between-hosts server", "lost-between-hosts router, lost-between-hosts server",
+		[]string{"is not seen on server"}},
 }
 
 func recordingDir(t testing.TB, name string) string {
@@ -379,7 +406,8 @@ func TestAnyHostLeftOut(t *testing.T) {
 func (r recording) invented(d *Diagnosis) finding.Code {
 	for _, f := range d.Findings {
 		isVague := f.Code.IsPlaceOnly() || strings.HasPrefix(string(f.Code), "firewall-") && len(f.Candidates) > 0
-		if f.Severity != finding.Info && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone, string(f.Code)) {
+		if f.Severity != finding.Info && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone,
+			string(f.Code)) {
 			return f.Code
 		}
 	}
@@ -389,7 +417,8 @@ func (r recording) invented(d *Diagnosis) finding.Code {
 func TestHypervisorNotCaptured(t *testing.T) {
 	dir := recordingDir(t, "virbr0-snat")
 	d, _ := diagnoseAll(load(t, filepath.Join(dir, "master"), filepath.Join(dir, "node-2")))
-	expect(t, d, "bridge-snat", "192.168.122.1 is the gateway of master and node-2", "synpath capture --hosts master,node-2,192.168.122.1")
+	expect(t, d, "bridge-snat", "192.168.122.1 is the gateway of master and node-2",
+		"synpath capture --hosts master,node-2,192.168.122.1")
 }
 
 func TestExplainNamesServiceAndRules(t *testing.T) {

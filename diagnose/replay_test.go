@@ -22,7 +22,8 @@ func TestReplayEndsAsTheFlowDid(t *testing.T) {
 				isAboutHandshake := path.Outcome != correlate.Stalled && path.Outcome != correlate.Unknown && path.Cutoff == nil
 				replay := seen.Replay(d.network)
 				if isAboutHandshake && replay.End.Kind != forward.Undetermined && replay.End.Failed() != seen.End.Failed() {
-					t.Errorf("the flow from %s to %s ended as %d, and its replay as %d", seen.Src, seen.Dst, seen.End.Kind, replay.End.Kind)
+					t.Errorf("the flow from %s to %s ended as %d, and its replay as %d",
+						seen.Src, seen.Dst, seen.End.Kind, replay.End.Kind)
 				}
 			}
 		})

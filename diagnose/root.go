@@ -74,7 +74,8 @@ func (r result) write(t *forward.Trace, purpose phrase.Text) *finding.Finding {
 		f.Basis = forward.Predicted
 	}
 	if !purpose.IsZero() {
-		f.Evidence = slices.Insert(f.Evidence, 0, phrase.F("Predicted for %s, from a sample packet: %s.", purpose, describe.Flow(t)))
+		f.Evidence = slices.Insert(f.Evidence, 0, phrase.F("Predicted for %s, from a sample packet: %s.",
+			purpose, describe.Flow(t)))
 	}
 	return f
 }

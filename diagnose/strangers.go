@@ -76,7 +76,8 @@ func (d *Diagnosis) reportStrangers() {
 	d.found.add(finding.New(finding.Unsolicited, finding.Info, nil, nil, func(f *finding.Finding) {
 		f.Basis, f.Paths = forward.Seen, paths
 		f.Summarize("%s from %s got no service on %s, and none was sent again: that is how scanners behave.",
-			describe.Count(flows, "request"), describe.Count(len(sources), "unknown source"), describe.List(slices.Sorted(maps.Keys(hosts))))
+			describe.Count(flows, "request"), describe.Count(len(sources), "unknown source"),
+			describe.List(slices.Sorted(maps.Keys(hosts))))
 		f.AddNext("If one of those sources is yours, select it with --src to have its requests explained.")
 	}))
 }

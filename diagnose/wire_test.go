@@ -37,10 +37,12 @@ func (w *wire) send(from, to int, src, newSrc, dst capture.Endpoint, ttl uint8) 
 	p.Origin.Src, p.Origin.Dst = src, dst
 	p.Hops = []correlate.Hop{{Point: w.points[from], Src: src, Dst: dst, HasTTL: ttl > 0, TTL: 64, Seen: 1}}
 	if to >= 0 {
-		p.Outcome, p.Hops = correlate.OK, append(p.Hops, correlate.Hop{Point: w.points[to], Src: newSrc, Dst: dst, HasTTL: ttl > 0, TTL: ttl, Seen: 1})
+		p.Outcome, p.Hops = correlate.OK, append(p.Hops,
+			correlate.Hop{Point: w.points[to], Src: newSrc, Dst: dst, HasTTL: ttl > 0, TTL: ttl, Seen: 1})
 	}
 	if src != newSrc {
-		p.Rewrites = []correlate.Rewrite{{Field: correlate.Src, From: src, To: newSrc, After: w.points[from].Host, Before: w.points[to].Host, Hop: 1}}
+		p.Rewrites = []correlate.Rewrite{{Field: correlate.Src, From: src, To: newSrc, After: w.points[from].Host,
+			Before: w.points[to].Host, Hop: 1}}
 	}
 	w.result.Paths = append(w.result.Paths, p)
 	return p
@@ -72,10 +74,12 @@ func TestBridgeSNATBetweenTwoCaptures(t *testing.T) {
 
 func TestACaptureOnTheUplinkIsNotBlamedForTheInternet(t *testing.T) {
 	client, public := endpoint("192.168.1.5:40000"), endpoint("203.0.113.9:40000")
-	for replyTTL, want := range map[uint8]string{52: "lost-between-hosts h1", 116: "lost-between-hosts h1", 63: "lost-in-host h1", 255: "lost-in-host h1"} {
+	for replyTTL, want := range map[uint8]string{52: "lost-between-hosts h1", 116: "lost-between-hosts h1", 63: "lost-in-host h1",
+		255: "lost-in-host h1"} {
 		w := newWire(2)
 		answered := w.send(0, 1, client, public, endpoint("198.51.100.1:443"), 63)
-		answered.ReplyHops = []correlate.Hop{{Point: w.points[1], Src: endpoint("198.51.100.1:443"), Dst: public, HasTTL: true, TTL: replyTTL, Seen: 1}}
+		answered.ReplyHops = []correlate.Hop{{Point: w.points[1], Src: endpoint("198.51.100.1:443"), Dst: public, HasTTL: true,
+			TTL: replyTTL, Seen: 1}}
 		w.send(0, 1, client, public, endpoint("198.51.100.2:443"), 63).Outcome = correlate.NoReply
 		expect(t, w.diagnose(), want)
 	}
@@ -86,7 +90,8 @@ func TestALowTTLBetweenTwoCapturesIsNoLoop(t *testing.T) {
 	for ttl, want := range map[uint8]string{1: "unexplained h1", 60: "routing-loop"} {
 		w := newWire(2)
 		p := w.send(0, 1, src, src, endpoint("10.2.0.2:80"), ttl)
-		p.Outcome, p.ICMP = correlate.Rejected, &correlate.ICMP{At: w.points[1], From: ip("10.3.0.1"), Type: packet.ICMPTimeExceeded}
+		p.Outcome, p.ICMP = correlate.Rejected, &correlate.ICMP{At: w.points[1], From: ip("10.3.0.1"),
+			Type: packet.ICMPTimeExceeded}
 		expect(t, w.diagnose(), want)
 	}
 }
@@ -97,7 +102,8 @@ func TestALowTTLAtTheStartIsNamed(t *testing.T) {
 	p.Outcome, p.Reply, p.Hops[0].TTL = correlate.Rejected, correlate.ICMPError, 2
 	p.ICMP = &correlate.ICMP{Type: packet.ICMPTimeExceeded, From: ip("10.0.1.1"), At: w.points[0]}
 	diagnosis := w.diagnose()
-	if expect(t, diagnosis, "unexplained h0"); !strings.Contains(fmt.Sprint(diagnosis.Findings[0].Evidence), "Its TTL is only 2") {
+	if expect(t, diagnosis, "unexplained h0"); !strings.Contains(fmt.Sprint(diagnosis.Findings[0].Evidence),
+		"Its TTL is only 2") {
 		t.Error(diagnosis.Findings[0].Evidence)
 	}
 }
@@ -196,7 +202,8 @@ func TestATunnelsSNATIsPointedOut(t *testing.T) {
 		w.points[i].Tunnel = capture.Tunnel{Kind: packet.VXLAN, Port: 4789, Src: ip(outer), Dst: ip("172.16.0.2")}
 	}
 	w.send(0, 1, src, src, endpoint("10.244.2.7:80"), 64).Outcome = correlate.NoReply
-	if got := words(w.diagnose()); !strings.Contains(got, "outer source is rewritten from 172.16.0.9 to 172.16.0.1 between h0 and h1") {
+	if got := words(w.diagnose()); !strings.Contains(got,
+		"outer source is rewritten from 172.16.0.9 to 172.16.0.1 between h0 and h1") {
 		t.Error(got)
 	}
 }
@@ -206,8 +213,10 @@ func TestOfTwoDNATsTheOneNotUndoneIsBlamed(t *testing.T) {
 	front, middle, server := endpoint("10.1.0.1:80"), endpoint("10.2.0.2:80"), endpoint("10.3.0.2:80")
 	p := w.send(0, 1, client, client, front, 63)
 	first, second := w.points[0].Host, w.points[1].Host
-	p.Rewrites = []correlate.Rewrite{{From: front, To: middle, After: first, Before: first, Hop: 1}, {From: middle, To: server, After: second, Before: second, Hop: 2}}
-	p.Outcome, p.WrongReply, p.ReplyHops = correlate.ReplyLost, true, []correlate.Hop{{Point: w.points[0], Src: server, Dst: client}}
+	p.Rewrites = []correlate.Rewrite{{From: front, To: middle, After: first, Before: first, Hop: 1},
+		{From: middle, To: server, After: second, Before: second, Hop: 2}}
+	p.Outcome, p.WrongReply, p.ReplyHops = correlate.ReplyLost, true, []correlate.Hop{{Point: w.points[0], Src: server,
+		Dst: client}}
 	expect(t, w.diagnose(), "reply-not-translated h1")
 	p.Rewrites = p.Rewrites[:1]
 	expect(t, w.diagnose(), "reply-not-translated", "If a NAT lies between")

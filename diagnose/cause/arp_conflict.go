@@ -72,7 +72,8 @@ func rivalHolders(v *forward.Visit, target capture.Addr) *finding.Candidate {
 }
 
 func adviseOneHolder(f *finding.Finding) {
-	f.AddAdvice("Give all but one of them another address. If they share it on purpose, as with VRRP, check that they hear each other. " +
+	f.AddAdvice("Give all but one of them another address. If they share it on purpose, as with VRRP, " +
+		"check that they hear each other. " +
 		"If one is a router, turn off its proxy ARP.")
 }
 
@@ -102,12 +103,14 @@ func rivalAnswers(n *topology.Network, lookup *topology.Lookup) *finding.Candida
 		f.AddEvidence("The answers came from %s.", describe.List(names))
 		switch {
 		case severity == finding.Info:
-			f.Summarize("%d MACs answer when %s: several machines with one address, or one machine with several links to this network.",
+			f.Summarize("%d MACs answer when %s: several machines with one address, "+
+				"or one machine with several links to this network.",
 				len(rivals), asks)
 			f.AddNext("Run ip -br link on the machine that should have %s. If it lists all these MACs, nothing is wrong. "+
 				"If not, give the other machine another address.", target)
 		case n.IsBalancerAddress(target):
-			f.AddAdvice("Only one node may announce a load-balancer address. Take the pool out of the DHCP range, check that the " +
+			f.AddAdvice("Only one node may announce a load-balancer address. Take the pool out of the DHCP range, " +
+				"check that the " +
 				"speakers reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
 		default:
 			adviseOneHolder(f)

@@ -22,7 +22,9 @@ func arpUnanswered(t *forward.Trace) *finding.Candidate {
 	v, target := t.End.Visit, t.End.Target
 	switch t.End.Kind {
 	case forward.PodLacksNeighbour:
-		return finding.AtEnd(t, finding.ARPUnanswered, v.State.Link(v.Out), func(f *finding.Finding) { describePodCannotReply(f, t) })
+		return finding.AtEnd(t, finding.ARPUnanswered, v.State.Link(v.Out), func(f *finding.Finding) {
+			describePodCannotReply(f, t)
+		})
 	case forward.NoNeighbour:
 		return finding.AtEnd(t, finding.ARPUnanswered, target, func(f *finding.Finding) {
 			describeSilence(f, t)
@@ -43,7 +45,8 @@ func arpUnanswered(t *forward.Trace) *finding.Candidate {
 func describeSilence(f *finding.Finding, t *forward.Trace) {
 	v, target := t.End.Visit, t.End.Target
 	f.SetBrief("nobody answers %s for %s", describe.Resolution(target), target)
-	f.Summarize("Nobody answers when %s asks by %s for %s.", v.Name, describe.Resolution(target), describe.Addr(t.Network, target))
+	f.Summarize("Nobody answers when %s asks by %s for %s.",
+		v.Name, describe.Resolution(target), describe.Addr(t.Network, target))
 	if describe.Silence(f, t.End.Question); t.End.Question != nil {
 		f.Basis = forward.Seen
 	}
@@ -62,14 +65,17 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 		f.AddAdvice("Check that the load balancer's speaker runs, and that an L2Advertisement covers this pool and interface. " +
 			"Under externalTrafficPolicy Local, only a node with a ready pod announces it.")
 		if names := n.ServiceNames(target.IP()); names != nil {
-			f.AddCheck(nil, describe.Kubectl("describe", topology.Service{Name: names[0]}), "The Service's events say which node announces it, if any.")
+			f.AddCheck(nil, describe.Kubectl("describe", topology.Service{Name: names[0]}),
+				"The Service's events say which node announces it, if any.")
 		}
 	case owner != nil && owner != asker:
 		f.AddEvidence("%s holds the address.", owner.Name)
-		f.AddAdvice("Check that %s and %s are on the same link and VLAN, that the link is up, and that nothing filters %s between them.",
+		f.AddAdvice("Check that %s and %s are on the same link and VLAN, that the link is up, "+
+			"and that nothing filters %s between them.",
 			asker.Name, owner.Name, describe.Resolution(target))
 	case n.IsPod(target):
-		f.AddCheck(nil, describe.FindPod(target.IP()), "No pod answers at this address. Check whether one should, and restart it if so.")
+		f.AddCheck(nil, describe.FindPod(target.IP()),
+			"No pod answers at this address. Check whether one should, and restart it if so.")
 	default:
 		f.AddAdvice("Check that a machine with the address %s is up and on this link. "+
 			"If it lies behind a router, correct the route or netmask on %s.", target, asker.Name)
@@ -85,7 +91,8 @@ func describePodCannotReply(f *finding.Finding, t *forward.Trace) {
 	f.AddEvidence("The request came in by %s, and not from %s.", v.InIface(), bridge.Name)
 	fix.MoveBridge(f, bridge)
 	if router := v.HandedOverBy(); router.IsValid() {
-		masquerade := fix.Postrouting(v.Namespace, client, "nat", phrase.Command("-s %s -o %s -j MASQUERADE", client, bridge.Name))
+		masquerade := fix.Postrouting(v.Namespace, client, "nat",
+			phrase.Command("-s %s -o %s -j MASQUERADE", client, bridge.Name))
 		f.AddFix(fix.All(fix.Route(v.Namespace, client, router), masquerade),
 			"Until the next boot, route this client by %s, and masquerade it.", router)
 	}
@@ -109,7 +116,8 @@ func describeWrongLink(f *finding.Finding, v *forward.Visit) bool {
 		f.Summarize("%s cannot reach %s: its link %s has no carrier.", v.Name, v.NextHop(), link.Name)
 		f.AddAdvice("Check that the cable, switch port or virtual link at the other end of %s is up.", link.Name)
 	case cameBy != "" && cameBy != link.Name:
-		f.AddEvidence("The request came in by %s, and the route %q sends the reply out by %s.", cameBy, v.Route().Route, link.Name)
+		f.AddEvidence("The request came in by %s, and the route %q sends the reply out by %s.",
+			cameBy, v.Route().Route, link.Name)
 		fix.Symmetry(f, v.Trace)
 		routeBy(f, v, router)
 	default:
@@ -135,7 +143,9 @@ func routerOfRequest(v *forward.Visit) (router netip.Addr, cameBy string) {
 // brought a packet from that address.
 func isOffLink(v *forward.Visit, addr netip.Addr, link *host.Link, router netip.Addr) bool {
 	if theirs := v.Trace.SubnetAround(addr); theirs.IsValid() {
-		return len(link.Addrs) > 0 && !slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return theirs.Contains(own.Addr()) })
+		return len(link.Addrs) > 0 && !slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool {
+			return theirs.Contains(own.Addr())
+		})
 	}
 	if netfacts.IfaceIs(link.Name, netfacts.LocalNetwork) {
 		return router.IsValid() || link.NoCarrier || isPodElsewhere(v, addr)
@@ -152,7 +162,8 @@ func isPodElsewhere(v *forward.Visit, addr netip.Addr) bool {
 func describeCoveredAddress(f *finding.Finding, v *forward.Visit, link *host.Link, router netip.Addr) {
 	dst, covering := v.RoutedTo()[0].Addr(), v.Route().Route.Dst
 	f.SetBrief("takes %s for a neighbour on %s", dst, link.Name)
-	f.Summarize("%s looks for %s on %s, whose subnet %s covers that address, and nobody answers there.", v.Name, dst, link.Name, covering)
+	f.Summarize("%s looks for %s on %s, whose subnet %s covers that address, and nobody answers there.",
+		v.Name, dst, link.Name, covering)
 	if router.IsValid() {
 		f.AddEvidence("The request came from there through the router %s.", router)
 	} else if peer := v.Trace.Holder(dst); peer != nil {

@@ -20,14 +20,18 @@ func bridgePortClosed(t *forward.Trace) *finding.Candidate {
 			f.SetBrief("the bridge port is %s", port.PortState)
 			f.Summarize("The bridge %s of %s does not pass on %s: spanning tree has its port %s in the state %s.",
 				port.Master, v.Name, describe.Packet(v), port.Name, port.PortState)
-			f.AddNext("A new port forwards after twice the bridge's forward delay. If this one stays so, look for a loop between the switches.")
+			f.AddNext("A new port forwards after twice the bridge's forward delay. If this one stays so, " +
+				"look for a loop between the switches.")
 			return
 		}
 		f.SetBrief("the bridge port is isolated")
-		f.Summarize("%s enters the bridge %s of %s by the isolated port %s, and does not leave it.", describe.Packet(v), port.Master, v.Name, port.Name)
-		f.AddEvidence("A bridge passes nothing between two isolated ports. Also isolated: %s.", describe.List(v.IsolatedFrom(port)))
+		f.Summarize("%s enters the bridge %s of %s by the isolated port %s, and does not leave it.",
+			describe.Packet(v), port.Master, v.Name, port.Name)
+		f.AddEvidence("A bridge passes nothing between two isolated ports. Also isolated: %s.",
+			describe.List(v.IsolatedFrom(port)))
 		f.AddFix(finding.Run(v.Namespace, phrase.Command("ip link set %s type bridge_slave isolated off", port.Name)),
-			"If the destination is behind one of those and should be reached, lift the isolation, here and where it is configured.")
+			"If the destination is behind one of those and should be reached, lift the isolation, "+
+				"here and where it is configured.")
 		describe.Suspects(f, v, v.Suspects())
 	})
 }

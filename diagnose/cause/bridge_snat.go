@@ -139,7 +139,8 @@ func (b bridgedRewrite) nameRule(f *finding.Finding, v *forward.Visit) *firewall
 	}
 	f.AddEvidence("%s is 1 on %s, so bridged packets meet its NAT rules.", fix.BridgeFilterSysctl(dst.Is6()), v.Name)
 	if _, subnet := v.SubnetOf(v.Source()); subnet.IsValid() && !subnet.Contains(dst) {
-		f.AddEvidence("%s takes the packet for one that leaves the network, because %s lies outside %s.", describe.RuleName(e), dst, subnet)
+		f.AddEvidence("%s takes the packet for one that leaves the network, because %s lies outside %s.",
+			describe.RuleName(e), dst, subnet)
 	}
 	describe.Counter(f, b.t, e.Rule)
 	return &e
@@ -149,7 +150,8 @@ func (b bridgedRewrite) describeEffect(f *finding.Finding) {
 	t := b.t
 	for _, r := range t.Rewrites[slices.Index(t.Rewrites, b.Rewrite)+1:] {
 		if where, e := describe.WhereRewritten(r), r.Rule(); r.ChangesSource() && e != nil {
-			f.AddEvidence("The source changes again, to %s, %s, by the rule %q in %s.", r.To.Addr, where, e.Rule.Text(), e.Rule.Chain)
+			f.AddEvidence("The source changes again, to %s, %s, by the rule %q in %s.",
+				r.To.Addr, where, e.Rule.Text(), e.Rule.Chain)
 		} else if r.ChangesSource() {
 			f.AddEvidence("The source changes again, to %s, %s.", r.To.Addr, where)
 		}
@@ -160,7 +162,8 @@ func (b bridgedRewrite) describeEffect(f *finding.Finding) {
 	if !b.losesReply() {
 		return
 	}
-	f.AddEvidence("So the reply goes to %s and not to the client, and ends on %s.", b.To.Addr, cmp.Or(t.End.Visit, forward.Last(t.Reply)).Name)
+	f.AddEvidence("So the reply goes to %s and not to the client, and ends on %s.",
+		b.To.Addr, cmp.Or(t.End.Visit, forward.Last(t.Reply)).Name)
 	if t.End.DroppedBy(routing.RPFilter) {
 		f.AddEvidence("Letting the reply past rp_filter would make the connection work, and leave the rewrite.")
 	}
@@ -168,7 +171,8 @@ func (b bridgedRewrite) describeEffect(f *finding.Finding) {
 
 // advise takes the visit to the bridge's host and the rule. Either may be nil.
 func (b bridgedRewrite) advise(f *finding.Finding, v *forward.Visit, rule *firewall.Event) {
-	f.AddAdvice("Keep the masquerade to traffic that leaves by the uplink. Under libvirt, give the guests a second, isolated network " +
+	f.AddAdvice("Keep the masquerade to traffic that leaves by the uplink. Under libvirt, give the guests a second, " +
+		"isolated network " +
 		"for their traffic with each other.")
 	src, dst := b.From.Addr.IP(), b.destination().Addr.IP()
 	if v == nil || !src.IsValid() || !dst.IsValid() {

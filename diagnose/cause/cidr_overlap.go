@@ -18,13 +18,16 @@ import (
 
 const (
 	kubeadmDefault             = "kubeadm's default"
-	takenForOwn    phrase.Word = "Traffic for a machine on that network is taken for the cluster's own, and is misrouted or not masqueraded."
+	takenForOwn    phrase.Word = "Traffic for a machine on that network is taken for the cluster's own, " +
+		"and is misrouted or not masqueraded."
 )
 
 // overlappingRanges compares the cluster's ranges with each other, and with the hosts' own networks.
 func overlappingRanges(n *topology.Network) (found []*finding.Candidate) {
 	configured := func(kind cluster.RangeKind) []cluster.Range {
-		return slices.DeleteFunc(slices.Clone(n.Ranges(kind)), func(r cluster.Range) bool { return r.Source == topology.FromRoutes })
+		return slices.DeleteFunc(slices.Clone(n.Ranges(kind)), func(r cluster.Range) bool {
+			return r.Source == topology.FromRoutes
+		})
 	}
 	pods, services, balancers := configured(cluster.PodRange), configured(cluster.ServiceRange), configured(cluster.LBRange)
 	if len(pods)+len(services)+len(balancers) == 0 {
@@ -35,7 +38,8 @@ func overlappingRanges(n *topology.Network) (found []*finding.Candidate) {
 	}
 	lans := n.HostRanges()
 	taken := slices.Concat(pods, services, balancers, lans)
-	for _, pair := range [][2][]cluster.Range{{pods, services}, {pods, lans}, {services, lans}, {balancers, pods}, {balancers, services}} {
+	for _, pair := range [][2][]cluster.Range{{pods, services}, {pods, lans}, {services, lans}, {balancers, pods},
+		{balancers, services}} {
 		for _, a := range pair[0] {
 			for _, b := range pair[1] {
 				if a.Overlaps(b) {
@@ -74,7 +78,8 @@ func rangeCoversServer(t *forward.Trace) *finding.Candidate {
 		f.Basis = forward.Seen
 		f.Summarize("%s covers %s, the address of %s, which is not part of the cluster.", rangeName(*r), server, holder.Name)
 		f.AddEvidence("%s", takenForOwn)
-		adviseFreeRange(f, *r, slices.Concat(t.Ranges(cluster.PodRange), t.Ranges(cluster.ServiceRange), t.Ranges(cluster.LBRange), t.HostRanges()))
+		adviseFreeRange(f, *r, slices.Concat(t.Ranges(cluster.PodRange), t.Ranges(cluster.ServiceRange),
+			t.Ranges(cluster.LBRange), t.HostRanges()))
 	})
 }
 
@@ -103,10 +108,12 @@ func overlap(n *topology.Network, a, b cluster.Range, taken []cluster.Range) *fi
 		}
 		switch {
 		case podsInServices && b.Contains(a.First) && b.Contains(a.Last):
-			f.AddEvidence("The controller manager hands out no part of the Service range, so no node gets a podCIDR (CIDRNotAvailable), " +
+			f.AddEvidence("The controller manager hands out no part of the Service range, " +
+				"so no node gets a podCIDR (CIDRNotAvailable), " +
 				"and the network plug-in cannot start.")
 		case podsInServices:
-			f.AddEvidence("A pod and a Service can get the same address, and the controller manager hands no node the part that they share.")
+			f.AddEvidence("A pod and a Service can get the same address, " +
+				"and the controller manager hands no node the part that they share.")
 		case b.Kind == topology.HostRange:
 			f.AddEvidence("%s", takenForOwn)
 		}
@@ -124,7 +131,9 @@ func bridgeCoversPods(n *topology.Network, ns *topology.Namespace, link *host.Li
 	}
 	for _, own := range link.Addrs {
 		subnet := cluster.RangeOf(topology.HostRange, own.Masked(), "")
-		i := slices.IndexFunc(n.Cluster.Ranges, func(r cluster.Range) bool { return r.Node != "" && r.Node != ns.Node.Name && r.Overlaps(subnet) })
+		i := slices.IndexFunc(n.Cluster.Ranges, func(r cluster.Range) bool {
+			return r.Node != "" && r.Node != ns.Node.Name && r.Overlaps(subnet)
+		})
 		// Some plug-ins put the node's own pods on Docker's bridge.
 		if i < 0 || slices.ContainsFunc(ns.Node.PodCIDRs, func(share netip.Prefix) bool { return share.Contains(own.Addr()) }) {
 			continue
@@ -173,7 +182,8 @@ func adviseFreeRange(f *finding.Finding, r cluster.Range, taken []cluster.Range)
 	case r.Kind == cluster.LBRange || !free.IsValid():
 		f.AddAdvice("Move the %s range to addresses that nothing else uses.", phrase.Word(r.Kind))
 	case r.Kind == cluster.PodRange:
-		f.AddAdvice("Use a free pod range such as %s: kubeadm init --pod-network-cidr=%[1]s, and the same in the network plug-in's "+
+		f.AddAdvice("Use a free pod range such as %s: kubeadm init --pod-network-cidr=%[1]s, "+
+			"and the same in the network plug-in's "+
 			"configuration. On a running cluster, each node has to join again.", free)
 	default:
 		f.AddAdvice("Use a free Service range such as %s: kubeadm init --service-cidr=%[1]s.", free)

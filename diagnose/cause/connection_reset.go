@@ -47,7 +47,8 @@ func (r reset) describe(f *finding.Finding) {
 	t := r.Trace
 	f.Basis = forward.Seen
 	if r.Cutoff.Request > 0 {
-		f.AddEvidence("The handshake worked and the client sent data. No data came back, only a reset, first seen at %s.", describe.Place(r.At))
+		f.AddEvidence("The handshake worked and the client sent data. No data came back, only a reset, first seen at %s.",
+			describe.Place(r.At))
 	} else {
 		f.AddEvidence("The handshake worked, and a reset followed at once, first seen at %s.", describe.Place(r.At))
 	}
@@ -55,12 +56,14 @@ func (r reset) describe(f *finding.Finding) {
 	case r.isForgedHere():
 		f.Summarize("%s resets %s after the handshake, in the name of the server.", r.Name, describe.Flow(t))
 		f.AddEvidence("%s only passes this connection on, and received no such reset.", r.Name)
-		f.AddNext("Look on %s for a firewall or IPS that reads the data, or that sees only one direction of the connection.", r.Name)
+		f.AddNext("Look on %s for a firewall or IPS that reads the data, or that sees only one direction of the connection.",
+			r.Name)
 	case r.SentReset() && r.Left == nil:
 		f.Summarize("%s accepts %s, and resets it before any answer.", r.Name, describe.Flow(t))
 		r.adviseOnServer(f)
 	case r.HandedToPod() && r.At.Iface == r.Left.Iface:
-		f.Summarize("%s accepts the connection to port %d, and resets it before any answer.", describe.Addr(t.Network, server.Addr), server.Port)
+		f.Summarize("%s accepts the connection to port %d, and resets it before any answer.",
+			describe.Addr(t.Network, server.Addr), server.Port)
 		r.adviseOnServer(f)
 	default:
 		r.describeFromBeyond(f)

@@ -36,7 +36,8 @@ func fullTables(n *topology.Network, isFull func(*topology.Namespace) bool) (fou
 		if isFull(ns) {
 			found = append(found, finding.New(finding.ConntrackFull, finding.Warning, ns, nil, func(f *finding.Finding) {
 				f.Basis = forward.Seen
-				f.Summarize("The conntrack table of %s is %d%% full. At its limit, new connections are dropped.", ns.Name, ns.ConntrackUse())
+				f.Summarize("The conntrack table of %s is %d%% full. At its limit, new connections are dropped.",
+					ns.Name, ns.ConntrackUse())
 				describeTable(f, ns)
 			}))
 		}

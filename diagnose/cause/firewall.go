@@ -16,11 +16,15 @@ func firewallRule(t *forward.Trace) *finding.Candidate {
 	case forward.Filtered:
 		e := t.End.Rule
 		// firewalld ends both input and forward with the same reject, so the hook tells its uses apart.
-		c := finding.AtEnd(t, stopCode(v, e.Kind == firewall.Reject), [2]any{e.Rule, e.Hook}, func(f *finding.Finding) { describeRule(f, t) })
+		c := finding.AtEnd(t, stopCode(v, e.Kind == firewall.Reject), [2]any{e.Rule, e.Hook}, func(f *finding.Finding) {
+			describeRule(f, t)
+		})
 		c.PerTarget = !v.IsOuter()
 		return c
 	case forward.FilteredAndLogged:
-		return finding.AtEnd(t, stopCode(v, t.End.Log.Verdict == "reject"), t.End.Log.Prefix, func(f *finding.Finding) { describeLog(f, t) })
+		return finding.AtEnd(t, stopCode(v, t.End.Log.Verdict == "reject"), t.End.Log.Prefix, func(f *finding.Finding) {
+			describeLog(f, t)
+		})
 	case forward.FilteredBySome:
 		return finding.AtEnd(t, stopCode(v, t.WasRefused()), nil, func(f *finding.Finding) { describeSomeRule(f, v) })
 	case forward.RejectedAfterRoute:
@@ -50,7 +54,8 @@ func describeRule(f *finding.Finding, t *forward.Trace) {
 	f.Summarize("On %s, %s %s %s.", v.Name, describe.RuleName(e), describe.Stops(e), describe.Packet(v))
 	describe.Stop(f, t)
 	if !e.Certain || e.Settled {
-		f.AddEvidence("Some matches on its way cannot be decided from the saved state, but no other rule can account for this packet.")
+		f.AddEvidence("Some matches on its way cannot be decided from the saved state, " +
+			"but no other rule can account for this packet.")
 	}
 	if notrack := v.UntrackedBy(); v.IsReply && notrack != nil {
 		f.AddEvidence("The rule %q in %s keeps the request from conntrack, so the reply does not count as ESTABLISHED.",
@@ -85,5 +90,6 @@ func describeSomeRule(f *finding.Finding, v *forward.Visit) {
 		return
 	}
 	f.AddEvidence("No saved rule matches it: the rules have changed since, or conntrack itself refused the packet.")
-	f.AddCheck(v.Namespace, phrase.F("conntrack -S"), "Run this before and after a new attempt, and check whether drop or insert_failed rises.")
+	f.AddCheck(v.Namespace, phrase.F("conntrack -S"),
+		"Run this before and after a new attempt, and check whether drop or insert_failed rises.")
 }

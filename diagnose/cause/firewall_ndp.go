@@ -32,6 +32,7 @@ func ndpFiltered(t *forward.Trace) *finding.Candidate {
 		admit := func(kind uint8) finding.Fix {
 			return fix.Bypass(v.Namespace, e, firewall.Class{Proto: packet.ProtoICMPv6, ICMPType: kind, In: v.In})
 		}
-		f.AddFix(fix.All(admit(packet.ICMP6Solicitation), admit(packet.ICMP6Advertisement)), "Until the rules are reloaded, admit NDP on %s.", v.In)
+		f.AddFix(fix.All(admit(packet.ICMP6Solicitation), admit(packet.ICMP6Advertisement)),
+			"Until the rules are reloaded, admit NDP on %s.", v.In)
 	})
 }

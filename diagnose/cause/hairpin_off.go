@@ -49,6 +49,7 @@ func describeHairpinMode(f *finding.Finding, v *forward.Visit) {
 		f.AddAdvice(`Set "hairpinMode": true for the bridge plug-in in /etc/cni/net.d on every node, and recreate the pods.`)
 	}
 	if port != nil || v.IsPodLink(v.In) {
-		f.AddFix(finding.Run(v.Namespace, phrase.Command("ip link set %s type bridge_slave hairpin on", v.In)), "For this pod, turn it on now.")
+		f.AddFix(finding.Run(v.Namespace, phrase.Command("ip link set %s type bridge_slave hairpin on",
+			v.In)), "For this pod, turn it on now.")
 	}
 }

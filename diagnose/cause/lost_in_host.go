@@ -15,7 +15,9 @@ import (
 func lostInHost(t *forward.Trace) *finding.Candidate {
 	switch v := t.End.Visit; t.End.Kind {
 	case forward.LostInside:
-		return finding.AtEnd(t, finding.LostInHost, v.IsReply, func(f *finding.Finding) { describeLostInside(f, v, t.End.Reached) })
+		return finding.AtEnd(t, finding.LostInHost, v.IsReply, func(f *finding.Finding) {
+			describeLostInside(f, v, t.End.Reached)
+		})
 	case forward.EnteredPod:
 		return finding.AtEnd(t, finding.LostInHost, "pod", func(f *finding.Finding) { describeLostInPod(f, v) })
 	case forward.NeverSeen:
@@ -23,9 +25,11 @@ func lostInHost(t *forward.Trace) *finding.Candidate {
 	case forward.NeverWrapped:
 		return finding.AtEnd(t, finding.LostInHost, v.Out, func(f *finding.Finding) {
 			f.SetBrief("goes no further")
-			f.Summarize("%s goes into the tunnel device %s of %s, and no wrapped packet comes of it.", describe.Packet(v), v.Out, v.Name)
+			f.Summarize("%s goes into the tunnel device %s of %s, and no wrapped packet comes of it.",
+				describe.Packet(v), v.Out, v.Name)
 			describe.LastSeen(f, v)
-			f.AddEvidence("The device has no entry for the far node, or a rule in OUTPUT or POSTROUTING stops the wrapped packet.")
+			f.AddEvidence("The device has no entry for the far node, " +
+				"or a rule in OUTPUT or POSTROUTING stops the wrapped packet.")
 			f.AddCheck(v.Namespace, phrase.Command("bridge fdb show dev %s", v.Out),
 				"Check that the far node is listed here. If not, restart the network plug-in.")
 		})
@@ -34,7 +38,8 @@ func lostInHost(t *forward.Trace) *finding.Candidate {
 		c := finding.AtEnd(t, finding.LostInHost, hosts.String(), func(f *finding.Finding) {
 			f.SetBrief("or on another of these hosts")
 			f.Summarize("%s is seen on %s, and gets no answer.", describe.Flow(t), hosts)
-			f.AddEvidence("It is lost on whichever of them is nearest to the server, or beyond. That this is %s is only a guess.", v.Name)
+			f.AddEvidence("It is lost on whichever of them is nearest to the server, or beyond. That this is %s is only a guess.",
+				v.Name)
 			describe.CaptureNext(f, t, "", "Capture with directions and the hosts' state, which show where it ends and why.")
 		})
 		c.On = nil
@@ -64,7 +69,8 @@ func describeLostInside(f *finding.Finding, v, reached *forward.Visit) {
 	case v.SeesEverything():
 		f.AddEvidence("A filter on the capture of %s may hide the packet once it is rewritten or wrapped.", v.Name)
 	default:
-		f.AddEvidence("The capture on %s is not known to cover all its interfaces, so the packet may have gone further unseen.", v.Name)
+		f.AddEvidence("The capture on %s is not known to cover all its interfaces, so the packet may have gone further unseen.",
+			v.Name)
 	}
 	if v.State != nil {
 		describe.DeadEnd(f, reached)
@@ -84,6 +90,7 @@ func describeLostInPod(f *finding.Finding, v *forward.Visit) {
 		f.AddEvidence("By the saved rules and routes it goes on to the pod, on a link that was not captured.")
 	}
 	f.AddEvidence("A pod or container has a network namespace of its own, whose rules, routes and sockets were not saved.")
-	f.AddNext("Look inside it for a firewall or a sidecar's rules, a missing route back to %s, or a program that does not answer.", src.Addr)
+	f.AddNext("Look inside it for a firewall or a sidecar's rules, a missing route back to %s, "+
+		"or a program that does not answer.", src.Addr)
 	describe.LookInPod(f, v)
 }

@@ -44,7 +44,8 @@ func missingSNAT(t *forward.Trace) *finding.Candidate {
 		if node.HasRules() {
 			f.AddEvidence("No NAT rule on %s matches it.", node.Name)
 		}
-		f.AddFix(fix.MasqueradeLast(node, pod.IP(), phrase.Command("-s %s ! -d %s", pods, pods)), "Until the rules are reloaded, masquerade it.")
+		f.AddFix(fix.MasqueradeLast(node, pod.IP(), phrase.Command("-s %s ! -d %s", pods, pods)),
+			"Until the rules are reloaded, masquerade it.")
 	})
 }
 

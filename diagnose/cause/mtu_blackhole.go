@@ -21,7 +21,8 @@ func mtuBlackhole(t *forward.Trace) *finding.Candidate {
 		return finding.AtEnd(t, finding.MTUBlackhole, e.Rule, func(f *finding.Finding) {
 			f.Summarize("On %s, %s %s %s.", v.Name, describe.RuleName(e), describe.Stops(e), describe.Packet(v))
 			describe.Stop(f, t)
-			f.AddEvidence("It stops a packet of %d bytes and passes small ones, so the connection opens and then stalls.", v.Segment)
+			f.AddEvidence("It stops a packet of %d bytes and passes small ones, so the connection opens and then stalls.",
+				v.Segment)
 			fix.Unblock(f, v, e)
 		})
 	}
@@ -53,13 +54,16 @@ func describeBlackhole(f *finding.Finding, t *forward.Trace) {
 		if f.Basis, fits = forward.Seen, int(icmp.MTU); icmp.AboutOuter {
 			fits -= t.TunnelOverhead()
 		}
-		f.Summarize("The path carries only %d bytes, and the sender keeps resending larger packets, so %s stalls.", icmp.MTU, describe.Flow(t))
+		f.Summarize("The path carries only %d bytes, and the sender keeps resending larger packets, so %s stalls.",
+			icmp.MTU, describe.Flow(t))
 		f.AddEvidence("%s sends %s, first seen on %s, and the sender does not act on it.",
 			describe.Addr(t.Network, icmp.From), describe.ICMP(icmp), icmp.At.Host.Name)
-		f.AddAdvice("Check that the sender accepts those ICMP errors, in its firewall and on the way to it, or lower its MTU to %d.", fits)
+		f.AddAdvice("Check that the sender accepts those ICMP errors, in its firewall and on the way to it, "+
+			"or lower its MTU to %d.", fits)
 		admitTooBig(f, t)
 	} else {
-		f.Summarize("Large packets vanish where small ones pass, so %s stalls: a link on the way has a smaller MTU than its ends assume.",
+		f.Summarize("Large packets vanish where small ones pass, so %s stalls: "+
+			"a link on the way has a smaller MTU than its ends assume.",
 			describe.Flow(t))
 		fix.OverlayMTU(f, t)
 		sendTooBig(f, t.End.Visit)
@@ -171,5 +175,6 @@ func clampMSS(f *finding.Finding, t *forward.Trace, fits int) {
 		fits, why = forward.SafeMTU-t.TunnelOverhead(), phrase.F("to a size that nearly every path carries")
 	}
 	rule := phrase.Command("%s %s -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss %d", side, server, fits-headersOf(server))
-	f.AddFix(fix.Postrouting(v.Namespace, server, "mangle", rule), "Until the rules are reloaded, hold new connections' segments %s.", why)
+	f.AddFix(fix.Postrouting(v.Namespace, server, "mangle", rule),
+		"Until the rules are reloaded, hold new connections' segments %s.", why)
 }

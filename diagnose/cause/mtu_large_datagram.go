@@ -22,7 +22,8 @@ func largeDatagramLost(t *forward.Trace) *finding.Candidate {
 		return nil
 	}
 	return finding.AtEnd(t, finding.MTUBlackhole, nil, func(f *finding.Finding) {
-		f.Summarize("Large packets vanish where small ones pass: %s is lost at %d bytes, and answered at %d.", describe.Flow(t), size, passes)
+		f.Summarize("Large packets vanish where small ones pass: %s is lost at %d bytes, and answered at %d.",
+			describe.Flow(t), size, passes)
 		describe.LastSeen(f, t.End.Visit)
 		fix.OverlayMTU(f, t)
 	})

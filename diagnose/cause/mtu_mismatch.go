@@ -32,7 +32,8 @@ func mismatchedMTUs(n *topology.Network) (found []*finding.Candidate) {
 			found = append(found, finding.New(finding.MTUBlackhole, finding.Warning, nil, other.link, func(f *finding.Finding) {
 				f.Basis = forward.Predicted
 				f.Summarize("The hosts on %s do not agree on its MTU, so large packets between them may vanish.", subnet)
-				f.AddEvidence("%s of %s has %d, and %s of %s has %d.", other.link.Name, other.Name, other.link.MTU, link.Name, ns.Name, link.MTU)
+				f.AddEvidence("%s of %s has %d, and %s of %s has %d.",
+					other.link.Name, other.Name, other.link.MTU, link.Name, ns.Name, link.MTU)
 				f.AddAdvice("Give every host on the subnet the MTU that its switches carry.")
 			}))
 		}
@@ -55,8 +56,10 @@ func tunnelTooWide(ns *topology.Namespace, link *host.Link) *finding.Candidate {
 	}
 	return finding.New(finding.MTUBlackhole, finding.Warning, ns, link.Name, func(f *finding.Finding) {
 		f.Basis = forward.Predicted
-		f.Summarize("%s on %s has an MTU of %d, but %s under it leaves room for only %d.", link.Name, ns.Name, link.MTU, under.Name, room)
+		f.Summarize("%s on %s has an MTU of %d, but %s under it leaves room for only %d.",
+			link.Name, ns.Name, link.MTU, under.Name, room)
 		f.AddAdvice("Set the network plug-in's MTU to %d, and recreate the pods.", room)
-		f.AddFix(finding.Run(ns, phrase.Command("ip link set %s mtu %d", link.Name, room)), "Until the plug-in restarts, lower it.")
+		f.AddFix(finding.Run(ns, phrase.Command("ip link set %s mtu %d", link.Name, room)),
+			"Until the plug-in restarts, lower it.")
 	})
 }

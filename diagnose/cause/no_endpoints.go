@@ -55,7 +55,8 @@ func describeNoEndpoints(f *finding.Finding, v *forward.Visit, service topology.
 		return
 	}
 	if service.Listed == nil || !service.Listed.Service.EndpointsKnown {
-		f.AddCheck(nil, describe.Kubectl("describe", service), "Check that its selector matches running pods, and that they are ready.")
+		f.AddCheck(nil, describe.Kubectl("describe", service),
+			"Check that its selector matches running pods, and that they are ready.")
 		return
 	}
 	listed := service.Listed.Service
@@ -66,7 +67,8 @@ func describeNoEndpoints(f *finding.Finding, v *forward.Visit, service topology.
 		f.AddCheck(nil, describe.KubeProxyLogs, "Check that kube-proxy reaches the API server.")
 		return
 	case len(listed.Endpoints) > 0:
-		f.AddEvidence("The cluster lists %s for it, and none is ready for this port.", describe.Count(len(listed.Endpoints), "endpoint"))
+		f.AddEvidence("The cluster lists %s for it, and none is ready for this port.",
+			describe.Count(len(listed.Endpoints), "endpoint"))
 	default:
 		f.AddEvidence("The cluster lists no endpoint for it.")
 	}
@@ -88,7 +90,8 @@ func describeNoLocalEndpoint(f *finding.Finding, v *forward.Visit, service topol
 		policy = "internalTrafficPolicy"
 	}
 	f.SetBrief("no endpoint on this node")
-	f.Summarize("%s has %s Local and no endpoint on %s, which drops the request to %s.", describe.Service(service), policy, v.Name, v.Dst)
+	f.Summarize("%s has %s Local and no endpoint on %s, which drops the request to %s.",
+		describe.Service(service), policy, v.Name, v.Dst)
 	where := phrase.F("a node that runs one of its pods")
 	if service.Listed != nil {
 		var nodes []string
@@ -102,7 +105,8 @@ func describeNoLocalEndpoint(f *finding.Finding, v *forward.Visit, service topol
 	}
 	if slices.Contains(v.Trace.Answerers(addr), v.Namespace) && !v.Holds(addr.IP()) {
 		f.AddEvidence("%s answered %s for %s, as a layer-2 load balancer does.", v.Name, describe.Resolution(addr), addr)
-		f.AddAdvice("Have the load balancer announce %s from %s: check that its speaker runs there, and that no node selector leaves it out.",
+		f.AddAdvice("Have the load balancer announce %s from %s: check that its speaker runs there, "+
+			"and that no node selector leaves it out.",
 			addr, where)
 	} else {
 		f.AddAdvice("Send this traffic to %s, or run a pod of the Service on %s.", where, v.Name)

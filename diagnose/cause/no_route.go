@@ -23,15 +23,21 @@ func noRoute(t *forward.Trace) *finding.Candidate {
 	case end.Kind == forward.ReportedUnreachable:
 		return routerSaysNoRoute(v)
 	case end.DroppedBy(routing.Martian) && !v.Holds(v.Source()):
-		return finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr(), func(f *finding.Finding) { describeLoopback(f, v, end.Route) })
+		return finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr(), func(f *finding.Finding) {
+			describeLoopback(f, v, end.Route)
+		})
 	case end.Kind == forward.NeverSeen && t.Socket.Errno == "ENETUNREACH":
 		return finding.AtEnd(t, finding.NoRoute, t.Socket.Errno, func(f *finding.Finding) { describe.NeverSeen(f, t) })
 	case !end.HasNoRoute():
 		return nil
 	case end.Route.Route != nil:
-		return finding.AtEnd(t, finding.NoRoute, end.Route.Route, func(f *finding.Finding) { describeDiscardRoute(f, v, end.Route.Route) })
+		return finding.AtEnd(t, finding.NoRoute, end.Route.Route, func(f *finding.Finding) {
+			describeDiscardRoute(f, v, end.Route.Route)
+		})
 	default:
-		c := finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr().Is6(), func(f *finding.Finding) { describeNoRoute(f, v, end.Route) })
+		c := finding.AtEnd(t, finding.NoRoute, v.RoutedTo()[0].Addr().Is6(), func(f *finding.Finding) {
+			describeNoRoute(f, v, end.Route)
+		})
 		c.PerTarget = true
 		return c
 	}
@@ -70,7 +76,8 @@ func describeNoRoute(f *finding.Finding, v *forward.Visit, drop *routing.Decisio
 		f.AddEvidence("A socket needs a route to a cluster IP before kube-proxy's rules see its packet. Any route will do.")
 	}
 	if node := t.NodeOfPod(dst); node != nil && v.IsNode() {
-		f.AddAdvice("The network plug-in should route the pods of %s: check that it runs on both nodes, and read its log.", node.Name)
+		f.AddAdvice("The network plug-in should route the pods of %s: check that it runs on both nodes, and read its log.",
+			node.Name)
 	} else {
 		f.AddAdvice("Add a route to %s, or a default route, to the network configuration of %s.", dst, v.Name)
 	}
@@ -106,7 +113,8 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 func describeLoopback(f *finding.Finding, v *forward.Visit, drop *routing.Decision) {
 	in, dst := v.InIface(), v.RoutedTo()[0].Addr()
 	f.SetBrief("%s is not routed from %s", dst, in)
-	f.Summarize("%s rewrites %s to %s, and does not route a packet from %s to a loopback address.", v.Name, describe.Packet(v), dst, in)
+	f.Summarize("%s rewrites %s to %s, and does not route a packet from %s to a loopback address.",
+		v.Name, describe.Packet(v), dst, in)
 	describe.LastSeen(f, v)
 	describe.DefaultSysctl(f, v.Namespace, drop.Sysctl)
 	if events := v.Firewall().DstRewrites(); len(events) == 1 {

@@ -31,7 +31,9 @@ func podRouteMissing(t *forward.Trace) *finding.Candidate {
 		if c := bridgeOutsidePodCIDR(v, pod); c != nil {
 			return c
 		}
-		return finding.New(finding.NoRoute, finding.Error, v.Namespace, "pods", func(f *finding.Finding) { describePodRoute(f, v, pod) })
+		return finding.New(finding.NoRoute, finding.Error, v.Namespace, "pods", func(f *finding.Finding) {
+			describePodRoute(f, v, pod)
+		})
 	}
 	return nil
 }
@@ -62,7 +64,8 @@ func bridgeOutsidePodCIDR(sender *forward.Visit, pod netip.Addr) *finding.Candid
 			f.Summarize("%s of %s has the subnet %s, but the node's podCIDR is %s, so %s has no route to the pods on it.",
 				bridge.Name, ns.Name, subnet, ns.Node.PodCIDRs[i], sender.Name)
 			f.AddEvidence("A node that joins the cluster again gets a new podCIDR, and keeps its old bridge.")
-			f.AddAdvice("Drain %s, delete %s there, and restart the network plug-in, so that its pods get new addresses.", ns.Name, bridge.Name)
+			f.AddAdvice("Drain %s, delete %s there, and restart the network plug-in, so that its pods get new addresses.",
+				ns.Name, bridge.Name)
 		})
 	}
 	return nil
@@ -78,7 +81,8 @@ func describePodRoute(f *finding.Finding, v *forward.Visit, pod netip.Addr) {
 	case node != nil && node == v.Node && t.Cluster.PodAt(pod) == nil:
 		f.AddNext("The address is in this node's own share, and no pod has it. Find out where the client gets it from.")
 	case node != nil && node == v.Node:
-		f.AddAdvice("The pod is this node's own, so its bridge has lost its address or the pod its route. Recreate the pods of %s.", v.Name)
+		f.AddAdvice("The pod is this node's own, so its bridge has lost its address or the pod its route. "+
+			"Recreate the pods of %s.", v.Name)
 	case node == nil && t.Cluster != nil && len(t.Cluster.Pods) > 0:
 		f.AddEvidence("No pod has that address, and it is in no node's share of the pod range.")
 		f.AddAdvice("If a machine outside the cluster has it, the pod range overlaps that network: move one of the two. " +

@@ -73,14 +73,16 @@ func adviseTargetPort(f *finding.Finding, t *forward.Trace) bool {
 		return false
 	}
 	f.AddFix(finding.Run(nil, describe.Kubectl("edit", service)),
-		"%s sends this traffic to port %d: set its targetPort to the port that the program listens on.", describe.Service(service), t.Server().Port)
+		"%s sends this traffic to port %d: set its targetPort to the port that the program listens on.",
+		describe.Service(service), t.Server().Port)
 	return true
 }
 
 // adviseNodePort is for a Service's port on a node, which is closed unless a rule translates it.
 func adviseNodePort(f *finding.Finding, v *forward.Visit) bool {
 	if front := v.Trace.Cluster.NodePort(uint8(v.Proto), v.Dst.Port); front != nil && v.Node != nil && v.Dst.Addr.IP().IsLoopback() {
-		f.AddEvidence("It is the node port of service %s, which kube-proxy does not open on loopback in IPVS or nftables mode, or for IPv6.",
+		f.AddEvidence("It is the node port of service %s, which kube-proxy does not open on loopback in IPVS or nftables mode, "+
+			"or for IPv6.",
 			front.Service.String())
 		f.AddAdvice("Connect to the node's own address.")
 		return true
@@ -89,8 +91,10 @@ func adviseNodePort(f *finding.Finding, v *forward.Visit) bool {
 	if !service.IsExternal() {
 		return false
 	}
-	f.AddEvidence("The port is that of %s (%s), and no rule on %s translated it to a pod.", describe.Service(service), phrase.Word(service.Via), v.Name)
-	f.AddCheck(nil, describe.KubeProxyLogs, "Check that kube-proxy runs on %s, and that its nodePortAddresses cover this address.", v.Name)
+	f.AddEvidence("The port is that of %s (%s), and no rule on %s translated it to a pod.",
+		describe.Service(service), phrase.Word(service.Via), v.Name)
+	f.AddCheck(nil, describe.KubeProxyLogs,
+		"Check that kube-proxy runs on %s, and that its nodePortAddresses cover this address.", v.Name)
 	return true
 }
 
@@ -108,7 +112,8 @@ func adviseReflection(f *finding.Finding, v *forward.Visit) bool {
 	}
 	f.AddEvidence("The rule %q forwards the port to %s for what comes in by %s, but this came in by %s.",
 		e.Rule.Text(), e.To, outside.Name, v.InIface())
-	f.AddAdvice("Connect to %s itself, or have that rule cover %s too and masquerade such traffic (NAT reflection).", e.To, v.InIface())
+	f.AddAdvice("Connect to %s itself, or have that rule cover %s too and masquerade such traffic (NAT reflection).",
+		e.To, v.InIface())
 	return true
 }
 
@@ -116,7 +121,8 @@ func describePodRefusal(f *finding.Finding, v *forward.Visit) {
 	t := v.Trace
 	_, dst := v.Final()
 	f.SetBrief("the port is closed in the pod")
-	f.Summarize("%s refuses port %s: nothing in it listens there.", describe.Addr(t.Network, dst.Addr), describe.Port(dst.Port, v.Proto))
+	f.Summarize("%s refuses port %s: nothing in it listens there.",
+		describe.Addr(t.Network, dst.Addr), describe.Port(dst.Port, v.Proto))
 	if v.RefusalCameBack() {
 		f.Basis = forward.Seen
 		f.AddEvidence("%s passed the request on to it, and %s came back the same way.", v.Name, describe.Refusal(t))

@@ -13,7 +13,8 @@ func proxyHandoff(t *forward.Trace) *finding.Candidate {
 	next := t.Path.Next
 	proxy := t.At(next.Hops[0].Point)
 	return finding.New(finding.ProxyHandoff, finding.Info, proxy, t.Server(), func(f *finding.Finding) {
-		f.Summarize("A proxy on %s seems to take connections to %s and open its own to %s.", proxy.Name, t.Server(), next.Origin.Dst)
+		f.Summarize("A proxy on %s seems to take connections to %s and open its own to %s.",
+			proxy.Name, t.Server(), next.Origin.Dst)
 		f.AddEvidence("The second connection began there just after the first. They share no sequence number, so this is no NAT.")
 		if next.Origin.Src.Addr != t.Src.Addr {
 			f.AddEvidence("The server sees %s, and not the client's address %s.", next.Origin.Src.Addr, t.Src.Addr)
@@ -21,6 +22,7 @@ func proxyHandoff(t *forward.Trace) *finding.Candidate {
 		if next.Outcome.Failed() {
 			f.AddEvidence("The proxy's own connection failed, so the client connects and gets no answer.")
 		}
-		f.AddAdvice("If the server needs the client's address, have the proxy pass it on by the PROXY protocol or X-Forwarded-For.")
+		f.AddAdvice("If the server needs the client's address, " +
+			"have the proxy pass it on by the PROXY protocol or X-Forwarded-For.")
 	})
 }

@@ -41,19 +41,23 @@ func replyNotTranslated(t *forward.Trace) *finding.Candidate {
 		case t.Path != nil && !t.Path.WrongReply:
 			asked := v.Request().Left.Dst
 			f.SetBrief("its request was for %s", asked)
-			f.Summarize("The reply reaches %s from %s, and goes no further: the request that passed there was for %s.", v.Name, src, asked)
+			f.Summarize("The reply reaches %s from %s, and goes no further: the request that passed there was for %s.",
+				v.Name, src, asked)
 		case src == t.Dst:
-			f.Summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.", dst, t.Src)
+			f.Summarize("The reply reaches the client addressed to %s, where it expects %s, so the client discards it.",
+				dst, t.Src)
 		default:
 			f.Summarize("The reply reaches %s from %s, where it expects %s, so the client discards it.", t.Src.Addr, src, t.Dst)
 		}
 		if dnat != nil {
-			f.AddEvidence("The request's destination became %s %s, and the reply was not changed back.", dnat.To, describe.WhereRewritten(dnat))
+			f.AddEvidence("The request's destination became %s %s, and the reply was not changed back.",
+				dnat.To, describe.WhereRewritten(dnat))
 			describeWhyNotUndone(f, t, dnat)
 			return
 		}
 		f.AddEvidence("No rewrite of the request's destination accounts for that.")
-		f.AddAdvice("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.", t.Server().Addr)
+		f.AddAdvice("Have the server answer from the address that it was asked at: bind it to %s, and not to all addresses.",
+			t.Server().Addr)
 		if on == nil {
 			describe.CaptureNext(f, t, "", "If a NAT lies between, capture there too, with the hosts' state.")
 		}
@@ -79,22 +83,27 @@ func describeWhyNotUndone(f *finding.Finding, t *forward.Trace, dnat *forward.Re
 	missesHost := on != nil && (on.SeesEverything() || t.Basis == forward.Predicted) && !forward.Passes(t.Reply, on)
 	switch bridge := unfilteredBridge(on, client, server); {
 	case bridge != nil:
-		f.AddEvidence("Client and backend share the bridge %s, which hands the reply straight across: netfilter never sees it.", bridge.Name)
+		f.AddEvidence("Client and backend share the bridge %s, which hands the reply straight across: netfilter never sees it.",
+			bridge.Name)
 		fix.BridgeFilter(f, on, server.Is6())
 	case missesHost && client.IsValid() && server.IsValid():
 		f.AddEvidence("The reply does not pass %s: the server has a shorter way to the client.", on.Name)
 		fix.MasqueradeDNAT(f, on, client, server)
 	case client.IsValid() && netfacts.LikelySubnet(client).Contains(server) && !t.HasState:
-		f.AddEvidence("Client and backend seem to share a subnet. If a bridge joins them, the reply skips NAT unless br_netfilter is on. " +
+		f.AddEvidence("Client and backend seem to share a subnet. If a bridge joins them, " +
+			"the reply skips NAT unless br_netfilter is on. " +
 			"That is a hint, not proof.")
-		f.AddCheck(on, phrase.F("sysctl %s", fix.BridgeFilterSysctl(server.Is6())), "On the host that rewrites it, this must be 1.")
+		f.AddCheck(on, phrase.F("sysctl %s", fix.BridgeFilterSysctl(server.Is6())),
+			"On the host that rewrites it, this must be 1.")
 	case rule != nil && strings.Contains(rule.Rule.Text(), "daddr set "):
 		f.Rule = describe.Rule(*rule)
 		f.AddEvidence("On %s, %s sets the address without conntrack, so nothing undoes that.", on.Name, describe.RuleName(*rule))
-		f.AddAdvice("Use dnat in a nat chain instead, or add a rule that sets the source of the replies back to %s.", dnat.From.Addr)
+		f.AddAdvice("Use dnat in a nat chain instead, or add a rule that sets the source of the replies back to %s.",
+			dnat.From.Addr)
 	case notrack != nil:
 		f.Rule = describe.Rule(*notrack)
-		f.AddEvidence("On %s, %s exempts the reply from conntrack, which is what undoes NAT.", on.Name, describe.RuleName(*notrack))
+		f.AddEvidence("On %s, %s exempts the reply from conntrack, which is what undoes NAT.",
+			on.Name, describe.RuleName(*notrack))
 		f.AddAdvice("Narrow that rule so that it leaves out traffic that is translated.")
 	default:
 		f.AddNext("The reply has to pass whatever rewrote the request, and that must still know the connection. " +
@@ -139,7 +148,8 @@ func bridgesThatSkipNAT(n *topology.Network) (found []*finding.Candidate) {
 			}
 			found = append(found, finding.New(finding.ReplyNotTranslated, finding.Error, ns, nil, func(f *finding.Finding) {
 				f.Basis = forward.Predicted
-				f.Summarize("On %s, a pod cannot use a Service whose backend is on the same node: the reply crosses %s untranslated.",
+				f.Summarize("On %s, a pod cannot use a Service whose backend is on the same node: "+
+					"the reply crosses %s untranslated.",
 					ns.Name, link.Name)
 				fix.BridgeFilter(f, ns, addr.Is6())
 			}))

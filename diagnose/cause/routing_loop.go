@@ -46,7 +46,8 @@ func describeLoop(f *finding.Finding, t *forward.Trace, culprit *topology.Namesp
 	switch p := t.Path; {
 	case p == nil:
 	case culprit == nil:
-		f.AddEvidence("No capture shows the loop itself. A rule that sets a low TTL beyond %s is rarer, and looks the same.", last.Name)
+		f.AddEvidence("No capture shows the loop itself. A rule that sets a low TTL beyond %s is rarer, and looks the same.",
+			last.Name)
 	case !p.Loops:
 		f.Summarize("Packets to %s go round in a routing loop, back to %s, which sent them.", target, last.Name)
 	case p.Hops[0].HasTTL:
@@ -68,7 +69,8 @@ func describeLoop(f *finding.Finding, t *forward.Trace, culprit *topology.Namesp
 		}
 	}
 	if names := t.ServiceNames(dst.Addr.IP()); names != nil && t.ServiceAt(t.Proto, dst).Name == "" {
-		f.AddAdvice("The address is that of service %s, and the nodes take only that Service's own ports for it. Test it on one of those.", names[0])
+		f.AddAdvice("The address is that of service %s, and the nodes take only that Service's own ports for it. "+
+			"Test it on one of those.", names[0])
 		return
 	}
 	f.AddAdvice("One host in the loop lacks a route to %s and hands the packet back, or another points at the wrong neighbour. "+
@@ -76,6 +78,7 @@ func describeLoop(f *finding.Finding, t *forward.Trace, culprit *topology.Namesp
 	if culprit != nil {
 		f.AddCheck(culprit, phrase.Command("ip route get %s", dst.Addr), "Check where %s sends it.", culprit.Name)
 	} else {
-		f.AddCheck(t.Request[0].Namespace, phrase.Command("traceroute -n %s", dst.Addr), "The routers that repeat in this list make the loop.")
+		f.AddCheck(t.Request[0].Namespace, phrase.Command("traceroute -n %s", dst.Addr),
+			"The routers that repeat in this list make the loop.")
 	}
 }

@@ -81,7 +81,8 @@ func describeRPFilter(f *finding.Finding, v *forward.Visit, end *forward.End) {
 func adviseRouteBack(f *finding.Finding, v *forward.Visit) {
 	src := v.Source()
 	if sender := v.SenderAddress(); sender.IsValid() {
-		f.AddFix(fix.Route(v.Namespace, src, sender), "Route %s back the way that it comes, and add that to the host's network configuration.", src)
+		f.AddFix(fix.Route(v.Namespace, src, sender),
+			"Route %s back the way that it comes, and add that to the host's network configuration.", src)
 	} else {
 		f.AddAdvice("Give %s a route to %s by %s, or have the sender use the way that the replies take.",
 			v.Name, v.Trace.NetworkOf(src), v.InIface())
@@ -109,6 +110,7 @@ func describeOwnSource(f *finding.Finding, v *forward.Visit, drop *routing.Decis
 	f.AddAdvice("Give the sender an address of its own, or masquerade its traffic before it reaches %s.", v.Name)
 	// A reply to the host's own address never leaves it, unless conntrack gives it another.
 	if v.IsReply || !v.Holds(v.RoutedTo()[0].Addr()) {
-		f.AddFix(fix.Sysctl(v.Namespace, host.IfaceSysctl(in, "accept_local", false), 1), "Or, until the next boot, accept such packets on %s.", in)
+		f.AddFix(fix.Sysctl(v.Namespace, host.IfaceSysctl(in, "accept_local", false), 1),
+			"Or, until the next boot, accept such packets on %s.", in)
 	}
 }

@@ -39,8 +39,10 @@ func untranslatedService(t *forward.Trace) *finding.Candidate {
 			f.Summarize("%s is %s, but no rule on %s translated it to a pod.", dst, describe.Service(service), node.Name)
 			f.AddCheck(nil, describe.KubeProxyLogs, "Check that kube-proxy runs on that node and reaches the API server.")
 		case names != nil:
-			f.Summarize("Service %s has no port %s, so no rule translated the request to a pod.", names[0], describe.Port(dst.Port, t.Proto))
-			f.AddCheck(nil, describe.Kubectl("get", topology.Service{Name: names[0]}), "Use one of the Service's ports, or add this one to it.")
+			f.Summarize("Service %s has no port %s, so no rule translated the request to a pod.",
+				names[0], describe.Port(dst.Port, t.Proto))
+			f.AddCheck(nil, describe.Kubectl("get", topology.Service{Name: names[0]}),
+				"Use one of the Service's ports, or add this one to it.")
 		default:
 			f.Summarize("%s is in the Service range, but no rule on %s translated it to a pod.", dst, node.Name)
 			f.AddCheck(nil, phrase.F("kubectl get services -A"),

@@ -40,10 +40,12 @@ func sourceHidden(t *forward.Trace) *finding.Candidate {
 			f.AddFix(fix.TrafficPolicy(service, "externalTrafficPolicy", "Local"),
 				"To keep the client's address, use Local. Only nodes that run one of its pods then answer.")
 		case service.IsExternal():
-			f.AddEvidence("The Service has externalTrafficPolicy Local, so kube-proxy keeps an outside client's address. This source changed %s.",
+			f.AddEvidence("The Service has externalTrafficPolicy Local, so kube-proxy keeps an outside client's address. "+
+				"This source changed %s.",
 				describe.WhereRewritten(r))
 		default:
-			f.AddEvidence("kube-proxy masquerades traffic to a cluster IP that comes from outside its clusterCIDR, or all of it under masqueradeAll.")
+			f.AddEvidence("kube-proxy masquerades traffic to a cluster IP that comes from outside its clusterCIDR, " +
+				"or all of it under masqueradeAll.")
 			f.AddAdvice("To keep a pod's address, set kube-proxy's clusterCIDR to the pod range and masqueradeAll to false.")
 		}
 	})

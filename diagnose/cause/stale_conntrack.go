@@ -21,14 +21,17 @@ func staleConntrack(t *forward.Trace) *finding.Candidate {
 		if r.Field != correlate.Dst || r.Visit == nil || !followsOldRule(r) {
 			continue
 		}
-		c := finding.New(finding.StaleConntrack, finding.Error, r.Where, [2]capture.Endpoint{r.From, r.To}, func(f *finding.Finding) {
-			f.Basis = forward.Seen
-			f.SetBrief("DNAT by an old conntrack entry")
-			f.Summarize("An old conntrack entry on %s sends %s to %s, where the rules no longer would.", r.Where.Name, describe.Flow(t), r.To)
-			f.AddEvidence("The entry is older than the rules, and lasts while the client keeps sending from the same port.")
-			flush := phrase.Command("conntrack -D -p udp --orig-dst %s --orig-port-dst %d --reply-src %s", r.From.Addr, r.From.Port, r.To.Addr)
-			f.AddFix(finding.Run(r.Where, flush), "Delete the stale entries.")
-		})
+		c := finding.New(finding.StaleConntrack, finding.Error, r.Where, [2]capture.Endpoint{r.From, r.To},
+			func(f *finding.Finding) {
+				f.Basis = forward.Seen
+				f.SetBrief("DNAT by an old conntrack entry")
+				f.Summarize("An old conntrack entry on %s sends %s to %s, where the rules no longer would.",
+					r.Where.Name, describe.Flow(t), r.To)
+				f.AddEvidence("The entry is older than the rules, and lasts while the client keeps sending from the same port.")
+				flush := phrase.Command("conntrack -D -p udp --orig-dst %s --orig-port-dst %d --reply-src %s",
+					r.From.Addr, r.From.Port, r.To.Addr)
+				f.AddFix(finding.Run(r.Where, flush), "Delete the stale entries.")
+			})
 		c.Rewrite = r
 		return c
 	}

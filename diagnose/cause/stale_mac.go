@@ -17,7 +17,8 @@ func staleMAC(t *forward.Trace) *finding.Candidate {
 		peer := t.HolderNear(v.Namespace, entry.Addr)
 		link := peer.State.Holder(entry.Addr)
 		f.SetBrief("sent to a MAC that %s does not have", peer.Name)
-		f.Summarize("%s sends %s to the MAC %s, but %s has %s on %s.", v.Name, describe.Packet(v), entry.MAC, peer.Name, link.MAC, link.Name)
+		f.Summarize("%s sends %s to the MAC %s, but %s has %s on %s.",
+			v.Name, describe.Packet(v), entry.MAC, peer.Name, link.MAC, link.Name)
 		f.AddEvidence("The neighbour entry of %s for %s is %s.", v.Name, entry.Addr, entry.State)
 		if link.Tunnel != nil {
 			f.AddAdvice("Restart the network plug-in on %s, so that it announces its MAC anew. "+

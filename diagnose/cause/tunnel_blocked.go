@@ -32,12 +32,14 @@ func tunnelBlocked(t *forward.Trace) *finding.Candidate {
 func describeTunnelToSelf(f *finding.Finding, v *forward.Visit) {
 	_, dst := v.Final()
 	f.SetBrief("the tunnel leads back to this host")
-	f.Summarize("The overlay of %s sends what is for %s back to %s itself.", v.Name, describe.Addr(v.Trace.Network, dst.Addr), v.Name)
+	f.Summarize("The overlay of %s sends what is for %s back to %s itself.",
+		v.Name, describe.Addr(v.Trace.Network, dst.Addr), v.Name)
 	if v.Left != nil {
 		f.Basis = forward.Seen
 		f.AddEvidence("The request went into %s, and came out of it on the same host.", v.Left.Iface)
 	}
-	f.AddEvidence("The far node has announced an address that %s has too, as all guests of Vagrant or VirtualBox have 10.0.2.15.", v.Name)
+	f.AddEvidence("The far node has announced an address that %s has too, as all guests of Vagrant or VirtualBox have 10.0.2.15.",
+		v.Name)
 	f.AddAdvice("Have the network plug-in use the interface that joins the nodes " +
 		"(flannel: --iface; k3s: --flannel-iface; Calico: nodeAddressAutodetection).")
 	f.AddCheck(v.Namespace, phrase.F("bridge fdb show"), "Check where the tunnel device sends each node's frames.")
@@ -82,7 +84,9 @@ func describeUnderlay(f *finding.Finding, v *forward.Visit) {
 	if icmp := t.Rejection(); icmp != nil {
 		f.AddEvidence("%s answered with %s.", describe.Addr(t.Network, icmp.From), describe.ICMP(icmp))
 	}
-	f.AddAdvice("Allow this %s traffic between all nodes, both ways, in the security group, hypervisor or switch that lies between them.",
+	f.AddAdvice("Allow this %s traffic between all nodes, both ways, in the security group, "+
+		"hypervisor or switch that lies between them.",
 		describe.Tunnel(v.Tunnel.Kind))
-	f.AddCheck(v.Namespace, phrase.Command("ping -c 3 %s", v.Tunnel.Dst), "If this fails too, the nodes cannot reach each other at all.")
+	f.AddCheck(v.Namespace, phrase.Command("ping -c 3 %s", v.Tunnel.Dst),
+		"If this fails too, the nodes cannot reach each other at all.")
 }

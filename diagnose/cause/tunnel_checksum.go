@@ -44,8 +44,10 @@ func describeChecksum(v *forward.Visit) func(*finding.Finding) {
 			f.AddEvidence("The connection worked only on attempt %d.", t.Path.Attempts)
 		}
 		describe.Growth(f, v.Namespace, host.UDPChecksumErrors)
-		f.AddEvidence("The usual cause is checksum offload on the sender's tunnel device, with NAT or a virtual network card such as vmxnet3.")
-		f.AddAdvice("Update the senders' kernel and network driver, or have the network plug-in turn checksum offload off on its tunnel device.")
+		f.AddEvidence("The usual cause is checksum offload on the sender's tunnel device, " +
+			"with NAT or a virtual network card such as vmxnet3.")
+		f.AddAdvice("Update the senders' kernel and network driver, " +
+			"or have the network plug-in turn checksum offload off on its tunnel device.")
 		if sender := v.Wrapper(); sender != nil && (sender.IsTunnel(sender.Out) || netfacts.IfaceIs(sender.Out, netfacts.PluginLink)) {
 			f.AddFix(finding.Run(sender.Namespace, phrase.Command("ethtool -K %s tx-checksum-ip-generic off", sender.Out)),
 				"Until the device is made anew, compute its checksums in software.")

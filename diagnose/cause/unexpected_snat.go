@@ -50,9 +50,11 @@ func unexpectedSNAT(t *forward.Trace) *finding.Candidate {
 func adviseExemptPods(f *finding.Finding, owner string, pods netip.Prefix) {
 	switch owner {
 	case "Docker":
-		f.AddAdvice("Docker masquerades all that leaves its bridge. Start it with --ip-masq=false, and let the network plug-in masquerade.")
+		f.AddAdvice("Docker masquerades all that leaves its bridge. Start it with --ip-masq=false, " +
+			"and let the network plug-in masquerade.")
 	case "firewalld":
-		f.AddAdvice("firewalld masquerades all that leaves by this zone. Remove masquerade from it, and let the network plug-in masquerade.")
+		f.AddAdvice("firewalld masquerades all that leaves by this zone. Remove masquerade from it, " +
+			"and let the network plug-in masquerade.")
 	case "Calico":
 		f.AddAdvice("Calico masquerades what goes outside its IP pools. Check that they cover the whole pod range, %s.", pods)
 	case "flannel":

@@ -18,7 +18,9 @@ func unexplained(t *forward.Trace) (c *finding.Candidate) {
 	case forward.Refused:
 		c = finding.AtEnd(t, finding.Unexplained, t.Refusal(), func(f *finding.Finding) { describeRefusal(f, v) })
 	case forward.MayBeSplit:
-		c = finding.AtEnd(t, finding.Unexplained, [2]*capture.Host{v.Host, t.Path.Lookalike.Host}, func(f *finding.Finding) { describeSplit(f, v) })
+		c = finding.AtEnd(t, finding.Unexplained, [2]*capture.Host{v.Host, t.Path.Lookalike.Host}, func(f *finding.Finding) {
+			describeSplit(f, v)
+		})
 		c.On = nil
 	case forward.Stalled:
 		c = finding.AtEnd(t, finding.Unexplained, correlate.Stalled, func(f *finding.Finding) {
@@ -26,7 +28,8 @@ func unexplained(t *forward.Trace) (c *finding.Candidate) {
 			f.SetBrief("stops getting through")
 			f.Summarize("%s connects and then stalls, and the size of its packets does not account for that.", describe.Flow(t))
 			describe.Stall(f, t)
-			f.AddEvidence("A firewall that forgot the connection or sees only one direction of it, or a peer that went away, looks like this.")
+			f.AddEvidence("A firewall that forgot the connection or sees only one direction of it, or a peer that went away, " +
+				"looks like this.")
 			describe.CaptureNext(f, t, "", "Capture on both ends and the hosts between, with their state.")
 		})
 		if at := t.Path.Stall.Reached; at != nil {
@@ -70,7 +73,8 @@ func describeRefusal(f *finding.Finding, v *forward.Visit) {
 		return
 	}
 	if icmp != nil && icmp.MTU > 0 {
-		f.AddEvidence("The packet is larger than a link on the way carries, and may not be fragmented. TCP adapts to such an error by itself.")
+		f.AddEvidence("The packet is larger than a link on the way carries, and may not be fragmented. " +
+			"TCP adapts to such an error by itself.")
 		f.AddAdvice("Send packets of at most %d bytes, or raise the MTU of the next link after %s.", icmp.MTU, sender)
 		return
 	}
@@ -102,10 +106,12 @@ func describeLowTTL(f *finding.Finding, t *forward.Trace) bool {
 		f.AddAdvice("Look on %s for a rule that sets the TTL, and raise or remove it.", hops[cut].Host.Name)
 	case cut > 0:
 		between := phrase.F("between %s and %s", hops[cut-1].Host.Name, hops[cut].Host.Name)
-		f.AddEvidence("Its TTL falls from %d to %d %s, which is more than routing takes.", hops[cut-1].TTL, hops[cut].TTL, between)
+		f.AddEvidence("Its TTL falls from %d to %d %s, which is more than routing takes.",
+			hops[cut-1].TTL, hops[cut].TTL, between)
 		f.AddAdvice("Look %s for a rule that sets the TTL, and raise or remove it.", between)
 	case first.HasTTL && first.TTL < correlate.LowestUsualTTL:
-		f.AddEvidence("Its TTL is only %d where it is first seen, at %s, which is too little for the way.", first.TTL, describe.Place(first.Point))
+		f.AddEvidence("Its TTL is only %d where it is first seen, at %s, which is too little for the way.",
+			first.TTL, describe.Place(first.Point))
 		f.AddNext("Find out what sets it on the sender: the program, a rule, a route's hoplimit, or the default of the host.")
 	default:
 		return false
@@ -119,7 +125,8 @@ func adviseFindSender(f *finding.Finding, v *forward.Visit, from capture.Addr) {
 	if named != nil && !forward.Passes(t.Request, named) && t.CoverageGap(named, v.Left) == nil && named.SeesEverything() {
 		f.AddEvidence("%s was captured and never saw the request, so something on the way answers in its name.", named.Name)
 		if v.NextAddress() == from {
-			f.AddNext("Look for a firewall or a bridge with rules between %s and %s, or for a second machine with that address.", v.Name, named.Name)
+			f.AddNext("Look for a firewall or a bridge with rules between %s and %s, or for a second machine with that address.",
+				v.Name, named.Name)
 			return
 		}
 		from = v.NextAddress()
@@ -135,7 +142,8 @@ func sendersOf(t *forward.Trace) phrase.Word {
 	case icmp.IsPortUnreachable() && t.Proto == correlate.UDP:
 		return "That comes from a port that nothing listens on, from a reject rule, or from a Service with no endpoints."
 	case icmp.IsPortUnreachable():
-		return "A closed TCP port sends a reset instead, so this is a reject rule, such as kube-proxy's for a Service with no endpoints."
+		return "A closed TCP port sends a reset instead, so this is a reject rule, " +
+			"such as kube-proxy's for a Service with no endpoints."
 	case icmp.IsNetUnreachable():
 		return "That comes from a router with no route to the destination, or, less often, from a reject rule."
 	case icmp.IsHostUnreachable():

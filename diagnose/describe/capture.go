@@ -44,7 +44,8 @@ func CaptureAt(f *finding.Finding, t *forward.Trace, addr capture.Addr) {
 	case netfacts.IsPublic(ip) || t.IsClusterIP(ip):
 		CaptureNext(f, t, "", "Add the last host of yours before %s to --hosts, and capture again.", addr)
 	default:
-		CaptureNext(f, t, addr.String(), "Capture on %s next, or on the last host before it that is yours.", Addr(t.Network, addr))
+		CaptureNext(f, t, addr.String(), "Capture on %s next, or on the last host before it that is yours.",
+			Addr(t.Network, addr))
 	}
 }
 

@@ -74,17 +74,20 @@ func leftDNSPort(f *finding.Finding, v *forward.Visit) {
 	f.SetBrief("not followed to port %d", server.Port)
 	f.Summarize("%s sends %s on to %s, and it fails somewhere beyond.", v.Name, Packet(v), server)
 	f.AddEvidence("A DNS query is not followed once NAT has given it another port, so the fault may lie anywhere beyond.")
-	f.AddNext("Check that a server listens on %s. To see the packets to it as flows of their own, add --udp-port %d.", server, server.Port)
+	f.AddNext("Check that a server listens on %s. To see the packets to it as flows of their own, add --udp-port %d.",
+		server, server.Port)
 }
 
 func misaddressed(f *finding.Finding, v *forward.Visit) {
 	if v.SentRefusal() {
-		f.AddEvidence("The frame was for another MAC than that of %s, so the answer is most likely from a container on a macvlan link.", v.In)
+		f.AddEvidence("The frame was for another MAC than that of %s, "+
+			"so the answer is most likely from a container on a macvlan link.", v.In)
 		f.AddNext("Check that a program in that container listens on the port. Its sockets and rules were not saved.")
 		return
 	}
 	f.SetBrief("sent to a MAC that is not this host's")
-	f.Summarize("%s reaches %s in a frame for another MAC than that of its %s, so %s ignores it.", Packet(v), v.Name, v.In, v.Name)
+	f.Summarize("%s reaches %s in a frame for another MAC than that of its %s, so %s ignores it.",
+		Packet(v), v.Name, v.In, v.Name)
 	if !v.IsTunnel(v.In) {
 		f.AddNext("The sender may have a stale neighbour entry. Or the frame is for another machine or a macvlan container, " +
 			"which does not answer.")
@@ -92,10 +95,12 @@ func misaddressed(f *finding.Finding, v *forward.Visit) {
 	}
 	if sender := v.FrameSender(); sender != nil {
 		if meant := v.Trace.Holder(sender.NextHop()); meant != nil && meant != v.Namespace {
-			f.Summarize("%s sends %s through the tunnel to %s, where it should go to %s.", sender.Name, Packet(v), v.Name, meant.Name)
+			f.Summarize("%s sends %s through the tunnel to %s, where it should go to %s.",
+				sender.Name, Packet(v), v.Name, meant.Name)
 		}
 	}
-	f.AddAdvice("The sending node has a stale neighbour or forwarding entry (bridge fdb show). Restart the network plug-in there.")
+	f.AddAdvice("The sending node has a stale neighbour or forwarding entry (bridge fdb show). " +
+		"Restart the network plug-in there.")
 }
 
 // silentSocket says so, and reports it, if the namespace's own program accounts for the silence.
@@ -113,7 +118,8 @@ func silentSocket(f *finding.Finding, v *forward.Visit) bool {
 	case Growth(f, v.Namespace, host.ListenOverflows) || listener.Queued > listener.Backlog:
 		f.AddEvidence("The queue of the socket on %s is full, with %s waiting: its program does not accept them.",
 			dst, Count(listener.Queued, "connection"))
-		f.AddAdvice("Find out why %s is stuck or overloaded, or raise its listen backlog.", cmp.Or(listener.Process, "that program"))
+		f.AddAdvice("Find out why %s is stuck or overloaded, or raise its listen backlog.",
+			cmp.Or(listener.Process, "that program"))
 		return true
 	}
 	return false
@@ -123,7 +129,8 @@ func silentSocket(f *finding.Finding, v *forward.Visit) bool {
 func LookInPod(f *finding.Finding, v *forward.Visit) {
 	_, dst := v.Final()
 	if pod := v.Trace.Cluster.PodAt(dst.Addr.IP()); pod != nil {
-		f.AddCheck(nil, phrase.Command("kubectl -n %s exec %s -- netstat -lntu", pod.Namespace, pod.Name), "Check what listens in the pod.")
+		f.AddCheck(nil, phrase.Command("kubectl -n %s exec %s -- netstat -lntu",
+			pod.Namespace, pod.Name), "Check what listens in the pod.")
 	}
 }
 

@@ -54,7 +54,8 @@ func Stall(f *finding.Finding, t *forward.Trace) {
 	if stall.FromServer {
 		sender = "server"
 	}
-	f.AddEvidence("The %s resent a segment of %d bytes %s, and it was never acknowledged.", sender, stall.Size, Count(stall.Resends, "time"))
+	f.AddEvidence("The %s resent a segment of %d bytes %s, and it was never acknowledged.",
+		sender, stall.Size, Count(stall.Resends, "time"))
 	switch {
 	case stall.Reached != nil && stall.Missed != nil:
 		f.AddEvidence("It reached %s, and not %s.", Place(stall.Reached), Place(stall.Missed))
@@ -116,7 +117,8 @@ func End(f *finding.Finding, t *forward.Trace) {
 func tunnelSNAT(f *finding.Finding, t *forward.Trace) {
 	for _, r := range t.Path.TunnelRewrites() {
 		if r.Field == correlate.Src {
-			f.AddEvidence("The tunnel's outer source is rewritten from %s to %s %s. Calico, for one, takes tunnel packets only from its "+
+			f.AddEvidence("The tunnel's outer source is rewritten from %s to %s %s. Calico, for one, "+
+				"takes tunnel packets only from its "+
 				"nodes' addresses.", r.From, r.To, whereSeen(&r))
 			f.AddAdvice("If that rewrite is not meant, exempt the traffic between the nodes from NAT.")
 			return

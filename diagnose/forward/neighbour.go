@@ -135,7 +135,8 @@ func (v *Visit) filteredNDP(target capture.Addr, question *capture.Neighbour) *E
 		way.Src = question.Sender.IP()
 	}
 	stop := func(ns *topology.Namespace, in string, from, to netip.Addr, kind uint8) *End {
-		rule := StopsICMP(ns, in, from, to, firewall.Packet{ICMPType: kind, TTL: ndpHopLimit, Conn: firewall.Conn{Untracked: true}})
+		rule := StopsICMP(ns, in, from, to,
+			firewall.Packet{ICMPType: kind, TTL: ndpHopLimit, Conn: firewall.Conn{Untracked: true}})
 		if rule == nil {
 			return nil
 		}
@@ -148,7 +149,8 @@ func (v *Visit) filteredNDP(target capture.Addr, question *capture.Neighbour) *E
 			return end
 		}
 	}
-	if lookup := t.Lookup(v.Namespace, target); way.Iface != "" && (lookup != nil && len(lookup.Answers) > 0 || !v.WouldSee(way.Iface)) {
+	if lookup := t.Lookup(v.Namespace,
+		target); way.Iface != "" && (lookup != nil && len(lookup.Answers) > 0 || !v.WouldSee(way.Iface)) {
 		return stop(v.Namespace, way.Iface, ip, way.Src, packet.ICMP6Advertisement)
 	}
 	return nil

@@ -35,7 +35,8 @@ func (v *Visit) Firewall() *firewall.Result {
 
 // Trip returns the visit in the firewall's terms. A check can change it, and ask the rules again.
 func (v *Visit) Trip() firewall.Trip {
-	trip := firewall.Trip{Packet: v.firewallPacket(), Entry: v.Entry, In: v.InIface(), Network: routes{v.Namespace}, Seen: v.seen()}
+	trip := firewall.Trip{Packet: v.firewallPacket(), Entry: v.Entry, In: v.InIface(), Network: routes{v.Namespace},
+		Seen: v.seen()}
 	if v.State.Bridge(v.In) != nil {
 		trip.InPort = v.In
 	}

@@ -171,7 +171,8 @@ func (v *Visit) nextAsBefore() *Visit {
 		return nil
 	}
 	old := twin.Later()[0]
-	return &Visit{Namespace: v.Trace.Same(old.Namespace), Trace: v.Trace, Previous: v, Packet: old.Packet, Entry: old.Entry, In: old.In}
+	return &Visit{Namespace: v.Trace.Same(old.Namespace), Trace: v.Trace, Previous: v, Packet: old.Packet, Entry: old.Entry,
+		In: old.In}
 }
 
 // leavesAs reports whether the packet leaves with the addresses, and by the interface, of another visit.

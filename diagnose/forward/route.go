@@ -68,7 +68,8 @@ func (v *Visit) Route() *routing.Decision {
 // RoutingPacket returns the visit in the router's terms, for one of RoutedTo. A check can change it, and ask the router again.
 func (v *Visit) RoutingPacket(dst netip.AddrPort) routing.Packet {
 	src, _ := v.Wire()
-	p := routing.Packet{Src: src.Addr.IP(), SrcPort: src.Port, Dst: dst.Addr(), DstPort: dst.Port(), In: v.InIface(), Proto: v.wireProto()}
+	p := routing.Packet{Src: src.Addr.IP(), SrcPort: src.Port, Dst: dst.Addr(), DstPort: dst.Port(), In: v.InIface(),
+		Proto: v.wireProto()}
 	if p.Src.IsUnspecified() {
 		p.Src = netip.Addr{}
 	}

@@ -7,7 +7,8 @@ import (
 )
 
 func TestRenderReplacesValuesAndKeepsWords(t *testing.T) {
-	text := F("%s drops %d%% of %s.", "db", 50, Join(" and ", F("SYNs from %s", netip.MustParseAddr("10.0.0.1")), Text{}, F("pings")))
+	text := F("%s drops %d%% of %s.", "db", 50,
+		Join(" and ", F("SYNs from %s", netip.MustParseAddr("10.0.0.1")), Text{}, F("pings")))
 	if got, want := text.String(), "db drops 50% of SYNs from 10.0.0.1 and pings."; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -34,7 +35,8 @@ func TestCommandKeepsEachValueOneWord(t *testing.T) {
 }
 
 func TestSentenceGivesACapitalOnlyToOwnWords(t *testing.T) {
-	for want, first := range map[string]any{"Ping fails.": Word("ping"), "The reply fails.": F("%s", F("the reply")), "db fails.": Value("db")} {
+	for want, first := range map[string]any{"Ping fails.": Word("ping"), "The reply fails.": F("%s", F("the reply")),
+		"db fails.": Value("db")} {
 		if got := Sentence("%s fails.", first).String(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
