@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"synpath/capture"
 	"synpath/capture/agent"
@@ -63,14 +64,17 @@ func (t *tracer) keepOwnFlows(ctx context.Context) error {
 }
 
 func conntrackOf(dir string) (entries []host.Connection) {
-	state, _ := host.Read(os.DirFS(dir)) // The analysis reports a broken file.
-	if state == nil {
-		return nil
+	for _, name := range []string{host.ConntrackFile, host.IPVSConnsFile} {
+		content, _ := os.ReadFile(filepath.Join(dir, name)) // A host may have neither.
+		for line := range strings.Lines(string(content)) {
+			if entry, ok := host.ParseConnection(line); ok {
+				entries = append(entries, entry)
+			} else if entry, ok := host.ParseIPVSConnection(line); ok {
+				entries = append(entries, entry.AsConnection())
+			}
+		}
 	}
-	for _, connection := range state.IPVSConns {
-		entries = append(entries, connection.AsConnection())
-	}
-	return append(state.Conntrack, entries...)
+	return entries
 }
 
 // removeUnprunedScript returns a shell script that deletes packets and flow records. Until keepOwnFlows has run, they

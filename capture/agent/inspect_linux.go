@@ -3,12 +3,14 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"runtime"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"synpath/capture/container"
 	"synpath/capture/launch"
@@ -23,8 +25,6 @@ type namespaceIndex map[netns.ID]indexEntry
 type indexEntry struct {
 	*netns.Entry
 	addrs []netip.Addr
-	// peerID is the number by which the host's links refer to the namespace, or -1.
-	peerID int
 }
 
 // updated returns the index of the namespaces that exist now. It enters only those that are new.
@@ -34,29 +34,16 @@ func (old namespaceIndex) updated() namespaceIndex {
 	outer := netns.Of(1) // It is not the agent's own if the agent runs in a container that can see the machine's processes.
 	for _, entry := range netns.Recent() {
 		if known, ok := old[entry.ID]; ok {
-			index[entry.ID] = indexEntry{entry, known.addrs, known.peerID}
+			index[entry.ID] = indexEntry{entry, known.addrs}
 		} else if entry.ID != netns.Own() && entry.ID != outer {
 			added = append(added, entry)
 		}
 	}
 	addrs := netns.AddrsOf(added)
 	for _, entry := range added {
-		index[entry.ID] = indexEntry{entry, addrs[entry.ID], peerID(entry)}
+		index[entry.ID] = indexEntry{entry, addrs[entry.ID]}
 	}
 	return index
-}
-
-func peerID(entry *netns.Entry) int {
-	namespace, err := entry.Open()
-	if err != nil {
-		return -1
-	}
-	defer namespace.Close()
-	id, err := netlink.GetNetNsIdByFd(namespace.FD())
-	if err != nil {
-		return -1
-	}
-	return id
 }
 
 // inspect saves the namespaces that a request selects.
@@ -77,14 +64,16 @@ func (n *namespaces) inspect(request *stream.Inspect) (answer stream.Inspected) 
 			named[netns.Of(pid)] = true
 		}
 	}
-	peers, holdsAddr := peerIDs(request.Links), n.addrTest(request)
+	holdsAddr := n.addrTest(request)
+	maps.Copy(named, now.peersOf(request.Links, holdsAddr))
 	var saving errgroup.Group
 	saving.SetLimit(2 * runtime.NumCPU())
 	for id, entry := range now {
-		isHost := slices.Contains(request.Hosts, identityOf(id))
-		selected := named[id] || peers[entry.peerID]
-		if !n.saved[id] && (selected || holdsAddr(entry)) && (!isHost || answer.Place == fmt.Sprint(id)) {
-			saving.Go(func() error { n.saveSelected(entry.Entry, selected); return nil })
+		if n.saved[id] || !named[id] && !holdsAddr(entry) {
+			continue
+		}
+		if isHost := slices.Contains(request.Hosts, identityOf(id)); !isHost || answer.Place == fmt.Sprint(id) {
+			saving.Go(func() error { n.saveSelected(entry.Entry, named[id]); return nil })
 			n.saved[id] = true
 		}
 	}
@@ -119,12 +108,32 @@ func (n *namespaces) containersOf(request *stream.Inspect) []int {
 	return pids
 }
 
-// peerIDs returns the numbers of the namespaces at the other ends of links.
-func peerIDs(links []string) map[int]bool {
-	peers := map[int]bool{}
+// peersOf returns the namespaces at the other ends of the host's links. The kernel has to be asked about each namespace in
+// turn, so the likely ones go first.
+func (index namespaceIndex) peersOf(links []string, isLikely func(indexEntry) bool) map[netns.ID]bool {
+	peers, wanted := map[netns.ID]bool{}, map[int]bool{}
+	kernel, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil
+	}
+	defer kernel.Close()
 	for _, name := range links {
-		if link, err := netlink.LinkByName(name); err == nil && link.Attrs().NetNsID >= 0 {
-			peers[link.Attrs().NetNsID] = true
+		if link, err := kernel.LinkByName(name); err == nil && link.Attrs().NetNsID >= 0 {
+			wanted[link.Attrs().NetNsID] = true
+		}
+	}
+	for _, likely := range []bool{true, false} {
+		for id, entry := range index {
+			if len(wanted) == 0 || isLikely(entry) != likely {
+				continue
+			}
+			if namespace, err := entry.Open(); err == nil {
+				number, err := kernel.GetNetNsIdByFd(namespace.FD())
+				if namespace.Close(); err == nil && wanted[number] {
+					peers[id] = true
+					delete(wanted, number)
+				}
+			}
 		}
 	}
 	return peers

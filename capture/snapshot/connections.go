@@ -142,7 +142,11 @@ func (c *ConnectionWatcher) saveConntrack(ctx context.Context, into *collection)
 	// The dump may miss entries that come or go while it runs, so the events are read again after it.
 	c.drain()
 	c.entries.Flush()
-	err := c.access.each(ctx, c.entries.AddNow)
+	var err error
+	// A dump walks the table of all namespaces, however few of its entries are this one's.
+	if count, _ := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_count"); string(count) != "0\n" {
+		err = c.access.each(ctx, c.entries.AddNow)
+	}
 	c.drain()
 	c.unsubscribe()
 	c.entries.Flush()

@@ -11,26 +11,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// link is a decoded link. Its IFLA_LINKINFO attribute is kept for the bridge settings, which package netlink leaves out.
+// link is a decoded link, with two attributes of which package netlink leaves parts out.
 type link struct {
 	netlink.Link
-	info attribute
+	info     attribute // IFLA_LINKINFO, for a bridge's settings
+	families attribute // IFLA_AF_SPEC, for the link's sysctls
 }
 
 func dumpLinks() ([]link, error) {
+	const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS. Adding up each processor's counters is most of the work.
+	header, filter := nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStatistics))
 	return untilConsistent(func() (links []link, malformed error) {
-		err := dump(unix.NETLINK_ROUTE, unix.RTM_GETLINK, nl.NewIfInfomsg(unix.AF_UNSPEC), func(message []byte) {
+		err := dump(unix.NETLINK_ROUTE, unix.RTM_GETLINK, header, func(message []byte) {
 			decoded, err := netlink.LinkDeserialize(nil, message)
+			attrs := attribute(message[unix.SizeofIfInfomsg:])
+			links = append(links, link{decoded, attrs.get(unix.IFLA_LINKINFO), attrs.get(unix.IFLA_AF_SPEC)})
 			malformed = errors.Join(malformed, err)
-			links = append(links, link{decoded, attribute(message[unix.SizeofIfInfomsg:]).get(unix.IFLA_LINKINFO)})
-		})
-		return links, errors.Join(err, malformed)
+		}, filter)
+		if err = errors.Join(err, malformed); err != nil {
+			return nil, err
+		}
+		return links, nil
 	})
 }
 
 // listLinks returns what `ip -d -j addr` would print.
-func listLinks() (linkNames, []byte, error) {
-	links, err := dumpLinks()
+func listLinks(c *collection) (linkNames, []byte, error) {
+	links, err := c.links()
 	if err != nil {
 		return nil, nil, err
 	}

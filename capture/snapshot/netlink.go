@@ -29,9 +29,12 @@ func untilConsistent[T any](dump func() (T, error)) (result T, err error) {
 }
 
 // dump gives visit each entry of a kernel table, one at a time. It is for the fields that package netlink does not decode.
-func dump(protocol, kind int, header nl.NetlinkRequestData, visit func(message []byte)) error {
+func dump(protocol, kind int, header nl.NetlinkRequestData, visit func(message []byte), attrs ...*nl.RtAttr) error {
 	request := nl.NewNetlinkRequest(kind, unix.NLM_F_DUMP)
 	request.AddData(header)
+	for _, attr := range attrs {
+		request.AddData(attr)
+	}
 	return request.ExecuteIter(protocol, 0, func(message []byte) bool {
 		visit(message)
 		return true
@@ -44,11 +47,12 @@ type attribute []byte
 // all yields the nested attributes with their types.
 func (a attribute) all() iter.Seq2[uint16, attribute] {
 	return func(yield func(uint16, attribute) bool) {
-		nested, _ := nl.ParseRouteAttr(a) // The kernel writes no malformed ones.
-		for _, n := range nested {
-			if !yield(n.Attr.Type&nl.NLA_TYPE_MASK, n.Value) {
+		for len(a) >= unix.SizeofRtAttr { // nl.ParseRouteAttr would allocate for each entry of a conntrack table.
+			size := int(a.uint16())
+			if size < unix.SizeofRtAttr || size > len(a) || !yield(a[2:].uint16()&nl.NLA_TYPE_MASK, a[unix.SizeofRtAttr:size]) {
 				return
 			}
+			a = a[min((size+unix.RTA_ALIGNTO-1)&-unix.RTA_ALIGNTO, len(a)):]
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func saveNetwork(_ context.Context, c *collection) {
-	names, links, err := listLinks()
+	names, links, err := listLinks(c)
 	if c.save(host.LinksFile, links, err); err != nil {
 		return
 	}

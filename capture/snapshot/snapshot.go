@@ -41,6 +41,8 @@ func After(ctx context.Context, namespace *netns.Handle) (files map[string][]byt
 // collection gathers the results of concurrent parts.
 type collection struct {
 	namespace *netns.Handle
+	// links are read once for all the parts.
+	links func() ([]link, error)
 
 	mu      sync.Mutex
 	files   map[string][]byte
@@ -52,7 +54,7 @@ func collect(
 ) (map[string][]byte, []string) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	c := &collection{namespace: namespace, files: map[string][]byte{}}
+	c := &collection{namespace: namespace, links: sync.OnceValues(dumpLinks), files: map[string][]byte{}}
 	var running sync.WaitGroup
 	for _, part := range parts {
 		c.goInside(&running, func() { part(ctx, c) })

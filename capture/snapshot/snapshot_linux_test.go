@@ -40,6 +40,9 @@ ip route add 10.7.0.0/16 via inet6 fd00::2 dev e0
 ip route add 10.8.0.0/16 encap ip id 5 dst 10.0.0.2 dev e0
 ip route add 10.9.0.0/16 tos 0x04 dev e0
 ip route add blackhole 10.10.0.0/26; ip route add throw 10.11.0.1 table 7
+(cd /proc/sys/net; n=0; for s in accept_local arp_announce arp_ignore proxy_arp route_localnet rp_filter src_valid_mark; do
+	ip link add d$((++n)) type veth; echo 1 >ipv4/conf/d$n/$s; done
+	echo 1 >ipv6/conf/d1/disable_ipv6; echo 2 >ipv6/conf/d2/use_tempaddr; echo 1 >ipv6/conf/d3/force_forwarding || true)
 ip nexthop add id 4 via 10.0.0.3 dev e0; ip route add 10.12.0.0/16 nhid 4
 ip -6 route add default via fd00::2 pref high; ip -6 route add unreachable default table 7
 ip -6 route add fd05::/32 nexthop via fd00::2 nexthop via fd00::3

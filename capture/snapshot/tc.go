@@ -15,7 +15,7 @@ import (
 
 // saveAttachments lists the tc filters, queues and BPF programs of every link.
 func saveAttachments(_ context.Context, c *collection) {
-	links, err := dumpLinks()
+	links, err := c.links()
 	if err != nil {
 		return // saveNetwork reports it
 	}

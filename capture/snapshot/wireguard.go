@@ -22,7 +22,7 @@ import (
 const wireGuardTimeout = 2 * time.Second
 
 func saveWireGuard(ctx context.Context, c *collection) {
-	links, err := dumpLinks()
+	links, err := c.links()
 	if err != nil {
 		return // saveNetwork reports it
 	}
