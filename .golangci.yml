@@ -5,12 +5,17 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - lll
     - misspell
     - nolintlint
     - reassign
     - unconvert
     - usestdlibvars
     - wastedassign
+  settings:
+    lll:
+      line-length: 130
+      tab-width: 4
   exclusions:
     presets:
       - std-error-handling

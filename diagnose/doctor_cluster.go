@@ -105,7 +105,8 @@ func (s *clusterSampler) addFromNode(purpose phrase.Text, node *topology.Namespa
 // if the node has no place for a pod.
 func (s *clusterSampler) podOn(node *topology.Namespace, is6 bool) (netip.Addr, string) {
 	for _, route := range node.Routes() {
-		if route.Type != "unicast" || len(route.Nexthops) != 1 || route.Nexthops[0].Gateway.IsValid() || route.Dst.Addr().Is6() != is6 {
+		isDirect := route.Type == "unicast" && len(route.Nexthops) == 1 && !route.Nexthops[0].Gateway.IsValid()
+		if !isDirect || route.Dst.Addr().Is6() != is6 {
 			continue
 		}
 		link, pod := node.State.Link(route.Nexthops[0].Iface), route.Dst.Addr()

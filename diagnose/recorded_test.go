@@ -34,7 +34,8 @@ var recordings = []recording{
 	// Healthy networks, each the look-alike of some fault.
 	{name: "flannel-healthy"}, {name: "one-link-flannel-healthy"}, {name: "k8s-nft-healthy"}, {name: "virbr0-fixed"},
 	{name: "nat66"}, {name: "haproxy-handoff"}, {name: "router-healthy"}, {name: "docker-healthy"}, {name: "overlay-healthy"},
-	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"}, {name: "arp-flux"}, {name: "quick-failover"}, {name: "abortive-closes"},
+	{name: "asymmetric-healthy"}, {name: "mtu-healthy"}, {name: "one-armed"}, {name: "routed-bridge"}, {name: "arp-flux"},
+	{name: "quick-failover"}, {name: "abortive-closes"},
 
 	{"virbr0-snat", "bridge-snat kvm-host, !rp-filter kvm-host", "bridge-snat kvm-host", []string{
 		"LIBVIRT_PRT", "10.244.2.2 lies outside 192.168.122.0/24", "changes again, to 192.168.122.66, on node-2",

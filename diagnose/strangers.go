@@ -57,7 +57,8 @@ func (d *Diagnosis) findStrangers() {
 
 func isKnownClient(n *topology.Network, p *correlate.Path) bool {
 	src, first := p.Origin.Src.Addr, &p.Hops[0]
-	return n.At(first.Point).LeadsToPods(first.Iface) || n.Resident(src) != nil || n.IsPod(src) || n.Cluster.NodeAt(src.IP()) != nil
+	isInCluster := n.IsPod(src) || n.Cluster.NodeAt(src.IP()) != nil
+	return isInCluster || n.At(first.Point).LeadsToPods(first.Iface) || n.Resident(src) != nil
 }
 
 // reportStrangers sums the strangers up in one remark.

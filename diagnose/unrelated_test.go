@@ -72,7 +72,8 @@ func addTraffic(evidence *capture.Evidence, exchanges [][2]capture.Sighting) {
 	for asked := range uint32(all.Points()) {
 		for answered := range uint32(all.Points()) {
 			out, back := all.Point(asked), all.Point(answered)
-			plain := out.Tunnel.Kind == packet.NoTunnel && back.Tunnel.Kind == packet.NoTunnel && out.Log == nil && back.Log == nil
+			plain := out.Tunnel.Kind == packet.NoTunnel && back.Tunnel.Kind == packet.NoTunnel &&
+				out.Log == nil && back.Log == nil
 			opposite := out.Dir == packet.Out && back.Dir == packet.In || out.Dir == packet.NoDirection && back.Dir == out.Dir
 			if out.Tap == back.Tap && plain && opposite {
 				places = append(places, [2]uint32{asked, answered})
@@ -89,7 +90,8 @@ func addTraffic(evidence *capture.Evidence, exchanges [][2]capture.Sighting) {
 		points := places[i%len(places)]
 		source := all.Point(points[0]).Tap.Sources[0]
 		for role, s := range exchange {
-			s.Point, s.Time = points[role], source.First+(source.Last-source.First)/int64(len(exchanges))*int64(i)+int64(role)*1000
+			s.Point = points[role]
+			s.Time = source.First + (source.Last-source.First)/int64(len(exchanges))*int64(i) + int64(role)*1000
 			all.Shards[capture.ShardOf(s.Key)].Add(s)
 		}
 	}

@@ -133,7 +133,8 @@ func routerOfRequest(v *forward.Visit) (router netip.Addr, cameBy string) {
 	if !v.IsReply || request == nil || request.Arrived == nil || request.In == "" {
 		return netip.Addr{}, ""
 	}
-	if router = request.HandedOverBy(); router == request.Source() || request.Previous != nil && request.Previous.Entry == firewall.Sent {
+	cameFromClient := request.Previous != nil && request.Previous.Entry == firewall.Sent
+	if router = request.HandedOverBy(); router == request.Source() || cameFromClient {
 		router = netip.Addr{}
 	}
 	return router, request.InIface()

@@ -88,6 +88,7 @@ func leavesAnotherWay(reply *forward.Visit) bool {
 		return false
 	}
 	otherLink := request.In != "" && reply.Out != "" && reply.Out != request.InIface()
-	otherRouter := sender.IsValid() && next != sender && next != reply.Left.Dst.Addr.IP() && (router == nil || !router.Holds(sender))
+	isSender := next == sender || router != nil && router.Holds(sender)
+	otherRouter := sender.IsValid() && !isSender && next != reply.Left.Dst.Addr.IP()
 	return otherLink || otherRouter
 }

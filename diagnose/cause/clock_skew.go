@@ -62,7 +62,8 @@ func matchedSkews(n *topology.Network) (skews []skew) {
 	isRelative := func(s *capture.Source) bool { return s.Clock == capture.ElapsedClock || s.Clock == capture.NoClock }
 	for i, clock := range n.Result.Clocks {
 		h := n.Namespaces[i].Host
-		if !clock.Known || clock.Reference == nil || slices.ContainsFunc(slices.Concat(h.Sources, clock.Reference.Sources), isRelative) {
+		isRelated := clock.Known && clock.Reference != nil
+		if !isRelated || slices.ContainsFunc(slices.Concat(h.Sources, clock.Reference.Sources), isRelative) {
 			continue
 		}
 		if offset := correlate.WithoutTimeZone(clock.Offset, h, clock.Reference); offset.Abs()-clock.Margin > noticeableSkew {

@@ -44,7 +44,8 @@ func describeHairpinMode(f *finding.Finding, v *forward.Visit) {
 		f.AddEvidence("The firewall of %s was not saved. A rule that drops the packet is rarer, and looks the same.", v.Name)
 	}
 	if port != nil && netfacts.IfaceIs(port.Master, netfacts.LocalNetwork) {
-		f.AddAdvice(`Have it use its own address, or turn hairpin mode on where the port is made (Docker: "userland-proxy": false).`)
+		f.AddAdvice(`Have it use its own address, or turn hairpin mode on where the port is made ` +
+			`(Docker: "userland-proxy": false).`)
 	} else {
 		f.AddAdvice(`Set "hairpinMode": true for the bridge plug-in in /etc/cni/net.d on every node, and recreate the pods.`)
 	}

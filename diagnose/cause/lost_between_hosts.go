@@ -75,7 +75,8 @@ func describeMissedArrival(f *finding.Finding, v *forward.Visit, next *topology.
 		f.AddEvidence("The capture on %s lacks it, but covers only some of its interfaces.", next.Name)
 	}
 	router := v.NextAddress()
-	if isRouted := router != v.Left.Dst.Addr && !v.IsOuter(); isRouted && next.HasLinks() && t.Resident(router) == nil && next.Node == nil {
+	isRouted := router != v.Left.Dst.Addr && !v.IsOuter()
+	if isRouted && next.HasLinks() && t.Resident(router) == nil && next.Node == nil {
 		f.AddEvidence("%s hands it to the router %s, which was not captured.", v.Name, router)
 		describe.CaptureAt(f, t, router)
 		return

@@ -26,7 +26,8 @@ func mismatchedMTUs(n *topology.Network) (found []*finding.Candidate) {
 				first[subnet] = side{ns, link}
 				continue
 			}
-			if differ := other.link.MTU != link.MTU && min(link.MTU, other.link.MTU) > 0; !differ || other.Namespace == ns || link.Kind == "bridge" {
+			differ := other.link.MTU != link.MTU && min(link.MTU, other.link.MTU) > 0
+			if !differ || other.Namespace == ns || link.Kind == "bridge" {
 				continue
 			}
 			found = append(found, finding.New(finding.MTUBlackhole, finding.Warning, nil, other.link, func(f *finding.Finding) {

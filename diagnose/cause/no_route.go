@@ -98,7 +98,8 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 	for ns, link := range t.Links() {
 		for _, theirs := range link.Addrs {
 			at := theirs.Addr()
-			if near, _ := v.SubnetOf(at); near == nil || at.Is4() != dst.Is4() || !at.IsGlobalUnicast() || v.Holds(at) || !leadsThere(ns) {
+			usable := at.Is4() == dst.Is4() && at.IsGlobalUnicast() && !v.Holds(at)
+			if near, _ := v.SubnetOf(at); near == nil || !usable || !leadsThere(ns) {
 				continue
 			}
 			if ns.State.Holder(dst) == link || ns.Node != nil && slices.Contains(ns.Node.Addrs, at) {

@@ -40,7 +40,8 @@ func staleConntrack(t *forward.Trace) *finding.Candidate {
 
 func followsOldRule(r *forward.Rewrite) bool {
 	v := r.Visit
-	if entry := v.ConntrackEntry(); entry == nil || entry.Reply.Src != r.To.AddrPort() || !v.HasRules() || !v.Firewall().Contradicted {
+	entry := v.ConntrackEntry()
+	if entry == nil || entry.Reply.Src != r.To.AddrPort() || !v.HasRules() || !v.Firewall().Contradicted {
 		return false
 	}
 	trip := v.Trip()

@@ -48,7 +48,8 @@ func describeChecksum(v *forward.Visit) func(*finding.Finding) {
 			"with NAT or a virtual network card such as vmxnet3.")
 		f.AddAdvice("Update the senders' kernel and network driver, " +
 			"or have the network plug-in turn checksum offload off on its tunnel device.")
-		if sender := v.Wrapper(); sender != nil && (sender.IsTunnel(sender.Out) || netfacts.IfaceIs(sender.Out, netfacts.PluginLink)) {
+		sender := v.Wrapper()
+		if sender != nil && (sender.IsTunnel(sender.Out) || netfacts.IfaceIs(sender.Out, netfacts.PluginLink)) {
 			f.AddFix(finding.Run(sender.Namespace, phrase.Command("ethtool -K %s tx-checksum-ip-generic off", sender.Out)),
 				"Until the device is made anew, compute its checksums in software.")
 		} else {

@@ -18,7 +18,9 @@ func (t *Trace) wasBridged(r *Rewrite) bool {
 	switch v := r.Visit; {
 	case v != nil && v.Entry == firewall.Bridged && v.Left == nil && v.Arrived.DstMAC != packet.MAC{}:
 		return true // The frame was for another machine. The next capture may lie behind a router.
-	case r.HasTTL() && r.Before.TTL != r.After.TTL, r.Before.Tunnel.Kind != packet.NoTunnel, r.After.Tunnel.Kind != packet.NoTunnel:
+	case r.HasTTL() && r.Before.TTL != r.After.TTL:
+		return false
+	case r.Before.Tunnel.Kind != packet.NoTunnel, r.After.Tunnel.Kind != packet.NoTunnel:
 		return false
 	case r.Before.Host == r.After.Host:
 		return t.bridgedOnHost(r)
@@ -74,7 +76,8 @@ func (t *Trace) bridgedOnHost(r *Rewrite) bool {
 func (t *Trace) staysOnSubnet(r *Rewrite) bool {
 	subnet := t.oldSubnet(r)
 	showsReceiver := func(later correlate.Rewrite) bool {
-		return later.Field == correlate.Src && later.From.Addr != later.To.Addr && later.Hop > r.Seen.Hop && subnet.Contains(later.To.Addr.IP())
+		isSNAT := later.Field == correlate.Src && later.From.Addr != later.To.Addr
+		return isSNAT && later.Hop > r.Seen.Hop && subnet.Contains(later.To.Addr.IP())
 	}
 	return t.keepsSubnet(r) && (subnet.Contains(r.After.Dst.Addr.IP()) || slices.ContainsFunc(t.Path.Rewrites, showsReceiver))
 }

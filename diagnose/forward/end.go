@@ -113,7 +113,8 @@ var (
 	// endsInStack and endsOnDelivery are in the kernel's order.
 	endsInStack    = []endFinder{emptyVirtualService, tunnelToSelf, filtered, unrouted}
 	endsOnDelivery = []endFinder{
-		noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod, wrongMAC, noTunnelDevice, badChecksum,
+		noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
+		wrongMAC, noTunnelDevice, badChecksum,
 	}
 	certainEnds = slices.Concat([]endFinder{predictedLoop}, endsInStack, endsOnDelivery, []endFinder{sameEndAgain, backAtClient})
 

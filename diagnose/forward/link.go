@@ -61,12 +61,14 @@ func (v *Visit) staleNeighbour() *host.Neighbour {
 		return nil
 	}
 	peer := v.Trace.HolderNear(v.Namespace, next)
-	if peer == nil || peer.HasMAC(entry.MAC) || v.Trace.MACOwner(entry.MAC) == peer || peer.State.Holder(next).MAC == (packet.MAC{}) {
+	knowsMAC := peer != nil && peer.State.Holder(next).MAC != packet.MAC{}
+	if !knowsMAC || peer.HasMAC(entry.MAC) || v.Trace.MACOwner(entry.MAC) == peer {
 		return nil
 	}
 	// In a cloud, or under proxy ARP, one MAC answers for every neighbour.
 	sharesMAC := func(other host.Neighbour) bool {
-		return other.MAC == entry.MAC && other.Addr != next && other.Addr.BitLen() == next.BitLen() && !other.Addr.IsLinkLocalUnicast()
+		isAnother := other.Addr != next && other.Addr.BitLen() == next.BitLen() && !other.Addr.IsLinkLocalUnicast()
+		return isAnother && other.MAC == entry.MAC
 	}
 	if slices.ContainsFunc(v.State.Neighbours, sharesMAC) {
 		return nil

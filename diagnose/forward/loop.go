@@ -33,9 +33,10 @@ func (t *Trace) lastSeenVisitOfLoop() *Visit {
 // ends after one round, since a host takes in no packet from its own address.
 func (t *Trace) returnsToSender() bool {
 	first, last := t.Path.Hops[0], Last(t.Path.Hops)
-	cameBack := first.Host == last.Host && first.Dir == packet.Out && last.Dir == packet.In && Last(t.Request).Entry == firewall.Received
+	cameBack := first.Host == last.Host && first.Dir == packet.Out && last.Dir == packet.In
+	isOwn := Last(t.Request).Entry == firewall.Received && t.Request[0].Holds(first.Src.Addr.IP())
 	wasRouted := first.Src == last.Src && first.Dst == last.Dst && first.HasTTL && last.HasTTL && last.TTL < first.TTL
-	return t.Outcome() == correlate.NoReply && cameBack && wasRouted && t.Request[0].Holds(first.Src.Addr.IP())
+	return t.Outcome() == correlate.NoReply && cameBack && wasRouted && isOwn
 }
 
 // TTLCutAt returns the index of the request's sighting by which the TTL has lost more than routing takes, or 0. A loop cannot

@@ -129,7 +129,8 @@ func (v *Visit) unroutedBy(drop *routing.Decision) *End {
 // martianByDefault goes by the kernel's defaults where accept_local or route_localnet was not saved.
 func martianByDefault(v *Visit) *End {
 	candidates := v.Route().Candidates
-	if v.Left != nil || v.Trace.WasRefused() || !v.SeesEverything() || len(candidates) == 0 || candidates[0].Verdict != routing.Martian {
+	vanished := v.Left == nil && !v.Trace.WasRefused() && v.SeesEverything()
+	if !vanished || len(candidates) == 0 || candidates[0].Verdict != routing.Martian {
 		return nil
 	}
 	return v.unroutedBy(&candidates[0])

@@ -32,7 +32,8 @@ func stalled(t *Trace) *End {
 			return end
 		}
 	}
-	if size := stall.Size + stall.Overhead; stall.Passed >= stall.Size || size <= SmallPacket || !stall.SmallPass && size <= SafeMTU {
+	size := stall.Size + stall.Overhead
+	if stall.Passed >= stall.Size || size <= SmallPacket || !stall.SmallPass && size <= SafeMTU {
 		return &End{Kind: Stalled, Visit: v}
 	}
 	return &End{Kind: TooLarge, Visit: v}

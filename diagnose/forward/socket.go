@@ -50,7 +50,8 @@ func (v *Visit) boundElsewhere(dst netip.AddrPort) bool {
 
 // refusedByHost is for a host whose sockets were not saved, once its rules have been ruled out.
 func refusedByHost(v *Visit) *End {
-	if !v.soundsClosed() || !v.SentRefusal() || !v.HasRules() || !v.isDelivered() || v.State.Listeners != nil || len(v.Suspects()) > 0 {
+	refusedHere := v.soundsClosed() && v.SentRefusal() && v.isDelivered()
+	if !refusedHere || !v.HasRules() || v.State.Listeners != nil || len(v.Suspects()) > 0 {
 		return nil
 	}
 	return &End{Kind: NoListener, Visit: v}

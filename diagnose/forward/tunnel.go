@@ -83,7 +83,8 @@ func (v *Visit) requestWrapper() *Visit {
 func (v *Visit) receivingTunnel() *host.Link {
 	return v.FindLink(func(link *host.Link) bool {
 		own := link.Tunnel
-		return own != nil && !link.Down && own.Kind == v.Tunnel.Kind && own.Port == v.Tunnel.Port && (own.External || own.VNI == v.Tunnel.VNI)
+		listens := own != nil && !link.Down && own.Kind == v.Tunnel.Kind && own.Port == v.Tunnel.Port
+		return listens && (own.External || own.VNI == v.Tunnel.VNI)
 	})
 }
 
@@ -142,7 +143,8 @@ func seenTunnelToSelf(t *Trace) *End {
 
 func noTunnelDevice(v *Visit) *End {
 	knowsDevices := v.HasLinks() && v.State.Links[0].Detailed
-	if v.Tunnel.Kind != packet.VXLAN || v.Left != nil || !knowsDevices || v.Route().Verdict != routing.Local || v.receivingTunnel() != nil {
+	isForHere := v.Tunnel.Kind == packet.VXLAN && v.Left == nil && v.Route().Verdict == routing.Local
+	if !isForHere || !knowsDevices || v.receivingTunnel() != nil {
 		return nil
 	}
 	return &End{Kind: NoTunnelDevice, Visit: v}

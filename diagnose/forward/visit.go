@@ -193,8 +193,9 @@ func (v *Visit) SentRefusal() bool {
 // couldHaveEnded reports whether the packet can have ended here. A RST or an ICMP error comes from the place where it did.
 func (v *Visit) couldHaveEnded() bool {
 	icmp := v.Trace.Rejection()
-	namedByError := len(v.Hops) == 0 && icmp != nil && icmp.AboutOuter == v.IsOuter() && icmp.At.Host != v.Host && v.Holds(icmp.From.IP())
-	return v.Left == nil && (!v.Trace.WasRefused() || v.SentRefusal() || namedByError)
+	errorFromHere := icmp != nil && icmp.AboutOuter == v.IsOuter() && v.Holds(icmp.From.IP())
+	sentErrorUnseen := errorFromHere && len(v.Hops) == 0 && icmp.At.Host != v.Host
+	return v.Left == nil && (!v.Trace.WasRefused() || v.SentRefusal() || sentErrorUnseen)
 }
 
 // SenderAddress returns the address of the machine that sent the packet here, on the link that it came in by. It is

@@ -23,7 +23,8 @@ func (ns *Namespace) CarriesPods() bool {
 // PodRoutes returns the destinations that are routed by a network plug-in's interfaces.
 func (ns *Namespace) PodRoutes() (prefixes []netip.Prefix) {
 	for _, route := range ns.Routes() {
-		isPlain := route.Type == "unicast" && len(route.Nexthops) == 1 && route.Dst.Bits() > 0 && route.Dst.Addr().IsGlobalUnicast()
+		isSpecific := route.Dst.Bits() > 0 && route.Dst.Addr().IsGlobalUnicast()
+		isPlain := isSpecific && route.Type == "unicast" && len(route.Nexthops) == 1
 		if isPlain && netfacts.IfaceIs(route.Nexthops[0].Iface, netfacts.PluginLink) {
 			prefixes = append(prefixes, route.Dst)
 		}
@@ -37,7 +38,10 @@ func (n *Network) IsPod(addr capture.Addr) bool {
 	if n.Cluster.PodAt(ip) != nil {
 		return true
 	}
-	return n.RangeOf(cluster.PodRange, ip) != nil && n.Owner(addr) == nil && n.Cluster.NodeAt(ip) == nil && n.ServiceNames(ip) == nil
+	if n.RangeOf(cluster.PodRange, ip) == nil {
+		return false
+	}
+	return n.Owner(addr) == nil && n.Cluster.NodeAt(ip) == nil && n.ServiceNames(ip) == nil
 }
 
 // IsOutside reports whether an address is no part of the cluster.
