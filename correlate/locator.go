@@ -2,24 +2,29 @@ package correlate
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"sort"
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // Locator finds the selected flow that a packet belongs to, its later segments and the errors about it included. Flows are
-// numbered from 1, in the order of EachFlow. It is not safe for concurrent use.
+// numbered from 1, in the order of EachFlow. Any number of goroutines may call Find, while one calls Match.
 type Locator struct {
 	flows []locatedFlow
 	// latest has each conversation's last use, and earlier the others, by time.
-	latest  map[conversation]tupleUse
+	latest  useTable
 	earlier map[conversation][]tupleUse
 	errors  map[errorKey]uint32
 
 	builder *builder
-	recent  [1 << 12]Match
+	// recent holds the flows that were built last. Packets come in the order of their flows, so those up to the number
+	// builtAhead are built a batch at a time, which is quicker.
+	recent     [1 << 12]Match
+	builtAhead int
 }
 
 type locatedFlow struct {
@@ -27,17 +32,55 @@ type locatedFlow struct {
 	path uint32
 }
 
-// conversation is both directions between two endpoints, on one host, which takes the place of the key's tap.
-type conversation struct {
-	capture.StreamKey
-	classAndID uint64 // with no padding, the key hashes as plain memory
-}
+// conversation stands for both directions between two endpoints on one host. It is a hash, and never 0. With 64 bits,
+// two of the millions in a capture are as good as never equal.
+type conversation uint64
 
 // tupleUse is one flow's use of a conversation, until the next begins. Its number is 0 if the flow is not selected.
 type tupleUse struct {
 	since      int64
 	number     uint32
 	clientSide uint8
+}
+
+// useTable is a hash table with open addressing. A Go map takes three times the memory and the time.
+type useTable struct {
+	slots []useSlot
+	used  int
+}
+
+type useSlot struct {
+	conversation
+	tupleUse
+}
+
+func newUseTable(entries int) useTable {
+	return useTable{slots: slab.Make[useSlot](entries + entries/4 + 16)}
+}
+
+// slot returns a conversation's slot, or the empty one where it belongs.
+func (t *useTable) slot(c conversation) *useSlot {
+	at, _ := bits.Mul64(uint64(c), uint64(len(t.slots)))
+	for t.slots[at].conversation != c && t.slots[at].conversation != 0 {
+		if at++; at == uint64(len(t.slots)) {
+			at = 0
+		}
+	}
+	return &t.slots[at]
+}
+
+// makeRoom keeps a seventh of the slots empty, so that searches stay short.
+func (t *useTable) makeRoom() {
+	if t.used < len(t.slots)-len(t.slots)/7-1 {
+		return
+	}
+	old := t.slots
+	t.slots = slab.Make[useSlot](2 * len(old))
+	for _, slot := range old {
+		if slot.conversation != 0 {
+			*t.slot(slot.conversation) = slot
+		}
+	}
 }
 
 type errorKey struct {
@@ -47,21 +90,24 @@ type errorKey struct {
 }
 
 func conversationOf(host uint32, t tuple, class capture.Class, key uint32) (c conversation, side int) {
-	c.classAndID = uint64(class) << 32
-	c.StreamKey, side = capture.StreamKeyOf(host, t.source(), t.destination())
-	if class == capture.DNS {
-		c.classAndID |= uint64(uint16(key))
+	low, high := uint64(t.src)<<16|uint64(t.srcPort), uint64(t.dst)<<16|uint64(t.dstPort)
+	if low > high {
+		low, high, side = high, low, 1
 	}
-	return c, side
+	if class == capture.DNS {
+		high |= uint64(key) << 48
+	}
+	return conversation(mix(mix(mix(uint64(host)<<8|uint64(class), 0), low), high) | 1), side
 }
 
 // Locator builds a Locator, and shows each selected flow to visit on the way.
 func (r *Result) Locator(visit func(*Flow, *Path)) *Locator {
+	const usualHosts = 2 // that see a flow
+	refs := r.inOrder()
 	x := &Locator{
-		flows: make([]locatedFlow, 0, r.Flows), latest: make(map[conversation]tupleUse, 2*r.Flows),
+		flows: make([]locatedFlow, 0, r.Flows), latest: newUseTable(usualHosts * len(refs)),
 		earlier: map[conversation][]tupleUse{}, errors: map[errorKey]uint32{}, builder: r.newBuilder(),
 	}
-	refs := r.inOrder()
 	x.builder.buildEach(refs, func(i int, f *Flow) {
 		if path, selected := r.pathIndex(f); selected {
 			x.flows = append(x.flows, locatedFlow{refs[i], path})
@@ -83,7 +129,8 @@ func (x *Locator) add(number uint32) {
 	for direction, sightings := range [...][]placedSighting{b.requests, b.answers, b.resets} {
 		for _, s := range sightings {
 			c, side := conversationOf(s.host, tupleOf(s.Sighting), s.Kind.Class(), s.Key)
-			last, known := x.latest[c]
+			slot := x.latest.slot(c)
+			last, known := slot.tupleUse, slot.conversation != 0
 			if last.number == number {
 				continue
 			}
@@ -91,8 +138,11 @@ func (x *Locator) add(number uint32) {
 			if known && next.since < last.since {
 				last, next = next, last
 			}
-			if x.latest[c] = next; known {
+			if *slot = (useSlot{c, next}); known {
 				x.earlier[c] = append(x.earlier[c], last)
+			} else {
+				x.latest.used++
+				x.latest.makeRoom()
 			}
 		}
 	}
@@ -125,7 +175,8 @@ func (x *Locator) Find(host *capture.Host, time int64, p *packet.Packet) (number
 		return 0, false
 	}
 	c, side := conversationOf(uint32(host.Index), t, class, uint32(p.DNSID))
-	found, ok := x.latest[c]
+	slot := x.latest.slot(c)
+	found, ok := slot.tupleUse, slot.conversation != 0
 	if ok && found.since > time {
 		earlier := x.earlier[c]
 		next := sort.Search(len(earlier), func(i int) bool { return earlier[i].since > time })
@@ -141,11 +192,27 @@ func (x *Locator) Find(host *capture.Host, time int64, p *packet.Packet) (number
 
 // Match returns a flow by its number. It is valid until the next call.
 func (x *Locator) Match(number int) *Match {
+	const batch = 256
 	recent := &x.recent[number%len(x.recent)]
-	if recent.Number != number {
-		flow := x.flows[number-1]
-		recent.Number, recent.Path = number, &x.builder.paths[flow.path]
-		recent.Flow = x.builder.build(flow.ref).cloneInto(cmp.Or(recent.Flow, &Flow{}))
+	if recent.Number == number {
+		return recent
 	}
+	last := number
+	if number > x.builtAhead {
+		last = min(number+batch, len(x.flows))
+		x.builtAhead = last
+	}
+	refs := make([]flowRef, 0, batch+1)
+	for _, flow := range x.flows[number-1 : last] {
+		refs = append(refs, flow.ref)
+	}
+	x.builder.buildEach(refs, func(i int, f *Flow) {
+		match := &x.recent[(number+i)%len(x.recent)]
+		if match.Flow == nil {
+			match.Flow = &Flow{}
+		}
+		match.Number, match.Path = number+i, &x.builder.paths[x.flows[number+i-1].path]
+		f.cloneInto(match.Flow)
+	})
 	return recent
 }

@@ -5,8 +5,8 @@ import (
 	"io"
 	"maps"
 	"net/netip"
+	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 
 	"synpath/capture"
@@ -49,6 +49,8 @@ type exportedLink struct {
 	link   packet.LinkType
 }
 
+const exportGCPercent = 5
+
 func writePcapng(w io.Writer, analysis *Analysis, clean *sanitizer) error {
 	if err := checkFrames(analysis); err != nil {
 		return err
@@ -62,6 +64,8 @@ func writePcapng(w io.Writer, analysis *Analysis, clean *sanitizer) error {
 		explanations: map[*correlate.Path]diagnose.Explanation{}, interfaces: map[exportedLink]*pcapfile.Interface{},
 		lastLink: packet.LinkRaw, firstInterfaces: map[*capture.Source]*pcapfile.Interface{},
 	}
+	// What the export adds to the heap is small and short-lived. By default it could double the memory of the analysis.
+	defer debug.SetGCPercent(debug.SetGCPercent(exportGCPercent))
 	addresses := map[capture.Addr]bool{}
 	index := analysis.Result.Locator(func(flow *correlate.Flow, _ *correlate.Path) { addAddresses(addresses, flow) })
 	if err := e.writeNames(addresses); err != nil {
@@ -93,7 +97,7 @@ func resolvedName(name string) string {
 }
 
 func (e *exporter) writeFrame(f *flowFrame) error {
-	frame, iface := *f.frame, f.source.IfaceOf(&f.packet.Link)
+	frame, iface := &f.frame, f.iface
 	hop := e.comment(f, iface)
 	// The file has no host state, so it must carry what the state told: the interface's name, and the direction.
 	if frame.Dir = f.packet.Dir; frame.Dir == packet.NoDirection && hop != nil {
@@ -101,10 +105,10 @@ func (e *exporter) writeFrame(f *flowFrame) error {
 	}
 	link := frame.Interface.Link
 	if e.clean.redactor != nil {
-		link, frame.Data, frame.WireLen = e.clean.redactor.Frame(f.packet, link)
+		link, frame.Data, frame.WireLen = e.clean.redactor.Frame(&f.packet, link)
 	}
 	e.lastLink, frame.Time, frame.Interface = link, f.time, e.interfaceOf(exportedLink{f.source, iface, link})
-	return e.out.Write(&frame, string(e.note))
+	return e.out.WriteCommented(frame, e.note)
 }
 
 func (e *exporter) interfaceOf(key exportedLink) *pcapfile.Interface {
@@ -148,13 +152,13 @@ func (e *exporter) writeCaptureTimes() error {
 
 // comment notes which flow a packet is of, which of its hops this is, and what changed on the way here.
 func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
-	flow, p := f.match.Flow, f.packet
+	flow, p := f.match.Flow, &f.packet
 	hops, part := flow.Hops, "request"
 	if f.back {
 		hops, part = flow.ReplyHops, "reply"
 	}
-	e.note = appendInt(e.note[:0], "flow ", f.match.Number)
-	e.write(" (path ", strconv.Itoa(f.match.Path.Number), ", ", outcomeWords(flow.Outcome.String()), "): ")
+	e.note = appendInt(appendInt(e.note[:0], "flow ", f.match.Number), " (path ", f.match.Path.Number)
+	e.write(", ", outcomeWords(flow.Outcome.String()), "): ")
 	at := findHop(hops, f, iface)
 	if at < 0 {
 		e.write(part, " direction")
@@ -164,7 +168,7 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 	if later {
 		e.write("later segment, ")
 	}
-	e.write(part, " hop ", strconv.Itoa(at+1), " of ", strconv.Itoa(len(hops)))
+	e.note = appendInt(appendInt(append(e.note, part...), " hop ", at+1), " of ", len(hops))
 	if flow.Cutoff != nil && f.back && p.Flags&packet.RST != 0 {
 		e.write("; reset before any answer")
 	}
@@ -188,7 +192,7 @@ func (e *exporter) write(texts ...string) {
 
 // findHop returns the index of the hop at the packet's place, or -1.
 func findHop(hops []correlate.Hop, f *flowFrame, iface string) int {
-	p, found := f.packet, -1
+	p, found := &f.packet, -1
 	for i := range hops {
 		hop := &hops[i]
 		switch {

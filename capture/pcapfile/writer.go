@@ -75,6 +75,11 @@ func (w *Writer) Describe(iface *Interface) (index uint32, err error) {
 
 // Write adds a frame, with a comment if that is not empty.
 func (w *Writer) Write(frame *Frame, comment string) error {
+	return w.WriteCommented(frame, []byte(comment))
+}
+
+// WriteCommented is Write for a comment that is built in a buffer.
+func (w *Writer) WriteCommented(frame *Frame, comment []byte) error {
 	index, err := w.Describe(frame.Interface)
 	if err != nil {
 		return err
@@ -86,10 +91,10 @@ func (w *Writer) Write(frame *Frame, comment string) error {
 		flags := [...]byte{packet.In: flagInbound, packet.Transit: flagInbound | flagPromiscuous, packet.Out: flagOutbound}
 		w.option(optionFlags, []byte{flags[frame.Dir], 0, 0, 0})
 	}
-	if comment != "" {
-		w.option(optionComment, []byte(comment))
+	if len(comment) > 0 {
+		w.option(optionComment, comment)
 	}
-	if frame.Dir != packet.NoDirection || comment != "" {
+	if frame.Dir != packet.NoDirection || len(comment) > 0 {
 		w.option(0, nil)
 	}
 	return w.end()
