@@ -73,7 +73,7 @@ var _ = register([]scenario{
 		probe: curl("master", "http://192.168.122.9"), outcome: "no_reply",
 		causes: []cause{
 			{code: "bridge-snat", host: "kvm-host", says: "would admit 192.168.122.9"},
-			{code: "firewall-drop", host: "node-2", says: "Put bridge-snat right first"},
+			{code: "firewall-drop", host: "node-2", says: "Fix bridge-snat first"},
 		},
 	},
 	{

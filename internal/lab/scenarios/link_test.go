@@ -28,7 +28,7 @@ var _ = register([]scenario{
 		name:  "stale-mac",
 		build: func(n *network) { n.routed().router.Sh("ip neigh replace 10.2.0.2 lladdr 02:11:22:33:44:55 dev eth1") },
 		probe: acrossRouter, outcome: "no_reply",
-		causes: []cause{{code: "lost-in-host", says: "to the MAC 02:11:22:33:44:55"}},
+		causes: []cause{{code: "stale-mac", says: "to the MAC 02:11:22:33:44:55"}},
 	},
 	{
 		name: "isolated-ports",
@@ -42,7 +42,7 @@ var _ = register([]scenario{
 			hypervisor.Sh("for port in to-client to-server; do ip link set $port type bridge_slave isolated on; done")
 		},
 		probe: toNeighbour, outcome: "no_reply",
-		causes: []cause{{code: "lost-in-host", host: "hypervisor", says: "isolated port to-client"}},
+		causes: []cause{{code: "bridge-port", host: "hypervisor", says: "isolated port to-client"}},
 	},
 	{
 		name:  "overlay-entry-missing",

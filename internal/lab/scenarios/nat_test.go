@@ -40,7 +40,7 @@ var _ = register([]scenario{
 			r.router.Sh("iptables -t nat -R PREROUTING 1 -p udp --dport 53 -j DNAT --to 10.2.0.2")
 		},
 		probe: fromOnePort, outcome: "rejected",
-		causes: []cause{{code: "port-closed", says: "older than the rules"}},
+		causes: []cause{{code: "stale-conntrack", host: "router", says: "older than the rules"}}, alsoTrue: []string{"port-closed"},
 	},
 	{
 		name: "dns-to-another-port",
