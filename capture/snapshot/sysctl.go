@@ -28,8 +28,8 @@ var linkSysctls = []linkSysctl{
 	{unix.AF_INET, "accept_local", 22}, {unix.AF_INET, "arp_announce", 17}, {unix.AF_INET, "arp_ignore", 18},
 	{unix.AF_INET, "forwarding", 0}, {unix.AF_INET, "proxy_arp", 2}, {unix.AF_INET, "route_localnet", 25},
 	{unix.AF_INET, "rp_filter", 7}, {unix.AF_INET, "src_valid_mark", 23},
-	{unix.AF_INET6, "disable_ipv6", 26}, {unix.AF_INET6, "force_forwarding", 59}, {unix.AF_INET6, "forwarding", 0},
-	{unix.AF_INET6, "mtu", 2}, {unix.AF_INET6, "use_tempaddr", 10},
+	{unix.AF_INET6, "accept_ra", 3}, {unix.AF_INET6, "disable_ipv6", 26}, {unix.AF_INET6, "force_forwarding", 59},
+	{unix.AF_INET6, "forwarding", 0}, {unix.AF_INET6, "mtu", 2}, {unix.AF_INET6, "use_tempaddr", 10},
 }
 
 // appendSysctls leaves out a bridge's ports, since the IP stack sees their packets on the bridge.
