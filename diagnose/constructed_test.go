@@ -182,7 +182,7 @@ func TestNoEndpointsWithoutARule(t *testing.T) {
 	evidence, result, node := altered(t, "no-endpoints", "worker-a")
 	filterRules(node, "")
 	const want = "no-endpoints worker-a, port-closed worker-b"
-	expect(t, Diagnose(evidence, result, capture.Ranges{}), want, "The cluster lists no endpoint")
+	expect(t, Diagnose(evidence, result, capture.Ranges{}), want, "matches no running pod")
 
 	evidence.Cluster = nil
 	node.State.IPVS = []host.VirtualService{{Proto: packet.ProtoTCP, Addr: netip.MustParseAddrPort("10.97.207.142:80")}}

@@ -46,7 +46,10 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 func (d *Diagnosis) isWorthFollowing(path *correlate.Path) bool {
 	isEventful := path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil || path.Cutoff != nil
 	stateMayTell := d.network.HasState && (path.Outcome == correlate.Unknown || path.Proto != correlate.TCP)
-	return (isEventful || stateMayTell) && !d.strangers[path]
+	c := d.network.Cluster
+	mayBeForbidden := c != nil && len(c.Policies) > 0 &&
+		(c.PodAt(path.Origin.Src.Addr.IP()) != nil || c.PodAt(path.Origin.Dst.Addr.IP()) != nil)
+	return (isEventful || stateMayTell || mayBeForbidden) && !d.strangers[path]
 }
 
 func (d *Diagnosis) conclude() *Diagnosis {
@@ -57,6 +60,11 @@ func (d *Diagnosis) conclude() *Diagnosis {
 		}
 	}
 	d.Findings = d.found.sorted()
+	for _, f := range d.Findings {
+		for i := range f.Fixes {
+			describe.ForCluster(n, &f.Fixes[i])
+		}
+	}
 	if n.ForeignCluster != nil {
 		var nodes []string
 		for _, node := range n.ForeignCluster.Nodes {

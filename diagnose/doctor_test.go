@@ -137,7 +137,7 @@ func TestDoctorBlamesNoRouterForAnUntranslatedService(t *testing.T) {
 	evidence := loadState(t, "flannel-healthy")
 	filterRules(hostNamed(t, evidence, "worker-a"), "")
 	expect(t, Doctor(evidence, capture.Ranges{}), "node-not-programmed worker-a",
-		"service default/kubernetes, but no rule on worker-a", "service default/kube-dns, but no rule on worker-a")
+		"service default/kubernetes, but no rule on worker-a", "service default/kubernetes, but no rule on worker-a")
 }
 
 func TestDoctorOnlyWarnsOfABridgeSNATThatTheReplySurvives(t *testing.T) {

@@ -96,7 +96,7 @@ var recordings = []recording{
 	{"tunnel-checksum", "tunnel-checksum n2", "tunnel-checksum n2", []string{"ethtool -K flannel.1 tx-checksum-ip-generic off"}},
 
 	{"no-endpoints", "no-endpoints worker-a, port-closed worker-b", "port-closed worker-b, unexplained worker-a",
-		[]string{"-l app=empty", "targetPort"}},
+		[]string{"selector app=empty", "targetPort"}},
 	{"one-link-no-endpoints", "port-closed worker-b", "unexplained worker-b", []string{"pod default/web"}},
 	{"metallb-l2", "arp-unanswered outside, no-local-endpoint worker-a", "arp-unanswered outside, lost-in-host worker-a",
 		[]string{"worker-a answered ARP for 172.31.3.112", "Its endpoints are on worker-b", "service default/ingress-113"}},

@@ -21,12 +21,13 @@ var (
 	Flannel     = &Daemon{"flannel", []string{"kube-flannel", "flannel", "canal", "rke2-canal"}}
 	CiliumAgent = &Daemon{"cilium", []string{"cilium", "anetd"}}
 	KubeRouter  = &Daemon{"kube-router", []string{"kube-router"}}
+	Antrea      = &Daemon{"antrea-agent", []string{"antrea-agent"}}
 )
 
 // Plugins are the agents of the network plug-ins.
 var Plugins = []*Daemon{
-	CalicoNode, Flannel, CiliumAgent, KubeRouter,
-	{"weave-net", []string{"weave-net"}}, {"antrea-agent", []string{"antrea-agent"}}, {"aws-node", []string{"aws-node"}},
+	CalicoNode, Flannel, CiliumAgent, KubeRouter, Antrea,
+	{"weave-net", []string{"weave-net"}}, {"aws-node", []string{"aws-node"}},
 }
 
 // helperPods have a daemon's prefix and are something else.

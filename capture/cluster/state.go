@@ -3,14 +3,15 @@ package cluster
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 )
 
 // File is the name of a saved folder's cluster state.
 const File = "cluster.json"
 
-// State is a cluster's nodes, pods, Services, policies and address ranges. Any part may be missing. A State must not change once
-// a method has been called on it.
+// State is a cluster's nodes, pods, Services, policies and address ranges. Any part may be missing. A State must not
+// change once a method has been called on it.
 type State struct {
 	Nodes    []Node
 	Pods     []Pod
@@ -126,4 +127,13 @@ type Endpoint struct {
 	Ready    bool
 	// Draining means that it is terminating and still serves: kube-proxy uses it when no endpoint is ready.
 	Draining bool
+}
+
+// WithPolicy returns a copy of the state that has one more policy. It shares the nodes, pods and Services.
+func (s *State) WithPolicy(p *Policy) *State {
+	return &State{
+		Nodes: s.Nodes, Pods: s.Pods, Services: s.Services, Ranges: s.Ranges, Namespaces: s.Namespaces,
+		Policies: append(slices.Clip(s.Policies), *p), DNSDomain: s.DNSDomain, DefaultNamespace: s.DefaultNamespace,
+		PodLabelsKnown: s.PodLabelsKnown, PoliciesKnown: s.PoliciesKnown, OtherPoliciesUnread: s.OtherPoliciesUnread,
+	}
 }

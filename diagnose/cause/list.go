@@ -11,14 +11,19 @@ var All = []Cause{
 	{Check: missingSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: sentToContestedAddress, Explains: codes{TheEnd}, Survey: contestedAddresses},
 	{Check: staleConntrack, Explains: codes{TheEnd}},
+	{Check: emptyService, Replaces: codes{TheEnd}, Audit: emptyServices},
+	{Check: proxyBehind, Replaces: codes{TheEnd, finding.NoRoute}, Audit: nodesBehind},
+	{Check: calicoBehind, Replaces: codes{TheEnd, finding.NoRoute, finding.AsymmetricRoute}},
+	{Check: balancerBypassed, Explains: codes{TheEnd}, Replaces: codes{finding.ConnectionReset, finding.SourceIPHidden}},
 	{Check: untranslatedService, Replaces: codes{TheEnd}},
 	{Check: podRouteMissing, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
-	{Check: tunnelMissesNode, Replaces: codes{TheEnd}},
+	{Check: tunnelMissesNode, Replaces: codes{TheEnd}, Audit: wrongTunnelEnds},
 	{Check: largeDatagramLost},
 	{Check: replyGoesAstray},
 
 	// Rules.
 	{Check: firewallRule},
+	{Check: networkPolicy, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}, Audit: mistakenPolicies},
 	{Check: ndpFiltered, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
 	{Check: noEndpoints, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
 	{Check: droppedAsUnknown, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
@@ -53,6 +58,7 @@ var All = []Cause{
 
 	// Remarks, and faults that traffic survives.
 	{Check: unexpectedSNAT, Replaces: codes{finding.SourceIPHidden}},
+	{Check: policyNotEnforced, Audit: nodesWithoutEnforcer},
 	{Check: sourceHidden},
 	{Check: proxyHandoff},
 	{Check: rangeCoversServer, Survey: overlappingRanges},

@@ -1,9 +1,7 @@
 package cause
 
 import (
-	"maps"
 	"slices"
-	"strings"
 
 	"synpath/capture/cluster"
 	"synpath/diagnose/describe"
@@ -15,14 +13,21 @@ import (
 	"synpath/internal/phrase"
 )
 
-// noEndpoints finds a Service that has no backend, or none on the node that must keep the request.
+// noEndpoints finds a node that has no backend for a Service, where the API was not read. It also finds a node that must keep
+// the request, and has no backend of its own.
 func noEndpoints(t *forward.Trace) *finding.Candidate {
-	v, byRule := t.End.Visit, t.End.Kind == forward.Filtered && isNoEndpointsRule(t.End.Rule)
+	v, byRule := t.End.Visit, t.End.IsNoEndpointsRule()
 	if !byRule && t.End.Kind != forward.NoBackend {
 		return nil
 	}
 	service := t.ServiceAt(v.Proto, v.Dst)
-	_, elsewhere := service.Backends(v.Node, v.Dst.Addr.IP().Is6())
+	here, elsewhere := service.Backends(v.Node, v.Dst.Addr.IP().Is6())
+	if service.Listed != nil && service.Listed.Service.EndpointsKnown {
+		isLocal := service.Listed.Service.InternalLocal || service.Listed.Service.ExternalLocal
+		if here > 0 || elsewhere == 0 || !isLocal {
+			return nil // The API gives the reason, or else it disagrees with the node.
+		}
+	}
 	code, explain := finding.NoEndpoints, describeNoEndpoints
 	// kube-proxy rejects where there is no endpoint at all, and drops where there is none on this node.
 	if byRule && t.End.Rule.Kind == firewall.Drop || !byRule && elsewhere > 0 {
@@ -38,14 +43,6 @@ func noEndpoints(t *forward.Trace) *finding.Candidate {
 	})
 }
 
-func isNoEndpointsRule(e *firewall.Event) bool {
-	saysSo := func(r *firewall.Rule) bool {
-		text := r.Text()
-		return strings.Contains(text, "has no ") && strings.Contains(text, "endpoints") || strings.Contains(text, "no-endpoint")
-	}
-	return e.Owner() == "kube-proxy" && (saysSo(e.Rule) || slices.ContainsFunc(e.Jumps, saysSo))
-}
-
 func describeNoEndpoints(f *finding.Finding, v *forward.Visit, service topology.Service) {
 	f.SetBrief("%s has no endpoints", describe.Service(service))
 	f.Summarize("%s at %s has no ready endpoint, so %s turns the request away.", describe.Service(service), v.Dst, v.Name)
@@ -54,34 +51,8 @@ func describeNoEndpoints(f *finding.Finding, v *forward.Visit, service topology.
 			"Find the Service, and check that its selector matches running pods that are ready.")
 		return
 	}
-	if service.Listed == nil || !service.Listed.Service.EndpointsKnown {
-		f.AddCheck(nil, describe.Kubectl("describe", service),
-			"Check that its selector matches running pods, and that they are ready.")
-		return
-	}
-	listed := service.Listed.Service
-	switch ready := len(service.Listed.Backends("", v.Dst.Addr.IP().Is6())); {
-	case ready > 0:
-		f.AddEvidence("The cluster lists %s for it, so kube-proxy on %s is behind, or they became ready since.",
-			describe.Count(ready, "ready endpoint"), v.Name)
-		f.AddCheck(nil, describe.KubeProxyLogs, "Check that kube-proxy reaches the API server.")
-		return
-	case len(listed.Endpoints) > 0:
-		f.AddEvidence("The cluster lists %s for it, and none is ready for this port.",
-			describe.Count(len(listed.Endpoints), "endpoint"))
-	default:
-		f.AddEvidence("The cluster lists no endpoint for it.")
-	}
-	if len(listed.Selector) == 0 {
-		f.AddAdvice("It has no selector: give it one, or create its EndpointSlice yourself.")
-		return
-	}
-	var labels []string
-	for _, name := range slices.Sorted(maps.Keys(listed.Selector)) {
-		labels = append(labels, name+"="+listed.Selector[name])
-	}
-	f.AddCheck(nil, phrase.Command("kubectl -n %s get pods -l %s", listed.Namespace, strings.Join(labels, ",")),
-		"Its selector must match a pod that is ready. Check which pods it matches.")
+	f.AddCheck(nil, describe.Kubectl("describe", service),
+		"Check that its selector matches running pods, and that they are ready.")
 }
 
 func describeNoLocalEndpoint(f *finding.Finding, v *forward.Visit, service topology.Service) {

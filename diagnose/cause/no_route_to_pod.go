@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/cluster"
 	"synpath/capture/host"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/internal/netfacts"
+	"synpath/internal/phrase"
 )
 
 // podRouteMissing finds a node that sends a packet for another node's pod to its default gateway.
@@ -31,11 +33,32 @@ func podRouteMissing(t *forward.Trace) *finding.Candidate {
 		if c := bridgeOutsidePodCIDR(v, pod); c != nil {
 			return c
 		}
+		// The API says that another node has the pod, so the plug-in should have added the route.
+		if target, plugin := t.Cluster.PodAt(pod), t.RoutingPlugin(v.Namespace); target != nil && plugin != nil {
+			if home := t.Cluster.Node(target.Node); home != nil && v.Node != nil && home != v.Node {
+				return missingPluginRoute(v, home, plugin)
+			}
+		}
 		return finding.New(finding.NoRoute, finding.Error, v.Namespace, "pods", func(f *finding.Finding) {
 			describePodRoute(f, v, pod)
 		})
 	}
 	return nil
+}
+
+// missingPluginRoute blames the far node where only its daemon is down, since each node announces its own pods.
+func missingPluginRoute(v *forward.Visit, home *cluster.Node, plugin *cluster.Daemon) *finding.Candidate {
+	t, atFault := v.Trace, v.Namespace
+	if far := t.OfNode(home); far != nil && t.LacksDaemon(home, plugin) && !t.LacksDaemon(v.Node, plugin) {
+		atFault = far
+	}
+	return finding.New(finding.NodeNotProgrammed, finding.Error, atFault, plugin, func(f *finding.Finding) {
+		f.SetBrief("no route to the pod")
+		f.Summarize("%s has not given %s a route to the pods of %s, so %s leaves the pod network by the default route.",
+			phrase.Word(plugin.Name), v.Name, home.Name, describe.Packet(v))
+		f.AddEvidence("It takes the route %q.", v.Route().Route)
+		describe.Daemon(f, t.Network, atFault, plugin)
+	})
 }
 
 func takesDefaultRouteToPod(v *forward.Visit) bool {

@@ -2,8 +2,12 @@ package cause
 
 import (
 	"net/netip"
+	"slices"
 
+	"synpath/capture"
+	"synpath/capture/cluster"
 	"synpath/capture/host"
+	"synpath/correlate"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
@@ -72,15 +76,49 @@ func adviseTargetPort(f *finding.Finding, t *forward.Trace) bool {
 	if service.Name == "" || t.Dst == t.Server() {
 		return false
 	}
+	server := t.Server()
+	pod := t.Cluster.PodAt(server.Addr.IP())
+	isDeclared := pod != nil && slices.ContainsFunc(pod.Ports, func(port cluster.PodPort) bool {
+		return port.Number == server.Port
+	})
+	if good := workingBackend(t); good.Addr != 0 || isDeclared {
+		if good.Addr != 0 {
+			f.AddEvidence("Another backend of %s, %s, answers on that port. So the Service is right, "+
+				"and this one backend is bad.",
+				describe.Service(service), describe.Addr(t.Network, good.Addr))
+		} else {
+			f.AddEvidence("The pod's spec declares port %d too, so %s is right to send there.",
+				server.Port, describe.Service(service))
+		}
+		f.AddAdvice("Have its program listen on port %d on all addresses. "+
+			"A readiness probe on that port would keep the pod out of the Service until it does.", server.Port)
+		return true
+	}
+	if pod != nil {
+		describe.DeclaredPorts(f, pod)
+	}
 	f.AddFix(finding.Run(nil, describe.Kubectl("edit", service)),
 		"%s sends this traffic to port %d: set its targetPort to the port that the program listens on.",
-		describe.Service(service), t.Server().Port)
+		describe.Service(service), server.Port)
 	return true
+}
+
+// workingBackend returns another server that answered a request to the same Service, on the same port. It is zero if none did.
+func workingBackend(t *forward.Trace) capture.Endpoint {
+	for _, p := range t.Result.Paths {
+		last := forward.Last(p.Hops).Dst
+		isSibling := last.Port == t.Server().Port && last != t.Server() && last != t.Dst
+		if p.Outcome == correlate.OK && p.Origin.Dst == t.Dst && isSibling {
+			return last
+		}
+	}
+	return capture.Endpoint{}
 }
 
 // adviseNodePort is for a Service's port on a node, which is closed unless a rule translates it.
 func adviseNodePort(f *finding.Finding, v *forward.Visit) bool {
-	if front := v.Trace.Cluster.NodePort(uint8(v.Proto), v.Dst.Port); front != nil && v.Node != nil && v.Dst.Addr.IP().IsLoopback() {
+	front := v.Trace.Cluster.NodePort(uint8(v.Proto), v.Dst.Port)
+	if front != nil && v.Node != nil && v.Dst.Addr.IP().IsLoopback() {
 		f.AddEvidence("It is the node port of service %s, which kube-proxy does not open on loopback in IPVS or nftables mode, "+
 			"or for IPv6.",
 			front.Service.String())
@@ -101,7 +139,8 @@ func adviseNodePort(f *finding.Finding, v *forward.Visit) bool {
 // adviseReflection is for a host that forwards the port only for traffic from another link.
 func adviseReflection(f *finding.Finding, v *forward.Visit) bool {
 	outside := v.State.Holder(v.Dst.Addr.IP())
-	if v.Entry != firewall.Received || !v.HasRules() || len(v.Firewall().DstRewrites()) > 0 || outside == nil || outside.Name == v.InIface() {
+	arrivedUntranslated := v.Entry == firewall.Received && v.HasRules() && len(v.Firewall().DstRewrites()) == 0
+	if !arrivedUntranslated || outside == nil || outside.Name == v.InIface() {
 		return false
 	}
 	trip := v.Trip()

@@ -18,6 +18,12 @@ func sourceHidden(t *forward.Trace) *finding.Candidate {
 	if service.Name == "" {
 		return nil
 	}
+	last := r
+	for _, later := range t.Rewrites {
+		if later.ChangesSource() {
+			last = later
+		}
+	}
 	client := t.Owner(t.Src.Addr)
 	leavesCluster := !service.IsExternal() && t.IsPod(t.Src.Addr) && !t.IsPod(t.Server().Addr)
 	if leavesCluster || client != nil && client.IsNode() {
@@ -26,7 +32,11 @@ func sourceHidden(t *forward.Trace) *finding.Candidate {
 	return finding.New(finding.SourceIPHidden, finding.Info, r.Where, service.Name, func(f *finding.Finding) {
 		f.Basis = forward.Seen
 		f.Summarize("The backends of %s see %s, and not the client's address %s.",
-			describe.Service(service), describe.Addr(t.Network, r.To.Addr), t.Src.Addr)
+			describe.Service(service), describe.Addr(t.Network, last.To.Addr), t.Src.Addr)
+		if last != r {
+			f.AddEvidence("The source changes more than once: first to %s %s, and last %s.",
+				r.To.Addr, describe.WhereRewritten(r), describe.WhereRewritten(last))
+		}
 		if rule := r.Rule(); rule != nil {
 			f.Rule = describe.Rule(*rule)
 		}

@@ -1,10 +1,15 @@
 package cause
 
 import (
+	"net/netip"
+	"slices"
+
+	"synpath/capture/cluster"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/forward"
+	"synpath/diagnose/topology"
 	"synpath/internal/netfacts"
 	"synpath/internal/phrase"
 )
@@ -23,8 +28,11 @@ func tunnelMissesNode(t *forward.Trace) *finding.Candidate {
 	if sender.Entry != firewall.Sent || meant == nil || meant == sender.Namespace || !meant.HasLinks() {
 		return nil
 	}
-	if meant.Holds(remote) || t.Cluster.NodeAt(remote) != nil || netfacts.IsPublic(remote) {
+	if t.Cluster.NodeAt(remote) != nil || netfacts.IsPublic(remote) {
 		return nil
+	}
+	if meant.Holds(remote) {
+		return tunnelUsesOtherLink(t, sender, meant)
 	}
 	return finding.New(finding.TunnelBlocked, finding.Error, sender.Namespace, remote, func(f *finding.Finding) {
 		f.Summarize("%s sends the overlay's packets for the pods of %s to %s, which is not an address of that node.",
@@ -34,4 +42,60 @@ func tunnelMissesNode(t *forward.Trace) *finding.Candidate {
 			"and check that it picks the right interface (flannel: --iface).", meant.Name)
 		f.AddCheck(sender.Namespace, phrase.F("bridge fdb show"), "Check where the tunnel device sends each node's frames.")
 	})
+}
+
+// tunnelUsesOtherLink is for an address that the far node has, but not as its InternalIP. That is often meant, so it counts
+// only if the packet never got there, and the sender has no link to that address's subnet.
+func tunnelUsesOtherLink(t *forward.Trace, sender *forward.Visit, meant *topology.Namespace) *finding.Candidate {
+	remote := sender.Tunnel.Dst.IP()
+	isLost := t.End.Kind == forward.LostInUnderlay || t.End.IsPlaceOnly() || t.End.HasNoRoute() ||
+		t.End.Kind == forward.NoNeighbour
+	if !isLost || t.End.Visit.Namespace == meant || len(meant.Node.Addrs) == 0 {
+		return nil
+	}
+	if link, _ := sender.SubnetOf(remote); link != nil && t.End.Kind != forward.NoNeighbour {
+		return nil
+	}
+	return finding.New(finding.TunnelBlocked, finding.Error, meant, remote, func(f *finding.Finding) {
+		f.Summarize("%s announces %s, on its %s, as its end of the overlay, and the packets of %s do not get there.",
+			meant.Name, remote, meant.State.Holder(remote).Name, sender.Name)
+		describe.LastSeen(f, t.End.Visit)
+		f.AddEvidence("The node's InternalIP is %s.", meant.Node.Addrs[0])
+		adviseOverlayInterface(f)
+	})
+}
+
+func adviseOverlayInterface(f *finding.Finding) {
+	f.AddAdvice("Have the network plug-in use the interface that joins the nodes " +
+		"(flannel: --iface; k3s: --flannel-iface; Calico: nodeAddressAutodetection).")
+}
+
+// wrongTunnelEnds finds the nodes that announce an address for the overlay which another node announces too, or which they
+// no longer have.
+func wrongTunnelEnds(n *topology.Network) (found []*finding.Candidate) {
+	if n.Cluster == nil {
+		return nil
+	}
+	announcers := map[netip.Addr]*cluster.Node{}
+	for i := range n.Cluster.Nodes {
+		node := &n.Cluster.Nodes[i]
+		addr, ns, other := node.TunnelAddr, n.OfNode(node), announcers[node.TunnelAddr]
+		announcers[addr] = node
+		// Behind a cloud's NAT, a node announces a public address that is on none of its links.
+		isGone := ns != nil && ns.HasLinks() && !ns.Holds(addr) && !slices.Contains(node.Addrs, addr) && !netfacts.IsPublic(addr)
+		if !addr.IsValid() || other == nil && !isGone {
+			continue
+		}
+		found = append(found, finding.New(finding.TunnelBlocked, finding.Warning, ns, addr, func(f *finding.Finding) {
+			if other != nil {
+				f.Summarize("%s and %s both announce %s as their end of the overlay.", other.Name, node.Name, addr)
+				adviseOverlayInterface(f)
+				return
+			}
+			f.Summarize("%s announces %s as its end of the overlay, and does not have that address.", node.Name, addr)
+			f.AddAdvice("Unless NAT takes that address to the node, restart the network plug-in there, " +
+				"so that it announces its address anew.")
+		}))
+	}
+	return found
 }

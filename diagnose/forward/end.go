@@ -20,6 +20,7 @@ type End struct {
 	Route     *routing.Decision
 	Log       *capture.KernelLog
 	Neighbour *host.Neighbour
+	Policy    *PolicyCheck
 	// Reached is the last visit to the same namespace that the saved state leads to.
 	Reached *Visit
 
@@ -59,6 +60,7 @@ const (
 	Filtered            EndKind = OrderGuessed + 1 + iota // Rule drops or rejects it
 	FilteredBySome                                        // netfilter stops it, by one of the visit's Suspects if there are any
 	FilteredAndLogged                                     // Log says that a rule drops or rejects it
+	DeniedByPolicy                                        // Policy denies it, and no saved rule shows that
 	RejectedAfterRoute                                    // a router's ICMP error shows that it found a route, so a rule speaks
 	Unrouted                                              // Route drops it
 	ReportedUnreachable                                   // a router's ICMP error says that it has no route

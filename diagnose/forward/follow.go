@@ -57,6 +57,9 @@ func (t *Trace) finish(end *End) *Trace {
 	if end != nil {
 		t.End = *end
 	}
+	if denied := t.deniedByPolicy(); denied != nil {
+		t.End = *denied
+	}
 	if v := t.End.Visit; t.End.HasCause() && v != nil {
 		beyond := func(later *Visit) bool { return len(later.Hops) == 0 && later.comesAfter(v) }
 		t.Request, t.Reply = slices.DeleteFunc(t.Request, beyond), slices.DeleteFunc(t.Reply, beyond)

@@ -12,6 +12,7 @@ type Step struct {
 	In, Out Packet
 	Iface   string            // for Receive, Bridge, Wrap, Resolve and Transmit, if it is known
 	Rule    *firewall.Event   // for Filter and NAT
+	Policy  *PolicyCheck      // for Filter, in place of Rule
 	Route   *routing.Decision // for Route
 }
 
@@ -79,6 +80,8 @@ func (v *Visit) Steps() (steps []Step) {
 		return steps
 	}
 	switch isLocal := v.Route().Verdict == routing.Local; {
+	case end.Visit == v && end.Kind == DeniedByPolicy:
+		add(Step{Kind: Filter, Policy: end.Policy})
 	case end.Waiting == v:
 		add(Step{Kind: Resolve, Iface: v.OutIface()})
 	case end.Visit == v && end.HasCause():

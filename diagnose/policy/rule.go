@@ -44,26 +44,11 @@ const maxTypo = 2
 // distance is 0 for a match. A wrong port or a mistyped label is nearer than a peer that is just another program.
 func (m Miss) distance() int {
 	distance := 2 * int(m.Peer)
-	if m.Has != "" && LetterDistance(m.Want, m.Has) <= maxTypo {
+	if m.Has != "" && letterDistance(m.Want, m.Has) <= maxTypo {
 		distance = 2
 	}
 	if m.Port {
 		distance += 3
-	}
-	return distance
-}
-
-// LetterDistance counts the letters by which two words differ, in any order. So "wbe" is at 0 from "web".
-func LetterDistance(a, b string) (distance int) {
-	var counts [256]int
-	for _, letter := range []byte(a) {
-		counts[letter]++
-	}
-	for _, letter := range []byte(b) {
-		counts[letter]--
-	}
-	for _, count := range counts {
-		distance += max(count, -count)
 	}
 	return distance
 }

@@ -33,6 +33,7 @@ type derived struct {
 	ruleset           *firewall.Ruleset
 	ruleProblems      []string
 	router            *routing.Router
+	mentions          map[string]bool
 	hasProxy, seesAll *bool
 	drops             map[netip.AddrPort][]*host.Drop
 	connections       map[netip.AddrPort][]*host.Connection

@@ -72,7 +72,8 @@ func New(evidence *capture.Evidence, result *correlate.Result, flags capture.Ran
 	n.resetSettingIndexes()
 	n.neighbours = sync.OnceValue(func() *neighbourIndex { return n.indexNeighbours(evidence.Neighbours) })
 	n.residents, n.history = sync.OnceValue(n.indexResidents), sync.OnceValue(n.indexHistory)
-	n.ranges, n.shares, n.kubeProxy = sync.OnceValue(n.indexRanges), sync.OnceValue(n.indexShares), sync.OnceValue(n.indexKubeProxy)
+	n.ranges, n.shares = sync.OnceValue(n.indexRanges), sync.OnceValue(n.indexShares)
+	n.kubeProxy = sync.OnceValue(n.indexKubeProxy)
 	n.podsAreRouted, n.nodesRoutePods = sync.OnceValue(n.somePodGotOut), sync.OnceValue(n.someNodeRoutesPods)
 	return n
 }
@@ -115,6 +116,8 @@ type Edit struct {
 	State func(*host.State)
 	// Rules returns the changed firewall, and leaves the old one as it is.
 	Rules func(*firewall.Ruleset) *firewall.Ruleset
+	// Policy is a NetworkPolicy to add to the cluster. Such an edit has no namespace.
+	Policy *cluster.Policy
 }
 
 // With returns a copy of the network in which the edits are made. Each edited namespace must have state.
@@ -122,6 +125,10 @@ func (n *Network) With(edits ...Edit) *Network {
 	edited := *n
 	edited.Namespaces = slices.Clone(n.Namespaces)
 	for _, edit := range edits {
+		if edit.Policy != nil {
+			edited.Cluster = edited.Cluster.WithPolicy(edit.Policy)
+			continue
+		}
 		old := edited.Same(edit.Namespace)
 		ns := *old
 		ns.derived, ns.Edited = derived{ruleset: old.Rules()}, true

@@ -1,0 +1,123 @@
+package describe
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"synpath/capture/cluster"
+	"synpath/diagnose/finding"
+	"synpath/diagnose/forward"
+	"synpath/diagnose/policy"
+	"synpath/internal/phrase"
+)
+
+// Policies names policies, each with its kind: "NetworkPolicy default/web and Calico's GlobalNetworkPolicy deny-all".
+func Policies(policies ...*cluster.Policy) phrase.Text {
+	var names []phrase.Text
+	for i, p := range policies {
+		owner := map[cluster.PolicyFamily]phrase.Word{cluster.Calico: "Calico's "}[p.Family]
+		if i > 0 && p.Kind == policies[i-1].Kind && p.Family == policies[i-1].Family {
+			names = append(names, phrase.Value(p.String()))
+		} else {
+			names = append(names, phrase.F("%s%s %s", owner, phrase.Word(p.Kind), p.String()))
+		}
+	}
+	return List(names)
+}
+
+// Labels writes labels as kubectl does.
+func Labels(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return strings.Join(pairs, ",")
+}
+
+// Guarded names the side of the pod that a policy guards: "ingress to pod default/web".
+func Guarded(direction cluster.Direction, pod phrase.Text) phrase.Text {
+	if direction == cluster.Egress {
+		return phrase.F("egress from %s", pod)
+	}
+	return phrase.F("ingress to %s", pod)
+}
+
+// PolicyMiss says which policies select the pod, and why none of their rules admits the flow.
+func PolicyMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) {
+	direction, miss := phrase.Word(check.Direction.String()), check.Nearest
+	if len(check.Others) > 0 {
+		f.AddEvidence("For %s, pod %s is also selected by %s.", direction, check.Pod.String(), Policies(check.Others...))
+	}
+	if len(check.Isolating) == 0 || check.AdmittedBy != nil {
+		return
+	}
+	f.AddEvidence("For %s, pod %s is selected by %s. So only what a rule there admits may pass.",
+		direction, check.Pod.String(), Policies(check.Isolating...))
+	switch {
+	case check.IsDNS() && check.Direction == cluster.Egress && (miss == nil || miss.Port || len(miss.Rule.Ports) == 0):
+		f.AddEvidence("No rule admits DNS. An egress policy must allow port 53 to the cluster's DNS, or no name resolves.")
+	case miss == nil:
+		f.AddEvidence("There is no %s rule at all.", direction)
+	default:
+		if miss.Peer != policy.PeerMatches {
+			f.AddEvidence("The nearest rule, in %s, %s.", miss.Policy.String(), peerMiss(t, check))
+		}
+		if miss.Port {
+			portMiss(f, t, check)
+		}
+	}
+	if unused := check.Unused(t.Cluster); unused != nil {
+		f.AddEvidence("%s would admit it, but its podSelector %s matches no pod. This pod has %s.",
+			Policies(unused), policy.SelectorText(unused.Pods), cmp.Or(Labels(check.Pod.Labels), "no such label"))
+	}
+}
+
+func peerMiss(t *forward.Trace, check *forward.PolicyCheck) phrase.Text {
+	miss, peer := check.Nearest, IP(t.Network, check.PeerAddr())
+	has := phrase.F("has no such label")
+	if miss.Has != "" {
+		has = phrase.F("has %s", miss.Has)
+	}
+	switch miss.Peer {
+	case policy.WrongLabel:
+		return phrase.F("admits pods with %s, and pod %s %s", miss.Want, check.Peer.String(), has)
+	case policy.WrongNamespace:
+		return phrase.F("has no namespaceSelector, so it admits only pods in %s, and pod %s is in another namespace",
+			miss.Policy.Namespace, check.Peer.String())
+	case policy.WrongNamespaceLabel:
+		return phrase.F("admits namespaces with %s, and the namespace %s %s", miss.Want, check.Peer.Namespace, has)
+	case policy.Excepted:
+		return phrase.F("leaves %s out of its ipBlock, and that holds %s", miss.Want, peer)
+	case policy.OutsideBlock:
+		return phrase.F("admits the ipBlock %s, which does not hold %s", miss.Want, peer)
+	case policy.NotAPod:
+		return phrase.F("admits only pods, and %s is not a pod's address", peer)
+	}
+	return phrase.F("depends on labels that could not be read")
+}
+
+func portMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) {
+	var ports []phrase.Text
+	hasServicePort := false
+	for _, p := range check.Nearest.Rule.Ports {
+		proto := phrase.Word(strings.ToLower(cmp.Or(p.Protocol, "TCP")))
+		switch hasServicePort = hasServicePort || p.Port.Number == t.Dst.Port; {
+		case p.Port == cluster.PortRef{}:
+			ports = append(ports, phrase.F("all %s ports", proto))
+		case p.Port.Name != "":
+			ports = append(ports, phrase.F("the %s port named %s", proto, p.Port.Name))
+		case p.EndPort > p.Port.Number:
+			ports = append(ports, phrase.F("%d-%d/%s", p.Port.Number, p.EndPort, proto))
+		default:
+			ports = append(ports, phrase.F("%d/%s", p.Port.Number, proto))
+		}
+	}
+	f.AddEvidence("The nearest rule, in %s, admits %s, and the packet is for %s.",
+		check.Nearest.Policy.String(), List(ports), Port(check.Flow.Port, t.Proto))
+	if hasServicePort && t.Dst.Port != check.Flow.Port {
+		f.AddEvidence("%d is the Service's port. A policy sees the packet after DNAT, so it must give the pod's port, %d.",
+			t.Dst.Port, check.Flow.Port)
+	}
+}
