@@ -4,6 +4,7 @@ package snapshot
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -46,8 +47,16 @@ func saveCounters(_ context.Context, c *collection) {
 	c.save(host.CountersFile, all, err)
 }
 
+// saveIPVS reads in large pieces. Where several namespaces use IPVS, the kernel can skip services between two reads.
 func saveIPVS(_ context.Context, c *collection) {
-	if table, err := os.ReadFile(netns.ProcNet("ip_vs")); !errors.Is(err, fs.ErrNotExist) {
-		c.save(host.IPVSFile, table, err)
+	file, err := os.Open(netns.ProcNet("ip_vs"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return
 	}
+	table := bytes.NewBuffer(make([]byte, 0, 64<<10))
+	if err == nil {
+		defer file.Close()
+		_, err = table.ReadFrom(file)
+	}
+	c.save(host.IPVSFile, table.Bytes(), err)
 }

@@ -105,6 +105,16 @@ func (e *emptiness) describe(f *finding.Finding, n *topology.Network) {
 			name, describe.Count(e.selected, "pod"))
 		f.AddCheck(nil, describe.Kubectl("describe", topology.Service{Name: service.String()}),
 			"Check its ipFamilies, and that kube-controller-manager runs, since that writes the endpoints.")
+	case !n.Cluster.PodLabelsKnown:
+		f.Summarize("%s has no endpoints: its selector %s matches no pod that has an address.", name, selector)
+		starting := slices.DeleteFunc(slices.Clone(n.Cluster.PodsIn(service.Namespace)), func(pod *cluster.Pod) bool {
+			return len(pod.Addrs) > 0 || pod.Finished()
+		})
+		if len(starting) > 0 {
+			f.AddEvidence("The pods' labels were not saved. In its namespace, %s.", podStates(starting))
+		}
+		f.AddCheck(nil, phrase.Command("kubectl -n %s get pods --show-labels",
+			service.Namespace), "Start its pods, or correct the selector.")
 	default:
 		f.Summarize("%s has no endpoints: its selector %s matches no running pod in the namespace %s.",
 			name, selector, service.Namespace)

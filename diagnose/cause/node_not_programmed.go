@@ -163,7 +163,7 @@ func servicesBehind(n *topology.Network, node *topology.Namespace) *finding.Cand
 		stale := slices.IndexFunc(backends, func(b netip.AddrPort) bool {
 			return b.IsValid() && isStaleBackend(n, node, front, b)
 		})
-		missing := backends == nil && len(front.Backends("", ip.Is6())) > 0 && node.ShowsServices()
+		missing := backends == nil && len(front.Backends("", ip.Is6())) > 0 && node.ShowsBackends(port.Proto, dst)
 		if stale < 0 && !missing {
 			continue
 		}

@@ -44,7 +44,9 @@ func (v *Visit) Trip() firewall.Trip {
 		trip.OutPort = v.Left.Iface
 	}
 	trip.BridgeNetfilter, _ = v.State.BridgeFilters(trip.In, trip.Dst.Addr().Is6())
-	if v.State.VirtualService(trip.Proto, trip.Dst) != nil || v.State.VirtualService(trip.Proto, trip.Conn.Original.Dst) != nil {
+	isListed := v.State.VirtualService(trip.Proto, trip.Dst) != nil ||
+		v.State.VirtualService(trip.Proto, trip.Conn.Original.Dst) != nil
+	if isListed || v.ipvsBackend(trip.Packet).IsValid() { // The saved table can lack a service: see snapshot.saveIPVS.
 		if trip.IPVS = trip.Seen.Dst; !trip.IPVS.IsValid() {
 			trip.IPVS = v.ipvsBackend(trip.Packet)
 		}

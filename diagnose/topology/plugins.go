@@ -2,6 +2,7 @@ package topology
 
 import (
 	"bytes"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -101,10 +102,14 @@ func (n *Network) PodBehind(node *Namespace, link string) *cluster.Pod {
 	return nil
 }
 
-// ShowsServices reports whether the saved state has all of kube-proxy's backends. In IPVS mode they are not in the rules.
-func (ns *Namespace) ShowsServices() bool {
-	usesIPVS := ns.State.Link("kube-ipvs0") != nil
-	return len(ns.RuleProblems()) == 0 && ns.State.Link("cilium_host") == nil && (!usesIPVS || len(ns.State.IPVS) > 0)
+// ShowsBackends reports whether the saved state is sure to have kube-proxy's backends for a Service, if there are any. In
+// IPVS mode they are not in the rules, and the saved table can lack a service.
+func (ns *Namespace) ShowsBackends(proto uint8, dst netip.AddrPort) bool {
+	isIt := func(prefix netip.Prefix) bool { return prefix.Addr() == dst.Addr() }
+	if link := ns.State.Link("kube-ipvs0"); link != nil {
+		return ns.State.VirtualService(proto, dst) != nil || !slices.ContainsFunc(link.Addrs, isIt)
+	}
+	return len(ns.RuleProblems()) == 0 && ns.State.Link("cilium_host") == nil
 }
 
 // UsesDaemon reports whether a node has the rules or links of a daemon. A cluster can mix nodes with and without one.
