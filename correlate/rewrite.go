@@ -58,7 +58,7 @@ func (b *builder) findRewrites() {
 		if from.tuple != to.tuple {
 			b.placeRewrites(from, to, i)
 		}
-		if from.Key != to.Key {
+		if from.Key != to.Key && !(from.Known | to.Known).Has(packet.StandInSeq) {
 			f.Rewrites = append(f.Rewrites, Rewrite{
 				Field: Seq, FromSeq: from.Key, ToSeq: to.Key, After: b.Hosts[from.host], Before: b.Hosts[to.host], Hop: i,
 			})
