@@ -218,6 +218,7 @@ func (l *loader) readFiles(ctx context.Context, files []*file) error {
 	}
 	for _, f := range files {
 		if read := l.captures[f]; read != nil {
+			l.noteMergedFile(f)
 			if err := read.finish(l.collector); err != nil {
 				read.withdraw()
 				l.leaveOut(f.path, err)
