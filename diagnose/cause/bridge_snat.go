@@ -137,7 +137,7 @@ func (b bridgedRewrite) nameRule(f *finding.Finding, v *forward.Visit) *firewall
 	if f.Rule = describe.Rule(e); e.Owner() != "" {
 		f.SetBrief("SNAT by %s", phrase.Word(e.Owner()))
 	}
-	f.AddEvidence("%s is 1 on %s, so bridged packets meet its NAT rules.", fix.BridgeFilterSysctl(dst.Is6()), v.Name)
+	f.AddEvidence("On %s, %s is 1, so bridged packets meet its NAT rules.", v.Name, fix.BridgeFilterSysctl(dst.Is6()))
 	if _, subnet := v.SubnetOf(v.Source()); subnet.IsValid() && !subnet.Contains(dst) {
 		f.AddEvidence("%s takes the packet for one that leaves the network, because %s lies outside %s.",
 			describe.RuleName(e), dst, subnet)
