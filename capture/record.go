@@ -3,7 +3,6 @@ package capture
 import (
 	"math"
 	"slices"
-	"strconv"
 
 	"synpath/capture/packet"
 )
@@ -30,6 +29,10 @@ func (r *Recorder) fillSighting(s *Sighting, time int64, p *packet.Packet, h *pa
 		r.tap.kinds.Or(1 << kind)
 	}
 	r.share.TwoWay = r.share.TwoWay || kind.Role() != Request
+	return r.describe(s, time, p, h, kind, key)
+}
+
+func (r *Recorder) describe(s *Sighting, time int64, p *packet.Packet, h *packet.Header, kind Kind, key uint32) *Sighting {
 	s.Src, s.Dst, s.Point = r.addrs.of(h.Src), r.addrs.of(h.Dst), r.point(p)
 	s.Time, s.Key, s.Kind, s.OuterSrcPort = time, key, kind, p.Tunnel.SrcPort
 	s.SrcPort, s.DstPort, s.Known, s.TTL = h.SrcPort, h.DstPort, h.Known, h.TTL
@@ -47,7 +50,7 @@ func (r *Recorder) addKeyless(time int64, p *packet.Packet, class Class, role Ro
 
 func (r *Recorder) addTCP(time int64, p *packet.Packet) {
 	if p.Flags&packet.RST != 0 {
-		r.noteCutoff(time, p)
+		r.addReset(time, p)
 	}
 	switch flags := p.Flags & (packet.SYN | packet.ACK | packet.RST); {
 	case flags == packet.ACK:
@@ -89,42 +92,6 @@ func (r *Recorder) addTCPReply(time int64, p *packet.Packet, role Role) {
 	}
 	s := r.addKeyed(time, p, TCP, role, key)
 	s.Stamp, s.Serial, s.MSS = p.TSval, p.Seq, p.MSS
-}
-
-func (r *Recorder) addDNS(time int64, p *packet.Packet) {
-	role := Request
-	if p.DNSReply {
-		role = Answer
-	}
-	r.addKeyed(time, p, DNS, role, uint32(p.DNSID)).Stamp = r.questionStamp(p)
-}
-
-func (r *Recorder) questionStamp(p *packet.Packet) uint32 {
-	if p.QuestionType == 0 {
-		return 0
-	}
-	r.question = append(append(appendQuestionType(r.question[:0], p.QuestionType), ' '), p.Question...)
-	if len(p.Question) == 0 {
-		r.question = append(r.question, '.')
-	}
-	stamp, ok := r.questions[string(r.question)]
-	if !ok {
-		question := string(r.question)
-		stamp = 1 + r.collector.evidence.Sightings.questions.intern(question)
-		r.questions[question] = stamp
-	}
-	return stamp
-}
-
-var questionTypes = [...]string{
-	1: "A", 2: "NS", 5: "CNAME", 6: "SOA", 12: "PTR", 15: "MX", 16: "TXT", 28: "AAAA", 33: "SRV", 64: "SVCB", 65: "HTTPS",
-}
-
-func appendQuestionType(b []byte, questionType uint16) []byte {
-	if int(questionType) < len(questionTypes) && questionTypes[questionType] != "" {
-		return append(b, questionTypes[questionType]...)
-	}
-	return strconv.AppendUint(append(b, "TYPE"...), uint64(questionType), 10)
 }
 
 func (r *Recorder) addEcho(time int64, p *packet.Packet) {

@@ -26,7 +26,9 @@ type Recorder struct {
 	streams        streamTable
 	keyless        []Sighting
 	errors         []ErrorSighting
-	cutoffs        []Cutoff
+	resets         []ResetSighting
+	segmentLogs    map[*Stream]*SegmentLog
+	answers        map[DNSAnswer]uint32
 	neighbours     map[neighbourKey]*Neighbour
 	datagrams      map[datagramKey]uint8
 	fastOpen       map[uint32]uint32 // from the last byte of a SYN's data to its sequence number
@@ -53,7 +55,8 @@ type linkKey struct {
 func (c *Collector) NewRecorder() *Recorder {
 	return &Recorder{
 		collector: c, taps: map[linkKey]*Tap{}, neighbours: map[neighbourKey]*Neighbour{}, datagrams: map[datagramKey]uint8{},
-		fastOpen: map[uint32]uint32{}, questions: map[string]uint32{},
+		fastOpen: map[uint32]uint32{}, questions: map[string]uint32{}, answers: map[DNSAnswer]uint32{},
+		segmentLogs: map[*Stream]*SegmentLog{},
 	}
 }
 
@@ -140,7 +143,10 @@ func (r *Recorder) Close() {
 	all := c.evidence.Sightings
 	r.shards.flush(&all.Shards)
 	all.Keyless, all.Errors = append(all.Keyless, r.keyless...), append(all.Errors, r.errors...)
-	all.Streams, all.Cutoffs = append(all.Streams, r.streams.chunks...), append(all.Cutoffs, r.cutoffs...)
+	all.Streams, all.Resets = append(all.Streams, r.streams.chunks...), append(all.Resets, r.resets...)
+	for _, log := range r.segmentLogs {
+		all.Segments = append(all.Segments, log.Sightings)
+	}
 	for key, neighbour := range r.neighbours {
 		addNeighbour(c.neighbours, key, *neighbour)
 	}

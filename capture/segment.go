@@ -9,12 +9,17 @@ import (
 // Most of the time for a busy capture is spent here. Connections interleave at random, so the processor cannot predict
 // which side sent a segment, or whether it holds data. The common case therefore has no branch on either.
 
-// AddSegments is Add for frames that packet.Decoder.Skim has read. ifName is empty if their file gives none.
-func (r *Recorder) AddSegments(ifName, buffer []byte, segments []packet.Segment) {
+// AddSegments is Add for frames that packet.Decoder.Skim has read. ifName is empty if their file gives none. decode reads
+// one of them in full, which few need.
+func (r *Recorder) AddSegments(ifName, buffer []byte, segments []packet.Segment, decode func(i int) *packet.Packet) {
 	r.share.Packets += int64(len(segments))
 	r.share.First, r.share.Last = min(r.share.First, segments[0].Time), max(r.share.Last, segments[len(segments)-1].Time)
-	for len(segments) > 0 {
-		segments = segments[r.addToStreams(r.tapOf(segments[0].IfIndex, ifName).ID, buffer, segments):]
+	for done := 0; done < len(segments); {
+		r.tap = r.tapOf(segments[done].IfIndex, ifName)
+		taken, log := r.addToStreams(buffer, segments[done:])
+		if done += taken; log != nil {
+			r.logSegment(log, segments[done-1].Time, decode(done-1))
+		}
 	}
 }
 
@@ -23,21 +28,24 @@ func (r *Recorder) streamKey(p *packet.Packet) (key StreamKey, side int) {
 }
 
 func (r *Recorder) addSegment(time int64, p *packet.Packet) {
-	r.addToStreams(r.tap.ID, nil, []packet.Segment{{
+	_, log := r.addToStreams(nil, []packet.Segment{{
 		Time: time, Src: Endpoint{r.addrs.of(p.Src), p.SrcPort}.word(), Dst: Endpoint{r.addrs.of(p.Dst), p.DstPort}.word(),
 		Seq: p.Seq, Ack: p.Ack, Payload: p.Payload, Overhead: uint8(max(p.Length, p.Payload) - p.Payload),
 		Flags: p.Flags, Relative: !p.Known.Has(packet.HasAck),
 	}})
+	if log != nil {
+		r.logSegment(log, time, p)
+	}
 }
 
-// addToStreams adds segments to their streams, and returns how many it took: those of the first one's interface. Without a
-// buffer, their addresses are Addrs already.
-func (r *Recorder) addToStreams(tap uint32, buffer []byte, segments []packet.Segment) int {
-	index := segments[0].IfIndex
+// addToStreams returns how many segments it took. It stops before one of another interface, and after one that belongs
+// in a log. Without a buffer, their addresses are Addrs already.
+func (r *Recorder) addToStreams(buffer []byte, segments []packet.Segment) (taken int, log *SegmentLog) {
+	index, tap := segments[0].IfIndex, r.tap.ID
 	for i := range segments {
 		s := &segments[i]
 		if s.IfIndex != index {
-			return i
+			return i, nil
 		}
 		if max(s.Src, s.Dst) >= uint64(firstInterned)<<16 && buffer != nil {
 			r.addrs.intern(buffer, s)
@@ -47,43 +55,110 @@ func (r *Recorder) addToStreams(tap uint32, buffer []byte, segments []packet.Seg
 		if stream == nil || stream.StreamKey != key {
 			stream = r.streams.find(key, s.Time)
 		}
-		own := &stream.Sides[side&1]
-		if !own.Seen || s.Payload > uint32(own.Largest) || SeqBefore(s.Seq, own.End) || s.Flags&packet.FIN != 0 {
-			r.addRareSegment(stream, own, &stream.Sides[side&1^1], s)
+		own, now := &stream.Sides[side&1], ticks(s.Time)
+		if newSecond := uint32(now^own.last) >= ticksPerSecond; newSecond || !own.Seen ||
+			s.Payload > uint32(own.Largest) || s.Seq != own.End || s.Flags&packet.FIN != 0 {
+			log = r.addRareSegment(stream, side&1, s)
 		}
 		ack, end, hasData := s.Ack, own.End, s.Payload > 0
-		own.Ack = choose(SeqBefore(own.Ack, ack), ack, own.Ack)
+		own.Ack, own.last = choose(SeqBefore(own.Ack, ack), ack, own.Ack), now
 		reach := choose(hasData, s.Seq+s.Payload, end)
-		own.End, own.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, ticks(s.Time), own.lastData)
+		own.End, own.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, now, own.lastData)
+		if log != nil {
+			return i + 1, log
+		}
 	}
-	return len(segments)
+	return len(segments), nil
 }
 
-// addRareSegment is for the rarer segments: a side's first, its largest, its last, and those that it has sent before.
-func (r *Recorder) addRareSegment(stream *Stream, own, other *StreamSide, s *packet.Segment) {
+// addRareSegment is for a side's first segment, its first in each second, its largest, its last, and those out of order.
+// It returns the log that the segment belongs in, or nil.
+func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *SegmentLog {
+	own, other := &stream.Sides[side], &stream.Sides[1-side]
+	size, now, timed := uint16(min(s.Payload, math.MaxUint16)), ticks(s.Time), r.source.Clock != NoClock
+	notable := !own.Seen && !other.Seen
+	if notable {
+		stream.Opener = uint8(side)
+	} else if timed && !(size > 1 && own.Largest > 0 && SeqBefore(s.Seq, own.End)) {
+		notable = stream.noteIdle(side, s.Time, size)
+	}
 	if !own.Seen {
 		own.Start, own.End, own.FirstAck, own.Ack, own.Seen, own.Absolute = s.Seq, s.Seq, s.Ack, s.Ack, true, !s.Relative
 		r.share.Segments, r.share.TwoWay = true, r.share.TwoWay || other.Seen
 	}
-	if s.Flags&packet.FIN != 0 {
-		if own.sentFIN = true; other.sentFIN && stream.Closed == 0 {
-			stream.Closed = s.Time
+	closes := s.Flags&packet.FIN != 0
+	if closes && !own.SentFIN {
+		if own.SentFIN, own.finAt = true, stream.since(s.Time); !other.SentFIN {
+			stream.Closer = uint8(side)
 		}
 	}
-	if s.Payload == 0 {
-		return
+	// Text gives no sequence number for a bare ACK. Elsewhere one shows data that is missing, unless thinning left that out.
+	if size == 0 && !closes && (s.Seq == 0 || own.Largest > 0) {
+		return nil
 	}
-	size := uint16(min(s.Payload, math.MaxUint16))
-	if own.Largest == 0 { // text gives no sequence number for the bare ACKs before this
-		own.Start, own.End, own.Overhead = s.Seq, s.Seq, s.Overhead
+	if own.Largest == 0 && (size > 0 || own.End == 0) {
+		if own.Start, own.End = s.Seq, s.Seq; other.Seen && SeqBefore(other.FirstAck, s.Seq) {
+			own.Start = other.FirstAck
+			own.holeStart, own.holeEnd = other.Ack, s.Seq
+		}
+		own.Overhead, own.firstData, own.lastData = s.Overhead, stream.since(s.Time), now
 	}
-	if SeqBefore(s.Seq, own.End) && (ticks(s.Time)-own.lastData >= resendGap || r.source.Clock == NoClock) {
-		own.resend(s.Seq, size, 1)
+	if gap := s.Seq - own.End; int32(gap) > 1 || own.Largest == 0 && other.Seen && int32(s.Seq-other.Ack) > 1 {
+		if !other.Seen || !SeqBefore(other.Ack, own.holeEnd) || own.holeStart == own.holeEnd {
+			own.holeStart = own.End
+		}
+		own.holeEnd = s.Seq
+	}
+	if own.countLaps(); size == 0 {
+		return nil
+	}
+	resent := SeqBefore(s.Seq, own.End)
+	if resent && (now-own.lastData >= resendGap || !timed) {
+		notable = own.resend(s.Seq, size, now-own.lastData)
 	}
 	if size > own.Largest {
 		own.passed = own.LargestAcked(other)
 		own.grow(s.Seq, size)
 	}
+	if size == 1 || !notable && !(resent && stream.logged) { // a single byte is a keep-alive
+		return nil
+	}
+	return r.logOf(stream, side, s.Seq, notable)
+}
+
+// SegmentLog holds the sightings of one segment of a stream: its first, the latest after a pause, or the latest that was
+// resent. If the connection began before the capture, they show its way as a SYN's would.
+type SegmentLog struct {
+	Sightings []Sighting // with the MidStream bit
+	side      int
+	seq       uint32
+}
+
+// logOf returns the stream's log if that has room for the segment. A notable segment takes the place of an earlier one.
+func (r *Recorder) logOf(stream *Stream, side int, seq uint32, notable bool) *SegmentLog {
+	const mostSightings = 16
+	log := r.segmentLogs[stream]
+	if log == nil {
+		log = &SegmentLog{}
+		r.segmentLogs[stream], stream.logged, r.kept = log, true, r.kept+2
+	}
+	if log.side != side || log.seq != seq {
+		if !notable {
+			return nil
+		}
+		*log = SegmentLog{log.Sightings[:0], side, seq}
+	}
+	if len(log.Sightings) == mostSightings {
+		return nil
+	}
+	return log
+}
+
+func (r *Recorder) logSegment(log *SegmentLog, time int64, p *packet.Packet) {
+	var s Sighting
+	r.describe(&s, time, p, &p.Header, KindOf(TCP, Request), p.Seq)
+	s.Known |= packet.MidStream
+	log.Sightings = append(log.Sightings, s)
 }
 
 // choose compiles to a conditional move.

@@ -12,7 +12,7 @@ type Sighting struct {
 	Key uint32
 	// Stamp is a TCP packet's TSval, or a DNS question's number in Sightings.Question; 0 if there is none.
 	Stamp uint32
-	// Serial is a TCP reply's own sequence number, or a ping's.
+	// Serial is a TCP reply's own sequence number, a ping's, or a DNS response's number in Sightings.Answer.
 	Serial uint32
 	Point  uint32 // see Sightings.Point
 	// A ping's id is the request's SrcPort and the reply's DstPort.
@@ -92,11 +92,14 @@ type Sightings struct {
 	Keyless []Sighting
 	Errors  []ErrorSighting
 	Streams [][]Stream
-	Cutoffs []Cutoff
-	Taps    []*Tap
+	Resets  []ResetSighting
+	// Segments are those of each SegmentLog, in no order.
+	Segments [][]Sighting
+	Taps     []*Tap
 
 	points    []*PlacedPoint
 	questions internTable[string]
+	answers   internTable[DNSAnswer]
 }
 
 // Point returns the point that a Sighting refers to.
@@ -104,14 +107,6 @@ func (s *Sightings) Point(id uint32) *PlacedPoint { return s.points[id] }
 
 // Points counts the points.
 func (s *Sightings) Points() int { return len(s.points) }
-
-// Question returns the DNS question that a Sighting's Stamp refers to, as "A example.org".
-func (s *Sightings) Question(stamp uint32) string {
-	if stamp == 0 {
-		return ""
-	}
-	return s.questions.at(stamp - 1)
-}
 
 // PlacedPoint is a Point with the numbers that say which other points are at the same place.
 type PlacedPoint struct {

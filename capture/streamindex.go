@@ -2,6 +2,7 @@ package capture
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 	"slices"
 	"sort"
@@ -14,13 +15,13 @@ const StuckResends = 2
 type StreamIndex struct {
 	table streamTable
 	// several has, in order of time, the streams of keys whose ports were used again.
-	several map[StreamKey][]*Stream
-	resent  map[StreamKey]bool
+	several  map[StreamKey][]*Stream
+	eventful map[StreamKey]bool
 }
 
 // IndexStreams leaves the streams as they are.
 func IndexStreams(chunks [][]Stream) *StreamIndex {
-	x := &StreamIndex{table: streamTable{chunks: chunks}, several: map[StreamKey][]*Stream{}, resent: map[StreamKey]bool{}}
+	x := &StreamIndex{table: streamTable{chunks: chunks}, several: map[StreamKey][]*Stream{}, eventful: map[StreamKey]bool{}}
 	if len(chunks) == 0 {
 		return x
 	}
@@ -37,7 +38,7 @@ func IndexStreams(chunks [][]Stream) *StreamIndex {
 }
 
 func (x *StreamIndex) add(stream *Stream, number uint32) {
-	x.noteResends(stream)
+	x.noteEvents(stream)
 	switch slot, first := x.table.probe(stream.StreamKey); {
 	case first == nil:
 		slot.number = number
@@ -54,7 +55,7 @@ func (x *StreamIndex) join(streams []*Stream) []*Stream {
 	for _, next := range streams[1:] {
 		if joined := *whole[len(whole)-1]; joined.Extend(next) {
 			whole[len(whole)-1] = new(joined)
-			x.noteResends(&joined)
+			x.noteEvents(&joined)
 		} else {
 			whole = append(whole, next)
 		}
@@ -62,14 +63,27 @@ func (x *StreamIndex) join(streams []*Stream) []*Stream {
 	return whole
 }
 
-func (x *StreamIndex) noteResends(s *Stream) {
-	if s.Sides[0].Resends >= StuckResends || s.Sides[1].Resends >= StuckResends {
-		x.resent[s.StreamKey] = true
+func (x *StreamIndex) noteEvents(s *Stream) {
+	first, second := &s.Sides[s.Opener], &s.Sides[1-s.Opener]
+	resent := first.Resends > 0 || second.Resends > 0
+	unanswered := first.Largest > 0 && second.Largest == 0
+	if resent || unanswered || first.Missing(second) > 0 || second.Missing(first) > 0 {
+		x.eventful[s.StreamKey] = true
 	}
 }
 
-// Resent reports whether any of a key's streams sent a segment again StuckResends times. It is far quicker than Find.
-func (x *StreamIndex) Resent(key StreamKey) bool { return len(x.resent) > 0 && x.resent[key] }
+// Eventful reports whether any of a key's streams resent data, lacks some, or has data from its first sender alone. It is
+// far quicker than finding the stream.
+func (x *StreamIndex) Eventful(key StreamKey) bool { return len(x.eventful) > 0 && x.eventful[key] }
+
+// At returns the last stream of a key that began at or before a time, or nil.
+func (x *StreamIndex) At(key StreamKey, time int64) *Stream {
+	several := x.several[key]
+	if several == nil {
+		return x.After(key, math.MinInt64)
+	}
+	return several[max(sort.Search(len(several), func(i int) bool { return several[i].First > time })-1, 0)]
+}
 
 // After returns the first stream of a key that began at or after a time, or nil.
 func (x *StreamIndex) After(key StreamKey, time int64) *Stream {

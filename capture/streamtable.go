@@ -76,11 +76,15 @@ func (t *streamTable) find(key StreamKey, time int64) *Stream {
 // reopen starts a new stream if a SYN reuses the ports of an earlier connection.
 func (t *streamTable) reopen(key StreamKey, side int, seq uint32, time int64) {
 	slot, stream := t.locate(key)
-	if stream != nil && (stream.Sides[0].Seen || stream.Sides[1].Seen) && stream.Sides[side].Start != seq+1 {
+	inUse := stream != nil && (stream.Sides[0].Seen || stream.Sides[1].Seen)
+	if inUse && (stream.Sides[side].Start != seq+1 || stream.endedBefore(time)) {
 		stream = t.add(slot, key, time)
 		stream.Fresh, *t.recent(key) = true, stream
 	}
 }
+
+// endedBefore tells a SYN that uses its old sequence number again from a copy of the first.
+func (s *Stream) endedBefore(time int64) bool { return time-s.Last() > 3*int64(ShortestIdle) }
 
 func (t *streamTable) add(slot *streamSlot, key StreamKey, first int64) *Stream {
 	if t.count%streamChunkLen == 0 {

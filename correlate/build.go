@@ -17,6 +17,13 @@ type builder struct {
 	icmp   ICMP
 	stall  Stall
 	cutoff Cutoff
+	ending Ending
+	timing Timing
+	loss   Loss
+	// detailed means that the flows are for the report, and need what counting them does not.
+	detailed   bool
+	views      []streamView
+	flowResets []reset
 
 	all                                   []placedSighting
 	requests, answers, resets, icmpErrors []placedSighting // all, divided by role
@@ -32,7 +39,8 @@ type builder struct {
 
 var protos = [...]Proto{capture.TCP: TCP, capture.DNS: UDP, capture.Ping: ICMPEcho, capture.UDP: UDP}
 
-// build returns a flow, which is valid until the next call. It returns nil for a flow that was joined to another.
+// build returns a flow, which is valid until the next call. It returns nil for one that was joined to another,
+// and for a connection from before the captures that did not break.
 func (b *builder) build(ref flowRef) *Flow {
 	if b.all = b.appendSightings(b.all[:0], ref); len(b.all) == 0 {
 		return nil
@@ -44,17 +52,51 @@ func (b *builder) build(ref flowRef) *Flow {
 	b.order(b.request, false)
 	b.identify()
 	b.followReply()
-	b.decideOutcome()
+	if f.MidStream = b.request[0].Known.Has(packet.MidStream); !f.MidStream {
+		b.decideOutcome()
+		b.followAnswered()
+	} else if !b.decideMidStream() {
+		return nil
+	}
 	f.EndGuessed = f.Guessed && f.Outcome == NoReply && b.mayEndElsewhere()
 	f.Hops, f.ReplyHops = b.finishHops(f.Hops, b.request), b.finishHops(f.ReplyHops, b.reply)
 	b.findRewrites()
 	if b.lookalikes != nil && f.Outcome.Failed() {
 		b.addLookalike(ref)
 	}
-	if len(b.handoffs) > 0 {
-		f.handoff = b.handoffs[ref].shape
+	if b.related {
+		b.addRelations(ref)
 	}
 	return f
+}
+
+// followAnswered goes on past the reply.
+func (b *builder) followAnswered() {
+	f := &b.flow
+	if f.Outcome == OK && f.Attempts > 1 {
+		b.findRequestLoss()
+	}
+	switch class := b.request[0].Kind.Class(); {
+	case class == capture.TCP && (f.Outcome == OK || f.Outcome == Stalled):
+		b.followConnection()
+	case class == capture.DNS && f.Reply == Answer:
+		if f.answer = b.reply[len(b.reply)-1].Serial; f.answer != 0 && b.detailed {
+			f.Answer = new(b.Sightings.Answer(f.answer))
+		}
+	}
+}
+
+// addRelations adds what other flows tell of this one.
+func (b *builder) addRelations(ref flowRef) {
+	f := &b.flow
+	note := b.dnsNotes[ref]
+	f.handoff, f.FellBack, f.Tried, f.Failover = b.handoffs[ref].shape, b.fellBack[ref], note.tried, note.failover
+	if note.bad {
+		f.Fault = BadDNSAnswer
+	}
+	if b.detailed && len(b.queries) > 0 && f.question == 0 {
+		b.findLookup()
+	}
 }
 
 func (b *builder) addLookalike(ref flowRef) {
@@ -232,14 +274,14 @@ func (b *builder) keep(f, to *Flow) *Flow {
 }
 
 func (f *Flow) ownDetails() *Flow {
-	if f.ICMP != nil {
-		f.ICMP = new(*f.ICMP)
-	}
-	if f.Stall != nil {
-		f.Stall = new(*f.Stall)
-	}
-	if f.Cutoff != nil {
-		f.Cutoff = new(*f.Cutoff)
-	}
+	f.ICMP, f.Stall, f.Cutoff = clone(f.ICMP), clone(f.Stall), clone(f.Cutoff)
+	f.Ending, f.Timing, f.Loss = clone(f.Ending), clone(f.Timing), clone(f.Loss)
 	return f
+}
+
+func clone[T any](value *T) *T {
+	if value == nil {
+		return nil
+	}
+	return new(*value)
 }

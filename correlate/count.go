@@ -27,6 +27,8 @@ type flowCounter struct {
 	joinable        []joinable
 	ends            []hostEnds // by Host.Index
 	endPool         slab.Pool[connectionEnd]
+	queries         []queryRecord
+	failedIPv6      []flowRef
 }
 
 // countFlows builds every flow once. prepare, unless it is nil, is called for each shard first.
@@ -56,9 +58,11 @@ func (c *flowCounter) add(ref flowRef) {
 	if f == nil {
 		return
 	}
-	fingerprints := &c.fingerprints[len(c.fingerprints)-1]
-	*fingerprints = appendFingerprints(*fingerprints, c.all, ref)
-	c.noteJoinable(ref)
+	if !f.MidStream {
+		fingerprints := &c.fingerprints[len(c.fingerprints)-1]
+		*fingerprints = appendFingerprints(*fingerprints, c.all, ref)
+		c.noteJoinable(ref)
+	}
 	if f.Guessed {
 		c.guessed = append(c.guessed, ref)
 		return
@@ -71,6 +75,11 @@ func (c *flowCounter) add(ref flowRef) {
 func (c *flowCounter) count(f *Flow, ref flowRef) {
 	if !c.related {
 		c.noteEnds(f, ref)
+		if f.question != 0 {
+			c.noteQuery(f, ref)
+		} else if mayFallBack(f) {
+			c.failedIPv6 = append(c.failedIPv6, ref)
+		}
 	}
 	if !c.options.selects(f) {
 		c.leftOut++
@@ -83,7 +92,7 @@ func (c *flowCounter) count(f *Flow, ref flowRef) {
 	coarse, exact := shapesOf(f)
 	one := pathCount{
 		shape: exact, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1,
-		outcome: f.Outcome, question: f.question,
+		outcome: f.Outcome, question: f.question, failed: f.Failed(), negative: f.answer != 0 && !c.isUseful(f.answer),
 	}
 	if group, healthy := groupOf(f); healthy {
 		one.shape = coarse
@@ -165,5 +174,5 @@ func groupOf(f *Flow) (group healthyGroup, healthy bool) {
 			hash = mix(hash, uint64(r.From.Addr)<<8|2)
 		}
 	}
-	return healthyGroup(hash), f.Outcome == OK && f.Attempts == 1 && f.Cutoff == nil
+	return healthyGroup(hash), f.Outcome == OK && f.Attempts == 1 && f.Cutoff == nil && f.Fault == NoFault && f.Loss == nil
 }

@@ -21,9 +21,11 @@ type evidenceIndex struct {
 	points []pointInfo // by point
 	taps   []tapInfo   // by Tap.ID
 	errors []capture.ErrorSighting
+	// commandConnected means that a traced command worked, and opened a connection.
+	commandFailed, commandConnected bool
 
 	streams        *capture.StreamIndex
-	cutoffs        map[capture.StreamKey][]*capture.Cutoff
+	resetsByEnds   resetIndex
 	stacks         []stackInfo // each host's own at Host.Index, and then those of pods and containers
 	owners         func() map[capture.Addr]*capture.Host
 	ownMACs        func() map[*capture.Tap]packet.MAC
@@ -68,13 +70,20 @@ type tapInfo struct {
 	timed, dated     bool // dated times are those of a wall clock
 	twoWay, segments bool
 	oneWayFilter     bool
+	complete         bool // as far as is known, no packet that passed its filter is missing
 }
 
 func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIndex {
 	all := evidence.Sightings
 	s := &evidenceIndex{Evidence: evidence, points: slab.Make[pointInfo](all.Points())}
 	s.streams = capture.IndexStreams(all.Streams)
-	s.cutoffs = indexCutoffs(all.Cutoffs)
+	s.resetsByEnds = indexResets(all.Resets)
+	if evidence.Run != nil && evidence.Run.Command != nil {
+		command := evidence.Run.Command
+		isConnected := func(socket capture.Socket) bool { return socket.Proto == "tcp" && socket.Answered }
+		s.commandFailed = command.Failed()
+		s.commandConnected = !s.commandFailed && slices.ContainsFunc(command.Sockets, isConnected)
+	}
 	for _, h := range evidence.Hosts {
 		s.addStack(h.State)
 	}
@@ -122,7 +131,7 @@ func (s *evidenceIndex) isService(addr capture.Addr) bool {
 }
 
 func describeTap(tap *capture.Tap) tapInfo {
-	view := tapInfo{oneWayFilter: true}
+	view := tapInfo{oneWayFilter: true, complete: true}
 	for i, source := range tap.Sources {
 		if i == 0 || source.Last > view.last {
 			view.last = source.Last
@@ -133,6 +142,7 @@ func describeTap(tap *capture.Tap) tapInfo {
 		view.dated = view.dated || source.Clock == capture.UnixClock || source.Clock == capture.DayClock
 		view.twoWay = view.twoWay || !source.Excerpt && (source.TwoWay || source.Filter != "" && !hides)
 		view.segments = view.segments || source.Segments
+		view.complete = view.complete && !hides && source.Dropped == 0 && !strings.Contains(source.Filter, "[")
 		view.oneWayFilter = view.oneWayFilter && hides && (source.Excerpt || !source.TwoWay)
 	}
 	return view

@@ -47,8 +47,24 @@ type Flow struct {
 	Lookalike *Hop
 	Cutoff    *Cutoff // nil unless Outcome is OK
 
-	question uint32 // the number of Question
-	handoff  uint64 // its handoff's shape, or 0
+	// MidStream means that the connection began before the captures, and broke during them. Hops are then those of the
+	// segment that was stuck or got a reset, and its sender stands for the client.
+	MidStream bool
+	Fault     Fault
+	// FellBack means that the flow failed over IPv6, and that its client went on over IPv4.
+	FellBack bool
+	Loss     *Loss // nil unless Outcome is OK
+	// Ending and Timing are nil unless some capture holds the connection's later segments.
+	Ending *Ending
+	Timing *Timing
+	Lookup *Lookup // nil if no capture shows where the client got the address
+	// Answer is a DNS query's response. If that is a BadDNSAnswer, Tried has all the names that the client asked for.
+	Answer   *capture.DNSAnswer
+	Tried    []string
+	Failover *Failover
+
+	question, answer uint32 // the numbers of Question and Answer
+	handoff          uint64 // its handoff's shape, or 0
 }
 
 // Hop is one place that a packet passed.
@@ -124,6 +140,8 @@ type Stall struct {
 	// Reached is the last place on its way that saw the segment. Missed is the next, which saw the connection but not
 	// the segment; nil if there is none.
 	Reached, Missed *capture.Point
+	// Idle is the pause that the segment ended, or 0. Since then the other side has sent nothing.
+	Idle time.Duration
 }
 
 // Proto is a flow's protocol, by its IPv4 number.
@@ -181,7 +199,10 @@ type Path struct {
 	Mixed bool
 	// OtherQuestions means that some of the flows ask another DNS question than the example.
 	OtherQuestions bool
-	// Next is the path of the connection that a proxy seems to have opened on behalf of this one, or nil.
+	// ToServer counts all flows to the same address and port, on any path. It is set only with a Loss or a Fault.
+	ToServer int
+	// Next is the path of the connection that a proxy seems to have opened on behalf of this one, or nil. For a DNS query
+	// that failed, it is that of the query which its server sent on.
 	Next *Path
 }
 

@@ -75,7 +75,7 @@ func (b *builder) successor(in connectionEnd, opened []connectionEnd, began int6
 	last := f.Hops[len(f.Hops)-1]
 	stream, _ := b.streamAfter(&b.request[len(b.request)-1])
 	for _, out := range opened {
-		if stream != nil && stream.Closed != 0 && began+out.micros()*1000 > stream.Closed {
+		if stream != nil && stream.Closed() != 0 && began+out.micros()*1000 > stream.Closed() {
 			break
 		}
 		if taken[out.flow()] || out.ref == in.ref {
@@ -84,7 +84,7 @@ func (b *builder) successor(in connectionEnd, opened []connectionEnd, began int6
 		next := b.build(out.flow())
 		if peer := next.Hops[0].Dst.Addr; peer != last.Src.Addr || peer.IP().IsLoopback() {
 			listener := mix(uint64(last.Dst.Addr), uint64(last.Dst.Port)<<32)
-			return handoff{out.flow(), mix(listener, uint64(next.Outcome))}, true
+			return handoff{out.flow(), mix(listener, uint64(next.Outcome)<<8|uint64(next.Fault))}, true
 		}
 	}
 	return handoff{}, false

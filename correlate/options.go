@@ -21,7 +21,7 @@ type Options struct {
 
 // selects reports whether the flow passes every option that is set.
 func (o *Options) selects(f *Flow) bool {
-	if o.FailedOnly && !f.Outcome.Failed() {
+	if o.FailedOnly && !f.Failed() {
 		return false
 	}
 	ranges := &o.Ranges

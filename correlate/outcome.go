@@ -22,9 +22,6 @@ func (b *builder) decideOutcome() {
 	case f.Outcome != OK && b.clientAcked():
 		f.Outcome, f.WrongReply = OK, false
 	}
-	if f.Proto == TCP && f.Outcome == OK {
-		b.findCutoff()
-	}
 }
 
 func (b *builder) handshakeOutcome() Outcome {

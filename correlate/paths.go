@@ -18,15 +18,17 @@ type pathCount struct {
 	count                 int
 	question              uint32 // the example's Stamp
 	mixed, otherQuestions bool
+	failed, negative      bool // negative is about a DNS answer
 	outcome               Outcome
 	path                  uint32 // its index in Result.paths
 }
 
-// add keeps the earliest flow as the example.
+// add keeps the earliest flow as the example. In a search list, that is the earliest that got an address.
 func (t *pathCount) add(more *pathCount) {
 	count, mixed := t.count+more.count, t.mixed || more.mixed || t.exact != more.exact
 	otherQuestions := t.otherQuestions || more.otherQuestions || t.question != more.question
-	if more.time < t.time || more.time == t.time && more.id < t.id {
+	earlier := more.time < t.time || more.time == t.time && more.id < t.id
+	if t.negative && !more.negative || t.negative == more.negative && earlier {
 		*t = *more
 	}
 	t.count, t.mixed, t.otherQuestions = count, mixed, otherQuestions
@@ -78,8 +80,8 @@ func tieBreak(f *Flow) uint64 {
 // shapesOf returns two hashes of what the flows of one path share. The exact one covers every address. The coarse one, for
 // the flows of a large healthyGroup, covers only their places and the subnets of their rewrites.
 func shapesOf(f *Flow) (shape, exact uint64) {
-	traits := uint64(f.Proto) | uint64(f.Outcome)<<8 | uint64(f.Reply)<<12 | uint64(len(f.Hops))<<32
-	for i, trait := range [...]bool{f.WrongReply, f.Loops, f.Attempts > 1, f.Stall != nil && f.Stall.FromServer} {
+	traits := uint64(f.Proto) | uint64(f.Outcome)<<8 | uint64(f.Reply)<<12 | uint64(f.Fault)<<24 | uint64(len(f.Hops))<<32
+	for i, trait := range [...]bool{f.WrongReply, f.Loops, f.Attempts > 1, f.Stall != nil && f.Stall.FromServer, f.FellBack} {
 		traits |= uint64(scoreIf(trait, 1)) << (16 + i)
 	}
 	shape = mix(f.handoff, traits)
@@ -91,6 +93,9 @@ func shapesOf(f *Flow) (shape, exact uint64) {
 	}
 	if c := f.Cutoff; c != nil {
 		shape = mix(shape, uint64(1+c.Hop)<<1|uint64(min(c.Request, 1)))
+	}
+	if f.Fault != NoFault || f.Loss != nil || f.Stall != nil || f.Failover != nil {
+		shape = mix(shape, troubleOf(f))
 	}
 	exact = mix(uint64(f.Origin.Src.Addr), uint64(f.Origin.Dst.Addr)<<32|uint64(f.Origin.Dst.Port))
 	for i := range f.Hops {
@@ -110,6 +115,22 @@ func shapesOf(f *Flow) (shape, exact uint64) {
 		exact = mix(exact, uint64(r.To.Addr))
 	}
 	return shape, mix(exact, shape)
+}
+
+// troubleOf hashes what went wrong after the request, and where.
+func troubleOf(f *Flow) (hash uint64) {
+	if f.Fault == BadDNSAnswer {
+		hash = mix(uint64(f.answer), 1)
+	} else if f.Fault != NoFault {
+		hash = mix(uint64(f.Ending.Hop)<<8, uint64(scoreIf(f.Ending.ByServer, 1)+scoreIf(f.Ending.Forged, 2)))
+	}
+	if f.Loss != nil {
+		hash = mix(hash, uint64(f.Loss.place)<<8|uint64(scoreIf(f.Loss.Back, 1)+scoreIf(f.Loss.Data, 2)))
+	}
+	if f.Failover != nil {
+		hash = mix(hash, uint64(f.Failover.Server))
+	}
+	return mix(hash, uint64(scoreIf(f.Stall != nil && f.Stall.Idle > 0, 1)))
 }
 
 // subnetOf stands for an address's /24, or its /64.
@@ -143,7 +164,7 @@ func (ts *pathCounts) ranked() []rank {
 	ranks := slab.Make[rank](len(ts.index))
 	for i := range uint32(len(ranks)) {
 		t, group := ts.at(i), uint64(2)
-		if t.outcome.Failed() {
+		if t.failed {
 			group = 0
 		} else if t.outcome == Unknown {
 			group = 1

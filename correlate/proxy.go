@@ -36,7 +36,7 @@ type hostEnds struct{ accepted, opened [][]connectionEnd }
 func (c *flowCounter) noteEnds(f *Flow, ref flowRef) {
 	const sshPort = 22 // what follows a login is a command, not a hand-off
 	first, last := &f.Hops[0], &f.Hops[len(f.Hops)-1]
-	if f.Proto != TCP || !c.timed[first.host] {
+	if f.Proto != TCP || f.MidStream || !c.timed[first.host] {
 		return
 	}
 	add := func(chunks *[][]connectionEnd, hop *Hop, time int64, program capture.Addr, label uint16) {
@@ -74,7 +74,7 @@ func (r *Result) findHandoffs(counters []*flowCounter) map[flowRef]handoff {
 		}
 		found[host] = map[flowRef]handoff{}
 		for _, p := range likelyProxies(ends) {
-			r.newBuilder().linkHandoffs(p, r.began[host], found[host])
+			(&builder{Result: r, clocks: r.Clocks}).linkHandoffs(p, r.began[host], found[host])
 		}
 	})
 	all := map[flowRef]handoff{}

@@ -30,9 +30,13 @@ type Result struct {
 	counts     pathCounts
 	paths      []Path
 	groupSizes map[healthyGroup]int
-	// related means that flows were related to each other, as by handoffs.
-	related  bool
-	handoffs map[flowRef]handoff
+	// related means that the fields below it are set.
+	related       bool
+	handoffs      map[flowRef]handoff
+	queries       []queryRecord // by search and time
+	dnsNotes      map[flowRef]dnsNote
+	answersByAddr func() map[hostAddr][]int
+	fellBack      map[flowRef]bool
 	// lookalikes is nil unless some flow has a Lookalike.
 	lookalikes map[flowRef]placedSighting
 }
@@ -50,6 +54,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		}
 	}
 	keyed := r.keyOrphans()
+	r.keyBrokenSegments(keyed)
 	withUDP := len(evidence.UDPPorts) > 0
 	for i := range r.shards {
 		r.shards[i].chunks = slices.Concat(evidence.Sightings.Shards[i].Chunks, keyed[i].Chunks)
@@ -69,7 +74,7 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	}
 	counters = r.joinPartialFlows(counters)
 	r.mergeCounts(counters)
-	if r.handoffs, r.related = r.findHandoffs(counters), true; len(r.handoffs) > 0 {
+	if r.relate(counters) {
 		r.mergeCounts(r.countFlows(nil))
 	}
 	if count := len(r.counts.index); options.MaxPaths > 0 && count > options.MaxPaths {
@@ -77,7 +82,21 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 		return r
 	}
 	r.buildPaths()
+	r.countToServers()
 	return r
+}
+
+// relate finds what flows tell of each other, and reports whether that changes any flow.
+func (r *Result) relate(counters []*flowCounter) bool {
+	var failedIPv6 []flowRef
+	for _, c := range counters {
+		r.queries, failedIPv6 = append(r.queries, c.queries...), append(failedIPv6, c.failedIPv6...)
+	}
+	r.handoffs = r.findHandoffs(counters)
+	r.judgeQueries()
+	r.answersByAddr, r.related = sync.OnceValue(r.indexAnswers), true
+	r.fellBack = r.findFallbacks(failedIPv6)
+	return len(r.handoffs)+len(r.dnsNotes)+len(r.fellBack) > 0
 }
 
 // joinPartialFlows works in rounds, because each join may relate two more clocks, and so allow further joins.
@@ -127,7 +146,7 @@ func (r *Result) inParallel(count int, do func(worker, i int)) {
 	running.Wait()
 }
 
-func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Clocks} }
+func (r *Result) newBuilder() *builder { return &builder{Result: r, clocks: r.Clocks, detailed: true} }
 
 // pathOf returns the path of a flow, or nil if it is not selected.
 func (r *Result) pathOf(f *Flow) *Path {

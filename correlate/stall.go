@@ -21,6 +21,9 @@ func (b *builder) streamAfter(st *pendingHop) (found *capture.Stream, clientSide
 		return nil, 0
 	}
 	key, side := capture.StreamKeyOf(st.tap, st.source(), st.destination())
+	if b.flow.MidStream {
+		return b.streams.At(key, st.firstTime), side
+	}
 	stream := b.streams.After(key, st.firstTime)
 	// Without an answer, segments that begin long after the last SYN are from a later use of the same numbers.
 	if stream == nil || len(b.answers) == 0 && stream.First-st.lastTime > firstBackoff {
@@ -43,10 +46,10 @@ func (b *builder) clientAcked() bool {
 	return false
 }
 
-func (b *builder) sawResends() bool {
+func (b *builder) isEventful() bool {
 	for i := range b.request {
 		if st := &b.request[i]; b.taps[st.tap].segments {
-			if key, _ := capture.StreamKeyOf(st.tap, st.source(), st.destination()); b.streams.Resent(key) {
+			if key, _ := capture.StreamKeyOf(st.tap, st.source(), st.destination()); b.streams.Eventful(key) {
 				return true
 			}
 		}
@@ -56,7 +59,7 @@ func (b *builder) sawResends() bool {
 
 // findStall looks for data that was resent twice or more and never acknowledged.
 func (b *builder) findStall() bool {
-	return b.sawResends() && b.clientAcked() && (b.findStallFrom(false) || b.findStallFrom(true))
+	return b.isEventful() && b.clientAcked() && (b.findStallFrom(false) || b.findStallFrom(true))
 }
 
 // findStallFrom judges at the place nearest to the sender, then follows the segment to where it was last seen.
@@ -77,7 +80,7 @@ func (b *builder) findStallFrom(server bool) bool {
 		switch {
 		case sent == nil || origin == nil && !sent.Seen:
 		case origin == nil:
-			bothWays := back.Seen || !server &&
+			bothWays := back.Seen || b.flow.MidStream || !server &&
 				slices.ContainsFunc(b.reply, func(reply pendingHop) bool { return reply.host == st.host })
 			if !bothWays || !isStuck(sent, back) {
 				return false
@@ -87,11 +90,14 @@ func (b *builder) findStallFrom(server bool) bool {
 				FromServer: server, Size: int(sent.ResentSize), Overhead: int(sent.Overhead), Resends: int(sent.Resends),
 				Passed: int(sent.LargestAcked(back)), Reached: st.point,
 			}
+			if stream, _ := b.streamAfter(st); &stream.Sides[stream.Pause.Side] == sent && stream.PauseUnanswered() {
+				b.stall.Idle = stream.Pause.Length()
+			}
 		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute &&
 			capture.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
 		case b.stall.Missed != nil:
-		case sent.Resends > 0:
+		case sent.Resends > 0 || b.flow.MidStream:
 			b.stall.Reached = st.point
 		default:
 			b.stall.Missed, b.stall.Passed = st.point, max(b.stall.Passed, int(sent.Largest))

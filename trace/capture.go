@@ -22,15 +22,17 @@ type CaptureOptions struct {
 	// UntilFailure keeps only about the last Window, and stops soon after a flow has failed.
 	UntilFailure bool
 	Window       time.Duration
+	// HandshakeOnly leaves out the later segments of connections.
+	HandshakeOnly bool
 }
 
-// Capture saves the hosts' handshakes and state in a folder.
+// Capture saves the hosts' packet headers and state in a folder.
 func Capture(ctx context.Context, options *CaptureOptions) error {
 	f, err := fleet.New(&options.Options)
 	if err != nil {
 		return err
 	}
-	f.Run.HandshakeOnly = true
+	f.Run.HandshakeOnly, f.Plan.HandshakeOnly = options.HandshakeOnly, options.HandshakeOnly
 	file, watch := captureFile, func() {}
 	if options.UntilFailure {
 		w := &window{Fleet: f, length: options.Window}

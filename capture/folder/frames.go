@@ -150,7 +150,10 @@ func (w *worker) record(at *frameOrigin, batch *pcapfile.Batch) {
 	var frame pcapfile.Frame
 	for i := 0; i < len(batch.Frames); i++ {
 		if skimmed := w.decoder.Skim(at.iface.Link, batch.Buffer, batch.Frames[i:], w.segments[:]); skimmed > 0 {
-			w.recorder.AddSegments(at.name, batch.Buffer, w.segments[:skimmed])
+			w.recorder.AddSegments(at.name, batch.Buffer, w.segments[:skimmed], func(j int) *packet.Packet {
+				batch.Frame(i+j, &frame)
+				return at.decode(&w.decoder, &frame)
+			})
 			i += skimmed
 		}
 		if i < len(batch.Frames) {

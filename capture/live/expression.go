@@ -29,7 +29,8 @@ func TcpdumpFilter(plan *stream.Plan, logins []stream.Login) string {
 		anyOf("ip6[6] = %d", protocols),
 	), " or ")
 	for _, login := range logins {
-		expression = fmt.Sprintf("(%s) and not (tcp port %d and tcp port %d)", expression, login.Client.Port(), login.Server.Port())
+		expression = fmt.Sprintf("(%s) and not (tcp port %d and tcp port %d)",
+			expression, login.Client.Port(), login.Server.Port())
 	}
 	return expression
 }

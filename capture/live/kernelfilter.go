@@ -14,6 +14,8 @@ const (
 	SnapLen = 512
 	// segmentSnapLen is enough for a tunnelled TCP header.
 	segmentSnapLen = 256
+	// plainSegmentSnapLen is enough outside a tunnel, for the longest IP and TCP headers.
+	plainSegmentSnapLen = 120
 
 	etherIPv4     = 0x0800
 	etherARP      = 0x0806
@@ -37,15 +39,19 @@ func kernelFilter(plan *stream.Plan) []bpf.Instruction {
 	a.emit(bpf.LoadConstant{Dst: bpf.RegX})
 	for a.level = range levels {
 		a.network()
-		a.transport()
+		a.transport(plan)
 		a.udp(plan)
 		a.tunnels()
 	}
 	a.level = levels
 	a.mark("network", "ip", "keep")
 	a.emit(bpf.RetConstant{Val: SnapLen})
+	a.mark("datagram")
+	if !plan.Follow {
+		a.emit(bpf.RetConstant{})
+	}
 	a.mark("segment")
-	if plan.Follow {
+	if !plan.HandshakeOnly {
 		a.emit(bpf.RetConstant{Val: segmentSnapLen})
 	}
 	a.mark("drop")
@@ -73,7 +79,7 @@ func (a *assembler) network() {
 }
 
 // transport starts with the IP header's length in A, and its protocol saved.
-func (a *assembler) transport() {
+func (a *assembler) transport(plan *stream.Plan) {
 	a.mark("transport")
 	a.advance()
 	a.ifAny("tcp", packet.ProtoTCP)
@@ -86,6 +92,9 @@ func (a *assembler) transport() {
 	a.mark("tcp")
 	a.emit(load(13, 1))
 	a.ifBits("keep", uint32(packet.SYN|packet.RST))
+	if a.level == 0 && !plan.HandshakeOnly {
+		a.emit(bpf.RetConstant{Val: plainSegmentSnapLen})
+	}
 	a.jump("segment")
 }
 
@@ -100,7 +109,7 @@ func (a *assembler) udp(plan *stream.Plan) {
 	a.ifAny("keep", wanted...)
 	a.emit(load(0, 2))
 	a.ifAny("keep", wanted...)
-	a.jump("segment")
+	a.jump("datagram")
 }
 
 func (a *assembler) tunnels() {

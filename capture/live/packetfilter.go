@@ -26,7 +26,7 @@ type PacketFilter struct {
 // NewPacketFilter returns the PacketFilter for a plan.
 func NewPacketFilter(plan *stream.Plan, start *stream.Start) (*PacketFilter, error) {
 	s := &PacketFilter{plan: plan, hosts: map[netip.Addr]bool{}}
-	s.decoder.ExtraVXLANPorts = plan.VXLANPorts
+	s.decoder.ExtraVXLANPorts, s.thinner.onlyNew = plan.VXLANPorts, plan.Follow
 	for _, prefix := range start.Ranges {
 		if prefix.IsSingleIP() {
 			s.hosts[prefix.Addr()] = true
@@ -54,17 +54,19 @@ func NewPacketFilter(plan *stream.Plan, start *stream.Start) (*PacketFilter, err
 func (s *PacketFilter) Keep(p *stream.Packet) *packet.Packet {
 	decoded := s.decoder.Decode(packet.LinkCooked2, p.Data, p.WireLen)
 	selected := decoded.Kind != packet.Other && s.inRange(decoded) && !s.isLogin(decoded) && s.passesFilter(p.Data)
-	if !selected || !s.wanted(decoded) {
+	if !selected || !s.wanted(decoded, p.Time) {
 		return nil
 	}
-	p.Data = p.Data[:decoded.HeaderLen]
+	if p.Data = p.Data[:decoded.HeaderLen]; decoded.Kind == packet.DNS {
+		p.Data = p.Data[:decoded.HeaderLen+decoded.AnswersLen]
+	}
 	return decoded
 }
 
-func (s *PacketFilter) wanted(p *packet.Packet) bool {
+func (s *PacketFilter) wanted(p *packet.Packet, time int64) bool {
 	switch {
-	case p.Kind == packet.TCP && s.plan.Follow:
-		return s.thinner.keepSegment(p)
+	case p.Kind == packet.TCP && !s.plan.HandshakeOnly:
+		return s.thinner.keepSegment(p, time)
 	case p.Kind == packet.TCP:
 		return p.Flags&(packet.SYN|packet.RST) != 0
 	case p.Kind == packet.UDP && s.plan.Follow:
@@ -112,9 +114,3 @@ func (s *PacketFilter) isLogin(p *packet.Packet) bool {
 }
 
 func portPair(a, b uint16) uint32 { return uint32(min(a, b))<<16 | uint32(max(a, b)) }
-
-// Sieve is PacketFilter's former name.
-type Sieve = PacketFilter
-
-// NewSieve is NewPacketFilter's former name.
-var NewSieve = NewPacketFilter

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/net/bpf"
 
@@ -100,7 +101,7 @@ func newFilter(t *testing.T, plan stream.Plan, start stream.Start) *PacketFilter
 }
 
 func TestKernelFilterPassesAllThatIsKept(t *testing.T) {
-	plan := stream.Plan{UDPPorts: []uint16{9}, VXLANPorts: []uint16{5000}}
+	plan := stream.Plan{HandshakeOnly: true, UDPPorts: []uint16{9}, VXLANPorts: []uint16{5000}}
 	keeper, random := newFilter(t, plan, stream.Start{}), rand.New(rand.NewPCG(1, 2))
 	unwanted, stopped := 0, 0
 	for range 3000 {
@@ -147,42 +148,49 @@ func TestPacketFilterLeavesOutLoginsAndOtherRanges(t *testing.T) {
 	}
 }
 
-func TestThinningKeepsResendsAndTheirAcknowledgement(t *testing.T) {
-	filter, random := newFilter(t, stream.Plan{Follow: true}, stream.Start{}), rand.New(rand.NewPCG(3, 4))
-	total := 0
-	// Each packet is seen at two points, as on a router.
-	kept := func(l layer) bool {
-		first, second := filter.Keep(captured(l, 1)) != nil, filter.Keep(captured(l, 2)) != nil
-		if first {
-			total++
+func TestThinningKeepsTimeoutsAndAcknowledgements(t *testing.T) {
+	for _, plan := range []stream.Plan{{Follow: true}, {}} {
+		filter, random := newFilter(t, plan, stream.Start{}), rand.New(rand.NewPCG(3, 4))
+		total, now, lastKept := 0, time.Duration(0), time.Duration(0)
+		// Each packet is seen at two points, as on a router.
+		kept := func(l layer) bool {
+			in, out := captured(l, 1), captured(l, 2)
+			in.Time, out.Time = int64(now), int64(now)
+			first, second := filter.Keep(in) != nil, filter.Keep(out) != nil
+			if first {
+				total, lastKept = total+1, now
+			}
+			return first && second
 		}
-		return first && second
-	}
-	data := func(seq uint32) layer { return ipv4(2, 1, 0, tcp(80, 40000, packet.ACK, seq, 1, secret)) }
-	if kept(data(0)) {
-		t.Fatal("a connection from before the capture was kept")
-	}
-	kept(ipv4(1, 2, 0, tcp(40000, 80, packet.SYN, 0, 0, nil)))
-	const segments = 20_000
-	seq := ^uint32(0) - 1000 // so that it wraps
-	for i := range segments {
-		owed := kept(data(seq))
-		if random.IntN(1000) == 0 {
-			if owed = true; !kept(data(seq)) {
-				t.Fatalf("the resend of segment %d was left out", i)
+		data := func(seq uint32) layer { return ipv4(2, 1, 0, tcp(80, 40000, packet.ACK, seq, 1, secret)) }
+		seq := ^uint32(0) - 1000 // so that it wraps
+		if kept(data(seq-uint32(len(secret)))) == plan.Follow {
+			t.Fatalf("%+v: only a capture follows a connection that began before it", plan)
+		}
+		kept(ipv4(1, 2, 0, tcp(40000, 80, packet.SYN, 0, 0, nil)))
+		const segments = 20_000
+		for i := range segments {
+			if now += time.Millisecond; i > 0 && now-lastKept > 2*time.Duration(sampleInterval) {
+				t.Fatalf("thinning made a pause of %v", now-lastKept)
+			}
+			owed := kept(data(seq))
+			if random.IntN(1000) == 0 {
+				if now, owed = now+200*time.Millisecond, true; !kept(data(seq)) {
+					t.Fatalf("the resend of segment %d was left out", i)
+				}
+			}
+			seq += uint32(len(secret))
+			if !kept(ipv4(1, 2, 0, tcp(40000, 80, packet.ACK, 1, seq, nil))) && owed {
+				t.Fatalf("segment %d was kept without its acknowledgement", i)
 			}
 		}
-		seq += uint32(len(secret))
-		if !kept(ipv4(1, 2, 0, tcp(40000, 80, packet.ACK, 1, seq, nil))) && owed {
-			t.Fatalf("segment %d was kept without its acknowledgement", i)
+		if total > segments/10 {
+			t.Errorf("%d packets were kept", total)
 		}
-	}
-	if total > segments/10 {
-		t.Errorf("%d packets were kept", total)
 	}
 }
 
-func TestCookerKeepsDirectionAndSource(t *testing.T) {
+func TestEncoderKeepsDirectionAndSource(t *testing.T) {
 	own, other, third := []byte{2, 0, 0, 0, 0, 1}, []byte{2, 0, 0, 0, 0, 2}, []byte{2, 0, 0, 0, 0, 3}
 	ip := ipv4(1, 2, 0, tcp(1, 2, packet.SYN, 0, 0, nil)).bytes
 	encoder := SLL2Encoder{Interface: net.Interface{Index: 3, HardwareAddr: own}}

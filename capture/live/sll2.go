@@ -95,11 +95,3 @@ func (c *SLL2Encoder) bare(ip []byte) sll2Header {
 	}
 	return header
 }
-
-// Cooker is SLL2Encoder's former name.
-type Cooker = SLL2Encoder
-
-// Cook is Encode's former name.
-func (c *SLL2Encoder) Cook(link packet.LinkType, frame []byte, wireLen int, time int64) *stream.Packet {
-	return c.Encode(link, frame, wireLen, time)
-}

@@ -1,152 +1,184 @@
 package live
 
 import (
+	"encoding/binary"
 	"net/netip"
+	"time"
 
+	"synpath/capture"
 	"synpath/capture/packet"
 )
 
 // These count sightings, of which one packet makes several on a host that forwards it.
 const (
-	openingSightings = 256
-	resendSightings  = 32
-	maxSightings     = 8192
+	openingSightings = 256 // of a traced connection, or of a UDP conversation
+	resendSightings  = 32  // after a timeout, to show where the next loss is
 	maxPoints        = 8
-
-	generationSize = 8192
 )
 
-// thinner thins out the connections that began during the capture, so that a long transfer costs little and a stall
-// still shows. It keeps the opening, each resent segment with what comes just after, and the acknowledgement of all
-// the data that it kept: so thinning never makes delivered data look lost.
-type thinner struct {
-	// A conversation that stays quiet while a whole generation of others begins is forgotten. Its value is nil until
-	// the handshake is over, which keeps a SYN flood cheap.
-	recent, older map[conversationKey]*conversation
-}
+const (
+	// sampleInterval bounds the error of an idle time, and of a wait for a resend.
+	sampleInterval = int64(100 * time.Millisecond)
+	// generationSize bounds memory. A conversation that stays quiet while this many others begin is forgotten.
+	generationSize = 16384
+)
 
-type conversationKey struct {
-	low, high netip.AddrPort
-	proto     uint8
+// thinner thins out connections, so that a long transfer costs little and its course still shows. At each point it keeps
+// every SYN, FIN and RST, each segment that was resent after a timeout, each side's largest segment so far, and one
+// segment with data and one without in each sampleInterval. It also keeps the acknowledgement of all the data that it
+// kept, so thinning never makes delivered data look lost.
+type thinner struct {
+	// onlyNew leaves out the connections that began before the capture, and keeps the opening of the others whole.
+	onlyNew bool
+	// A conversation's value is nil until the handshake is over, which keeps a SYN flood cheap.
+	recent, older map[uint64]*conversation
 }
 
 type conversation struct {
-	allowance, kept int
-	sides           [2]side
+	allowance int // sightings that are kept whatever they hold
+	sides     [2]side
 }
 
 // side is what one end sent.
 type side struct {
-	furthest  []progress
-	keptEnd   uint32 // the end of the data kept
+	points    []progress
+	keptEnd   uint32 // the end of the data that was kept
 	unacked   bool
-	ack       uint32 // the last acknowledgement kept for the other side's sake
+	ack       uint32 // the last acknowledgement that was kept for the other side's sake
 	ackCopies int
 }
 
-// progress is how far the data has come at one capture point.
+// progress is how far one side's data has come at one capture point.
 type progress struct {
-	ifIndex, end uint32
-	dir          packet.Direction
+	ifIndex, end, largest uint32
+	dir                   packet.Direction
+	lastData              int64
+	sampled               [2]int64 // the last interval with a kept segment: without data, and with
 }
 
-func keyOf(p *packet.Packet) (key conversationKey, sender int) {
-	src, dst := netip.AddrPortFrom(p.Src, p.SrcPort), netip.AddrPortFrom(p.Dst, p.DstPort)
-	if src.Compare(dst) > 0 {
-		return conversationKey{dst, src, p.Proto}, 1
+// keyOf returns a hash of the two ends, and which of them sent the packet.
+func keyOf(p *packet.Packet) (key uint64, sender int) {
+	src, dst := hashEnd(p.Src, p.SrcPort), hashEnd(p.Dst, p.DstPort)
+	if src > dst {
+		sender = 1
 	}
-	return conversationKey{src, dst, p.Proto}, 0
+	return src + dst + uint64(p.Proto), sender
 }
 
-func (f *thinner) put(key conversationKey, c *conversation) {
-	if f.recent == nil || len(f.recent) >= generationSize {
-		f.older, f.recent = f.recent, map[conversationKey]*conversation{}
+func hashEnd(addr netip.Addr, port uint16) uint64 {
+	mix := func(word uint64) uint64 {
+		word *= 0x9e3779b97f4a7c15
+		return (word ^ word>>32) * 0xff51afd7ed558ccd
 	}
-	f.recent[key] = c
+	octets := addr.As16()
+	return mix(mix(binary.BigEndian.Uint64(octets[:])<<1+uint64(port)) ^ binary.BigEndian.Uint64(octets[8:]))
 }
 
-// find returns nil for a conversation whose beginning was not seen.
-func (f *thinner) find(key conversationKey) *conversation {
-	c, known := f.recent[key]
+func (t *thinner) put(key uint64, c *conversation) {
+	if t.recent == nil || len(t.recent) >= generationSize {
+		t.older, t.recent = t.recent, map[uint64]*conversation{}
+	}
+	t.recent[key] = c
+}
+
+// find returns nil for a conversation that is not followed.
+func (t *thinner) find(key uint64) *conversation {
+	c, known := t.recent[key]
 	if c != nil {
 		return c
 	}
 	if !known {
-		if c, known = f.older[key]; !known {
+		if c, known = t.older[key]; !known && t.onlyNew {
 			return nil
 		}
 	}
 	if c == nil {
-		c = &conversation{allowance: openingSightings}
+		if c = (&conversation{}); t.onlyNew {
+			c.allowance = openingSightings
+		}
 	}
-	f.put(key, c)
+	t.put(key, c)
 	return c
 }
 
-func (f *thinner) keepDatagram(p *packet.Packet) bool {
+func (t *thinner) keepDatagram(p *packet.Packet) bool {
 	key, _ := keyOf(p)
-	c := f.find(key)
+	c := t.find(key)
 	if c == nil {
-		f.put(key, nil)
+		t.put(key, nil)
 	}
 	return c == nil || c.useAllowance()
 }
 
-func (f *thinner) keepSegment(p *packet.Packet) bool {
-	key, sender := keyOf(p)
-	if p.Flags&packet.SYN != 0 {
-		f.put(key, nil)
+func (t *thinner) keepSegment(p *packet.Packet, time int64) bool {
+	if p.Flags&packet.SYN != 0 && t.onlyNew {
+		key, _ := keyOf(p)
+		t.put(key, nil)
 	}
 	if p.Flags&(packet.SYN|packet.RST) != 0 {
 		return true
 	}
-	c := f.find(key)
+	key, sender := keyOf(p)
+	c := t.find(key)
 	if c == nil {
 		return false
 	}
-	own, end := &c.sides[sender], p.Seq+p.Payload
-	if p.Payload > 0 && own.resends(p, end) {
+	own, closes := &c.sides[sender], p.Flags&packet.FIN != 0
+	sampled, timedOut := own.at(p).add(p, time)
+	if timedOut {
 		c.allowance = max(c.allowance, resendSightings)
 	}
 	acksKept := p.Flags&packet.ACK != 0 && own.acksKeptData(&c.sides[1-sender], p.Ack)
-	if !c.useAllowance() {
-		return acksKept || p.Flags&packet.FIN != 0
+	chosen := c.useAllowance() || sampled || closes
+	if !chosen {
+		return acksKept
 	}
-	if p.Payload > 0 && (!own.unacked || packet.SeqBefore(own.keptEnd, end)) {
+	// A segment that is kept only for its acknowledgement asks for none, or a dialogue would be kept whole.
+	needsAck := closes || p.Payload > 0
+	if end := p.Seq + p.Payload; needsAck && (!own.unacked || capture.SeqBefore(own.keptEnd, end)) {
 		own.keptEnd, own.unacked = end, true
 	}
 	return true
 }
 
 func (c *conversation) useAllowance() bool {
-	if c.allowance == 0 || c.kept == maxSightings {
+	if c.allowance == 0 {
 		return false
 	}
 	c.allowance--
-	c.kept++
 	return true
 }
 
-// resends notes how far the data has come, and reports whether it had come as far at this point before.
-func (s *side) resends(p *packet.Packet, end uint32) bool {
-	for i := range s.furthest {
-		if at := &s.furthest[i]; at.ifIndex == p.IfIndex && at.dir == p.Dir {
-			if !packet.SeqBefore(at.end, end) {
-				return true
-			}
-			at.end = end
-			return false
+// at returns the progress at a packet's point. Points past maxPoints share the last.
+func (s *side) at(p *packet.Packet) *progress {
+	for i := range s.points {
+		if at := &s.points[i]; at.ifIndex == p.IfIndex && at.dir == p.Dir || i == maxPoints-1 {
+			return at
 		}
 	}
-	if len(s.furthest) < maxPoints {
-		s.furthest = append(s.furthest, progress{p.IfIndex, end, p.Dir})
+	s.points = append(s.points, progress{ifIndex: p.IfIndex, dir: p.Dir, sampled: [2]int64{-1, -1}})
+	return &s.points[len(s.points)-1]
+}
+
+// add notes a segment. It reports whether it is a sample, and whether it was resent after a timeout.
+func (at *progress) add(p *packet.Packet, time int64) (sampled, timedOut bool) {
+	const largestWindow = 1 << 26 // a segment from further back is of a new connection on the same ports
+	kind := min(p.Payload, 1)
+	if kind == 1 {
+		end, pause := p.Seq+p.Payload, time-at.lastData
+		if at.lastData = time; at.largest > 0 && at.end-end < largestWindow {
+			return false, pause >= int64(capture.ShortestTimeout)
+		}
+		at.end, at.largest, sampled = end, max(at.largest, p.Payload), p.Payload > at.largest
 	}
-	return false
+	interval := time / sampleInterval
+	sampled, at.sampled[kind] = sampled || interval != at.sampled[kind], interval
+	return sampled, false
 }
 
 // acksKeptData reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
 func (s *side) acksKeptData(other *side, ack uint32) bool {
-	if other.unacked && !packet.SeqBefore(ack, other.keptEnd) {
+	if other.unacked && !capture.SeqBefore(ack, other.keptEnd) {
 		other.unacked, s.ack, s.ackCopies = false, ack, maxPoints
 	}
 	if ack != s.ack || s.ackCopies == 0 {

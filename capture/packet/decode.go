@@ -3,6 +3,7 @@ package packet
 import (
 	"bytes"
 	"encoding/binary"
+	"net/netip"
 	"slices"
 )
 
@@ -48,7 +49,8 @@ type Decoder struct {
 	quoting bool
 	// transportAt and transportLen locate the innermost TCP or UDP packet.
 	transportAt, transportLen int
-	name                      [255]byte
+	name, alias               [255]byte
+	addrs                     [MaxDNSAddrs]netip.Addr
 }
 
 // Decode reads a frame that was wireLen bytes long before the snapshot cut it. Whatever is malformed or cut too

@@ -22,6 +22,9 @@ type Packet struct {
 	// Question is the dotted name, with no final dot, of a DNS message's first question. It may be empty.
 	Question     []byte
 	QuestionType uint16
+	// Answer is valid for a DNS response. The AnswersLen bytes after HeaderLen hold its addresses and CNAMEs, and no more.
+	Answer     DNSAnswer
+	AnswersLen int
 
 	// Neighbour is valid for the Kind of that name. Header.Src is then the sender's own address.
 	Neighbour NeighbourMessage
@@ -117,6 +120,9 @@ const (
 	HasEcho // EchoID and EchoSeq
 
 	HasPorts = HasSrcPort | HasDstPort
+
+	// MidStream marks the sighting of a later segment that stands in for its connection's SYN.
+	MidStream Fields = 1 << 14
 )
 
 // Has reports whether all the given fields are in the set.

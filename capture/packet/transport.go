@@ -90,36 +90,3 @@ func isBackendDNS(h *Header, message []byte) bool {
 	}
 	return slices.Contains(BackendDNSPorts, h.DstPort) || h.Dst == dockerResolver
 }
-
-func (d *Decoder) dns(h *Header, at int) bool {
-	const headerLen, maxLabel = 12, 63
-	b := d.frame[at:]
-	if len(b) < headerLen || h.Payload < headerLen || be.Uint16(b[4:]) > 1 {
-		return false
-	}
-	h.DNSID, h.DNSReply = be.Uint16(b), b[2]&0x80 != 0
-	h.Known |= HasDNSID
-	d.HeaderLen = at + headerLen
-	if d.quoting {
-		return true
-	}
-	d.Kind, d.Question, d.QuestionType = DNS, nil, 0
-	if be.Uint16(b[4:]) == 0 {
-		return true
-	}
-	name := d.name[:0]
-	for next := headerLen; next < len(b); {
-		size := int(b[next])
-		next++
-		if size == 0 && next+4 <= len(b) {
-			d.Question, d.QuestionType = name[:max(len(name)-1, 0)], be.Uint16(b[next:])
-			d.HeaderLen = at + next + 4
-		}
-		if size == 0 || size > maxLabel || next+size > len(b) || len(name)+size >= len(d.name) {
-			break
-		}
-		name = append(append(name, b[next:next+size]...), '.')
-		next += size
-	}
-	return true
-}

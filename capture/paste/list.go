@@ -210,14 +210,28 @@ func (p *parser) listedDNS() bool {
 	} else {
 		p.DstPort, p.Known = packet.DNSPort, p.Known|packet.HasDstPort
 	}
-	for word := p.word(); word != ""; word = p.word() { // a reply may name an error first
+	p.Answer = packet.DNSAnswer{}
+	for name, code := range listedDNSCodes {
+		if p.take(name) {
+			p.Answer.Code, p.Answer.Empty = code, true
+		}
+	}
+	for word := p.word(); word != ""; word = p.word() {
 		if p.QuestionType = questionType(word); p.QuestionType != 0 {
 			p.dnsQuestion = append(p.dnsQuestion[:0], p.word()...)
 			p.Question = p.dnsQuestion
 			break
 		}
 	}
+	for p.DNSReply && p.dnsRecord(p.word()) { // the answers come first
+	}
 	return true
+}
+
+// listedDNSCodes are Wireshark's names of response codes.
+var listedDNSCodes = map[string]packet.DNSCode{
+	"Format error": packet.FormErr, "Server failure": packet.ServFail, "No such name": packet.NXDomain,
+	"Not implemented": packet.NotImp, "Refused": packet.Refused,
 }
 
 // listedErrors are Wireshark's names of ICMP errors.

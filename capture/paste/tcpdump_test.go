@@ -85,6 +85,7 @@ func TestAgreesWithTheDecoderOnWhatTcpdumpPrints(t *testing.T) {
 				if p := &seen.Packet; p.Kind == packet.UDP || p.Kind == packet.TCP && p.Flags&packet.SYN == 0 {
 					p.Tunnel.BadChecksum = false // the decoder does not sum these
 				}
+				s.packets[i].Answer.Partial, s.packets[i].AnswersLen = false, 0 // text does not show these
 				if want := shown(s.packets[i], link, verbosity, ether); !reflect.DeepEqual(want, seen.Packet) {
 					t.Fatalf("packet %d (-pcap +text):\n%s\n%s", i+1, cmp.Diff(want, seen.Packet, byValue),
 						linesAround(text, seen.Line))

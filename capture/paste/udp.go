@@ -1,6 +1,7 @@
 package paste
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -37,8 +38,17 @@ func (p *parser) dns(h *packet.Header) parseResult {
 	p.setKind(packet.DNS)
 	p.skip("+%*-|$")
 	result := tooShort
+	p.Answer = packet.DNSAnswer{}
 	for word := p.word(); word != ""; word = p.word() {
+		code, isCode := dnsCodes[strings.TrimRight(word, "*-|$")]
 		switch {
+		case isCode && result == tooShort:
+			p.Answer.Code, h.DNSReply = code, true
+		case h.DNSReply && p.dnsRecord(word):
+		case word == "ns:" || word == "ar:": // the other sections' addresses are those of name servers
+			if at := strings.LastIndexByte(p.rest, '('); at >= 0 {
+				p.rest = p.rest[at:]
+			}
 		case word[0] == '(' && strings.HasSuffix(word, ")") && isNumber(word[1:len(word)-1]):
 			size, _ := leadingNumber(word[1:])
 			h.Payload = uint32(size)
@@ -47,7 +57,7 @@ func (p *parser) dns(h *packet.Header) parseResult {
 			h.DNSReply = h.DNSReply || result == tooShort && h.DstPort != packet.DNSPort
 			return complete
 		case isRecordCounts(word) || word == "q:":
-			h.DNSReply, result = true, partial
+			h.DNSReply, p.Answer.Empty, result = true, strings.HasPrefix(word, "0/"), partial
 		case strings.HasSuffix(word, "?") && p.Question == nil:
 			if result = partial; !p.quoting {
 				p.dnsQuestion = append(p.dnsQuestion[:0], strings.TrimSuffix(p.operand(), ".")...)
@@ -56,6 +66,26 @@ func (p *parser) dns(h *packet.Header) parseResult {
 		}
 	}
 	return result
+}
+
+// dnsRecord reads the value of an answer's record, if word is the type of one that is kept.
+func (p *parser) dnsRecord(word string) bool {
+	switch word {
+	case "A", "AAAA":
+		if addr, err := netip.ParseAddr(strings.TrimSuffix(p.word(), ",")); err == nil {
+			p.Answer.Addrs = append(p.Answer.Addrs, addr)
+		}
+	case "CNAME":
+		p.Answer.CNAME = []byte(strings.TrimRight(p.operand(), ".,"))
+	default:
+		return false
+	}
+	return true
+}
+
+var dnsCodes = map[string]packet.DNSCode{
+	"FormErr": packet.FormErr, "ServFail": packet.ServFail, "NXDomain": packet.NXDomain, "NotImp": packet.NotImp,
+	"Refused": packet.Refused,
 }
 
 // isRecordCounts reports whether word starts with a DNS reply's answer/authority/additional counts.

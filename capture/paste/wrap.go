@@ -75,6 +75,10 @@ func spaceBetween(left, right string) bool {
 	if tail != "" && isKeyword(tail+head) {
 		return false
 	}
+	isRecordType := func(word string) bool { return word == "A" || word == "AAAA" || word == "CNAME" }
+	if isRecordType(last) && isAlnum(first[0]) && first[0] != 'A' || isRecordType(first) && !isUpper(last[len(last)-1]) {
+		return true
+	}
 	_, isMAC := leadingMAC(first)
 	switch end := last[len(last)-1]; {
 	case isKeyword(tail), isKeyword(head), strings.HasPrefix(first, "FRAG:"), oneOf(first[0], "(["), oneOf(end, ",?"),

@@ -13,7 +13,7 @@ import (
 type Kind uint8
 
 // What synpath sends. A session is Prepare, Start, any number of Runs, and Stop. Inspect may follow.
-// The session ends when the agent's input does.
+// A further Prepare begins a new round. The session ends when the agent's input does.
 const (
 	KindPrepare   Kind = iota + 1 // Plan; answered by KindReady
 	KindStart                     // Start; answered by KindStarted
@@ -31,6 +31,8 @@ const (
 	KindStopped // Status
 	KindInspected
 	KindTaken
+	KindConnecting   // Handshake of the command; see Plan.ReportDrops
+	KindDropped      // Handshake that a firewall dropped
 	KindStatus       // Status
 	KindLink         // Link, ahead of its first packet
 	KindPackets      // see EachPacket
@@ -54,15 +56,25 @@ const MaxSockets = 10_000
 // MaxInnerCaptures is in how many namespaces of a host, besides its own, packets are captured.
 const MaxInnerCaptures = 8
 
+// MaxReportedDrops bounds the KindDropped frames of a round, since a busy firewall drops other clients' packets too.
+const MaxReportedDrops = 1000
+
+// Handshake is the two ends of a TCP connection that is being opened.
+type Handshake struct{ Client, Server netip.AddrPort }
+
 // Plan says what to capture.
 type Plan struct {
 	// StateOnly means that Start only reads the clock.
 	StateOnly bool
 	// Optional lets a host that may not capture run the command all the same.
 	Optional bool
-	// Follow adds the later segments of new connections, and UDP on any port.
-	Follow               bool
-	DropReasons          bool
+	// HandshakeOnly leaves out all later segments. Without it they are thinned.
+	HandshakeOnly bool
+	// Follow is for a trace. It adds UDP on any port, and leaves out the segments of connections that began earlier.
+	Follow      bool
+	DropReasons bool
+	// ReportDrops asks for KindConnecting and KindDropped as they happen.
+	ReportDrops          bool
 	UDPPorts, VXLANPorts []uint16
 	// Filter narrows the capture further. It reads cooked v2 frames.
 	Filter []bpf.RawInstruction
@@ -140,6 +152,8 @@ type Link struct {
 // Command is a program to run and watch.
 type Command struct {
 	Args []string
+	// Probe means that the one argument is a target for package probe, unless the host has a program of that name.
+	Probe bool
 	// LoginPID is a process of the login user, whose identity, environment and directory the command gets.
 	LoginPID int
 	// User, if it is set, runs the command where that process is root's.
@@ -171,6 +185,7 @@ type Pod struct {
 type Exit struct {
 	Status       int // 128 and the signal's number, if one ended it
 	StoppedEarly bool
+	Probed       bool // the probe ran, and no program
 	Sockets      []host.CommandSocket
 	// Blind says why the sockets could not be learnt. Began and Ended, on the host's clock, then are all there is.
 	Blind        string

@@ -18,9 +18,10 @@ func newCaptureCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "capture [--hosts a,b] -w DIR",
-		Short: "Capture handshakes and state on live hosts, for analyze",
+		Short: "Capture packet headers and state on live hosts, for analyze",
 		Long: `Capture handshakes, resets, DNS, ping, ICMP errors and ARP on every interface of each host,
-with its firewall, routes and conntrack entries. Only headers are saved.
+with a few later segments of each connection, and the host's firewall, routes and conntrack
+entries. Only headers are saved, and the addresses in DNS answers.
 
 Hosts are reached with your own ssh, and need root or sudo. Nothing has to be installed on
 them, and nothing stays. With no --hosts, this machine is captured.`,
@@ -52,6 +53,7 @@ them, and nothing stays. With no --hosts, this machine is captured.`,
 	flags.DurationVar(&options.Duration, "duration", 30*time.Second, "capture for this `duration`; 0 is until Ctrl-C")
 	flags.BoolVar(&options.UntilFailure, "until-failure", false, "keep only the last --window, and stop soon after a flow fails")
 	flags.DurationVar(&options.Window, "window", 30*time.Second, "the `duration` that --until-failure keeps")
+	flags.BoolVar(&options.HandshakeOnly, "handshakes-only", false, "leave out later segments, which costs less on a very busy host")
 	flags.StringVar(&options.Filter, "filter", "", "keep only packets that this tcpdump `expression` matches too")
 	return cmd
 }
