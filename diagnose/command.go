@@ -33,7 +33,8 @@ func (d *Diagnosis) examineCommand() {
 		}
 		done[a] = true
 		// The resolver connects UDP sockets only to learn its source address, and sends nothing on them.
-		if t := forward.FollowSocket(n, ns, socket); socket.Proto != "udp" || socket.Errno != "" || t.End.Waiting != nil {
+		t := forward.FollowSocket(n, n.Inside(h, h.Namespace(socket.Namespace)), socket)
+		if socket.Proto != "udp" || socket.Errno != "" || t.End.Waiting != nil {
 			d.found.addTrace(t, examine(t), phrase.Text{})
 		}
 	}

@@ -103,6 +103,8 @@ func (a *Analysis) ends(flow *correlate.Flow) (from, to phrase.Text) {
 	switch name := a.name(src.Addr); {
 	case strings.HasPrefix(name.String(), "pod "):
 		from = name
+	case first.Namespace != nil && first.State().Holder(src.Addr.IP()) != nil:
+		from = phrase.F("%s %s", phrase.Word(first.Namespace.Kind), first.Namespace.Name)
 	case hasAddress(first.Host, src.Addr):
 		from = phrase.Value(first.Host.Name)
 	case isSpecific(name):

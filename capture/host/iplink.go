@@ -69,6 +69,8 @@ func (j *jsonLink) addDetails(link *Link) {
 	switch link.Kind {
 	case "bridge":
 		link.CallsIPTables, link.CallsIP6Tables = data["nf_call_iptables"].on(), data["nf_call_ip6tables"].on()
+	case "macvlan":
+		link.Mode = string(data["mode"])
 	case "vlan":
 		link.VLAN = uint16(data["id"].number())
 	case "vxlan":

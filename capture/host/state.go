@@ -76,6 +76,7 @@ type Link struct {
 	// CallsIPTables and CallsIP6Tables are a bridge's own switches. See State.BridgeFilters.
 	CallsIPTables, CallsIP6Tables bool
 	VLAN                          uint16
+	Mode                          string // a macvlan's: "bridge", "private", "vepa"...
 	Tunnel                        *Tunnel
 }
 

@@ -105,6 +105,11 @@ func (names linkNames) linkInfo(l link) jsonObject {
 	return o
 }
 
+var macvlanModes = map[netlink.MacvlanMode]string{
+	netlink.MACVLAN_MODE_PRIVATE: "private", netlink.MACVLAN_MODE_VEPA: "vepa", netlink.MACVLAN_MODE_BRIDGE: "bridge",
+	netlink.MACVLAN_MODE_PASSTHRU: "passthru", netlink.MACVLAN_MODE_SOURCE: "source",
+}
+
 // linkData returns the settings that belong to the link's kind.
 func (names linkNames) linkData(l link) jsonObject {
 	switch k := l.Link.(type) {
@@ -114,6 +119,8 @@ func (names linkNames) linkData(l link) jsonObject {
 			"nf_call_iptables":  data.get(unix.IFLA_BR_NF_CALL_IPTABLES).uint8(),
 			"nf_call_ip6tables": data.get(unix.IFLA_BR_NF_CALL_IP6TABLES).uint8(),
 		}
+	case *netlink.Macvlan:
+		return jsonObject{"mode": macvlanModes[k.Mode]}
 	case *netlink.Vlan:
 		return jsonObject{"id": k.VlanId}
 	case *netlink.Vxlan:

@@ -52,6 +52,13 @@ func stopCode(v *forward.Visit, rejected bool) finding.Code {
 func describeRule(f *finding.Finding, t *forward.Trace) {
 	v, e := t.End.Visit, *t.End.Rule
 	f.Summarize("On %s, %s %s %s.", v.Name, describe.RuleName(e), describe.Stops(e), describe.Packet(v))
+	switch {
+	case v.Inner != nil && v.IsFirst() && v.Entry == firewall.Received:
+		f.Summarize("%s hands the request to %s, where %s %s %s.",
+			v.Host.Name, v.ShortName(), describe.RuleName(e), describe.Stops(e), describe.Packet(v))
+	case v.Inner != nil:
+		f.Summarize("In %s, %s %s %s.", v.Name, describe.RuleName(e), describe.Stops(e), describe.Packet(v))
+	}
 	describe.Stop(f, t)
 	if !e.Certain || e.Settled {
 		f.AddEvidence("Some matches on its way cannot be decided from the saved state, " +

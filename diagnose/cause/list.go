@@ -23,6 +23,7 @@ var All = []Cause{
 
 	// Rules.
 	{Check: firewallRule},
+	{Check: networksApart, Replaces: codes{finding.FirewallDrop, finding.FirewallReject, finding.NoRoute}},
 	{Check: networkPolicy, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}, Audit: mistakenPolicies},
 	{Check: ndpFiltered, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
 	{Check: noEndpoints, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
@@ -41,6 +42,7 @@ var All = []Cause{
 
 	// Links and tunnels.
 	{Check: arpUnanswered},
+	{Check: macvlanParent},
 	{Check: staleMAC},
 	{Check: bridgePortClosed},
 	{Check: hairpinOff},
@@ -49,6 +51,8 @@ var All = []Cause{
 
 	// Sockets.
 	{Check: portClosed},
+	{Check: closedInContainer, Replaces: codes{finding.PortClosed}},
+	{Check: publishedElsewhere, Replaces: codes{finding.PortClosed}, Explains: codes{TheEnd}},
 	{Check: connectionReset},
 
 	// Places, where no cause is known.

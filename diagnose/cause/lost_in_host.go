@@ -83,11 +83,17 @@ func describeLostInside(f *finding.Finding, v, reached *forward.Visit) {
 
 func describeLostInPod(f *finding.Finding, v *forward.Visit) {
 	src, dst := v.Final()
-	f.SetBrief("handed to the pod, which does not answer")
+	f.SetBrief("handed on, and no answer comes")
 	f.Summarize("%s hands %s to %s, and nothing comes back.", v.Name, describe.Role(v), describe.Addr(v.Trace.Network, dst.Addr))
 	describe.LastSeen(f, v)
 	if v.Left == nil {
-		f.AddEvidence("By the saved rules and routes it goes on to the pod, on a link that was not captured.")
+		f.AddEvidence("By the saved rules and routes it goes on there, by a link that was not captured.")
+	}
+	for _, inside := range v.Later() {
+		if inside.Inner != nil {
+			describe.DeadEnd(f, inside)
+			return
+		}
 	}
 	f.AddEvidence("A pod or container has a network namespace of its own, whose rules, routes and sockets were not saved.")
 	f.AddNext("Look inside it for a firewall or a sidecar's rules, a missing route back to %s, "+

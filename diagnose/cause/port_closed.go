@@ -43,6 +43,10 @@ func describeNoListener(f *finding.Finding, v *forward.Visit) {
 	default:
 		describe.LastSeen(f, v)
 	}
+	if v.Inner != nil {
+		f.Summarize("Nothing in %s listens on %s.", v.Name, port)
+		describe.OpenPorts(f, v.Namespace, v.Proto)
+	}
 	var others []phrase.Text
 	for _, listener := range v.State.Listeners {
 		if listener.Proto == uint8(v.Proto) && listener.Port == dst.Port() {

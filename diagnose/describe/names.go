@@ -21,7 +21,7 @@ func Name(n *topology.Network, addr capture.Addr) phrase.Text {
 		return phrase.F("pod %s on %s", pod.String(), pod.Node)
 	}
 	if ns := n.Holder(ip); ns != nil && ns.Inner != nil {
-		return ns.Name
+		return Container(ns, ip)
 	} else if ns != nil {
 		return phrase.F("%s's %s", ns.Name, ns.State.Holder(ip).Name)
 	}

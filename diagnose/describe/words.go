@@ -135,6 +135,9 @@ func Packet(v *forward.Visit) phrase.Text {
 
 // Place names where a packet was seen.
 func Place(at *capture.Point) phrase.Text {
+	if ns := at.Namespace; ns != nil {
+		return phrase.F("%s in %s %s", at.Iface, phrase.Word(ns.Kind), ns.Name)
+	}
 	if at.Iface == "" || at.Iface == "any" {
 		return phrase.Value(at.Host.Name)
 	}

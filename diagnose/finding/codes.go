@@ -19,6 +19,7 @@ const (
 	FirewallReject     Code = "firewall-reject"
 	ForwardingOff      Code = "forwarding-off"
 	HairpinOff         Code = "hairpin-off"
+	MacvlanParent      Code = "macvlan-parent"
 	MissingSNAT        Code = "missing-snat"
 	MTUBlackhole       Code = "mtu-blackhole"
 	NetworkPolicy      Code = "network-policy"

@@ -7,6 +7,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
 )
 
@@ -58,12 +59,18 @@ func (v *Visit) Drop() *host.Drop {
 			client = netip.AddrPortFrom(client.Addr(), uint16(v.Trace.Path.ID))
 		}
 		for _, drop := range v.Drops(client) {
-			if (drop.Dst == client) == v.IsReply && drop.Reason != "NOT_SPECIFIED" && v.isPacketOf(drop) {
+			if (drop.Dst == client) == v.IsReply && drop.Reason != "NOT_SPECIFIED" && v.isPacketOf(drop) && !v.isCopy(drop) {
 				return drop
 			}
 		}
 	}
 	return nil
+}
+
+// isCopy reports whether the host discarded only its own copy of a frame that went on to another machine. A promiscuous
+// bridge gives it such a copy, and so does a bridge that floods the frame.
+func (v *Visit) isCopy(drop *host.Drop) bool {
+	return drop.Reason == "OTHERHOST" && (v.Entry == firewall.Bridged || v.Left != nil)
 }
 
 func (v *Visit) isPacketOf(drop *host.Drop) bool {

@@ -83,6 +83,7 @@ const (
 	BadChecksum
 	NotUnwrapped
 	LostInUnderlay
+	CutOffFromParent // between a macvlan or ipvlan link and its parent; see Visit.Sublink
 )
 
 // Failed reports whether the flow is known not to work.
@@ -115,7 +116,7 @@ var (
 	// endsInStack and endsOnDelivery are in the kernel's order.
 	endsInStack    = []endFinder{emptyVirtualService, tunnelToSelf, filtered, unrouted}
 	endsOnDelivery = []endFinder{
-		noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
+		cutOffFromParent, noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
 		wrongMAC, noTunnelDevice, badChecksum,
 	}
 	certainEnds = slices.Concat([]endFinder{predictedLoop}, endsInStack, endsOnDelivery, []endFinder{sameEndAgain, backAtClient})

@@ -27,6 +27,9 @@ func (v *Visit) onward() *Visit {
 }
 
 func (v *Visit) onwardByState() *Visit {
+	if child, link := v.sublinkAhead(); child != nil {
+		return v.arrivingUnseen(child, link.Name)
+	}
 	switch {
 	case !v.isModelled():
 		return nil
@@ -136,6 +139,9 @@ func (v *Visit) toNeighbour(neighbour netip.Addr) *Visit {
 	peer := v.Trace.HolderNear(v.Namespace, neighbour)
 	if peer == nil || peer == v.Namespace {
 		return nil
+	}
+	if sibling := v.Trace.siblingToward(peer, v); sibling != nil {
+		return v.arrivingUnseen(peer, sibling.Name)
 	}
 	return v.arrivingUnseen(peer, peer.State.Holder(neighbour).Name)
 }

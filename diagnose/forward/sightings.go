@@ -38,7 +38,8 @@ func (t *Trace) sameVisit(a, b *correlate.Hop) bool {
 
 // SamePlace reports whether two sightings are on one interface, and go the same way through it.
 func SamePlace(a, b *capture.Point) bool {
-	return a.Host == b.Host && a.Iface == b.Iface && a.Dir.Received() == b.Dir.Received() && a.Tunnel.Kind == b.Tunnel.Kind
+	sameLink := a.Host == b.Host && a.Namespace == b.Namespace && a.Iface == b.Iface
+	return sameLink && a.Dir.Received() == b.Dir.Received() && a.Tunnel.Kind == b.Tunnel.Kind
 }
 
 // placeHops works out which sightings are the way in and the way out.

@@ -121,7 +121,8 @@ func (n *Network) OtherEnd(ns *Namespace, link *host.Link) (*Namespace, *host.Li
 }
 
 func areVethEnds(a, b *host.Link) bool {
-	return a.PeerElsewhere && b.PeerElsewhere && a.PeerIndex == b.Index && b.PeerIndex == a.Index
+	pointAtEachOther := a.PeerElsewhere && b.PeerElsewhere && a.PeerIndex == b.Index && b.PeerIndex == a.Index
+	return pointAtEachOther && !IsSublink(a) && !IsSublink(b)
 }
 
 // onHost returns all the namespaces on the host of one.

@@ -41,7 +41,7 @@ type derived struct {
 
 func nameOf(ns *Namespace) phrase.Text {
 	if ns.Inner != nil {
-		return phrase.F("namespace %s on %s", ns.Inner.Name, ns.Host.Name)
+		return phrase.F("%s on %s", ns.ShortName(), ns.Host.Name)
 	}
 	return phrase.Value(ns.Host.Name)
 }

@@ -1,0 +1,36 @@
+package cause
+
+import (
+	"synpath/diagnose/describe"
+	"synpath/diagnose/finding"
+	"synpath/diagnose/forward"
+	"synpath/internal/phrase"
+)
+
+// macvlanParent finds a packet between a host and a container whose macvlan or ipvlan link rides on that host's own.
+func macvlanParent(t *forward.Trace) *finding.Candidate {
+	if t.End.Kind != forward.CutOffFromParent {
+		return nil
+	}
+	v := t.End.Visit
+	child, link, parent := v.Sublink()
+	own, kind := t.Of(v.Host), phrase.Word(link.Kind)
+	childAddr := v.NextHop()
+	if v.Inner != nil {
+		childAddr = v.WayOut().Src
+	}
+	c := finding.AtEnd(t, finding.MacvlanParent, childAddr, func(f *finding.Finding) {
+		f.SetBrief("a %s link and its parent cannot talk", kind)
+		f.Summarize("%s and its own %s cannot reach each other: that has a %s link on the host's %s.",
+			own.Name, describe.Container(child, childAddr), kind, parent.Name)
+		f.AddEvidence("The kernel passes nothing between a %s link and its parent. Other machines on the network reach both.",
+			kind)
+		if entry := v.State.Neighbour(v.NextHop(), ""); entry != nil && entry.Unanswered() {
+			f.AddEvidence("The neighbour entry of %s for %s is %s.", v.ShortName(), entry.Addr, entry.State)
+		}
+		f.AddAdvice("Give %s a %s link of its own on %s, in its network configuration, and route %s by that link. "+
+			"Or add a bridge network to the container, and use its address there.", own.Name, kind, parent.Name, childAddr)
+	})
+	c.On = own
+	return c
+}
