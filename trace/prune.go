@@ -38,7 +38,7 @@ func (t *tracer) keepOwnFlows(ctx context.Context) error {
 	t.Run.UDPPorts = withUDPPorts(t.Run.UDPPorts, attempts)
 
 	evidence, err := folder.Load(context.WithoutCancel(ctx), []string{AsInput(t.Dir)},
-		folder.Options{UDPPorts: t.Run.UDPPorts, InnerPackets: true})
+		folder.Options{UDPPorts: t.Run.UDPPorts})
 	if err == nil {
 		m.neighbours = evidence.Neighbours
 		index := correlate.Correlate(evidence, correlate.Options{Keep: t.mayBeOwn(evidence, attempts)}).Index()

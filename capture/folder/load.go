@@ -32,8 +32,6 @@ type Options struct {
 	Limit      int64     // of sightings; capture.DefaultLimit if 0
 	// KeepFrames copies a pipe to a nameless temporary file, so that EachFrame can read it again.
 	KeepFrames bool
-	// InnerPackets also reads what was captured inside pods and containers.
-	InnerPackets bool
 	// StateOnly leaves the capture files unread.
 	StateOnly bool
 	// Progress, if set, counts the bytes read.
@@ -78,9 +76,6 @@ func Load(ctx context.Context, args []string, options Options) (*capture.Evidenc
 	}
 	if options.StateOnly {
 		in.files = nil
-	}
-	if !options.InnerPackets && os.Getenv("SYNPATH_INNER") == "" {
-		in.files = slices.DeleteFunc(in.files, func(f *file) bool { return f.namespace != "" })
 	}
 	if options.Progress == nil {
 		options.Progress = &Progress{}

@@ -31,7 +31,8 @@ func publishedElsewhere(t *forward.Trace) *finding.Candidate {
 			addr := p.Host.Addr()
 			return isPort(p) && (addr == dst.Addr() || addr.IsUnspecified() && addr.Is4() == dst.Addr().Is4())
 		}
-		if at := slices.IndexFunc(container.Inner.Ports, isPort); at >= 0 && !slices.ContainsFunc(container.Inner.Ports, coversAddr) {
+		at := slices.IndexFunc(container.Inner.Ports, isPort)
+		if at >= 0 && !slices.ContainsFunc(container.Inner.Ports, coversAddr) {
 			c := finding.New(finding.PortClosed, finding.Error, v.Namespace, dst, func(f *finding.Finding) {
 				describePublished(f, v, container, container.Inner.Ports[at])
 			})

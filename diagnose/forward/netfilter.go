@@ -17,7 +17,7 @@ const predictedLength, predictedTTL = 60, 62
 // isModelled reports whether the saved state can say anything about the packet.
 func (v *Visit) isModelled() bool {
 	_, dst := v.Wire()
-	return v.State != nil && dst.Addr.IP().IsValid() && !v.Misaddressed()
+	return v.State != nil && dst.Addr.IP().IsValid() && !v.Misaddressed() && !v.IsOnlyParent()
 }
 
 // notWalked is the result where there are no rules to walk.
