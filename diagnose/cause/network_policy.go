@@ -81,8 +81,8 @@ func policiesOutOfDate(t *forward.Trace, stop *firewall.PolicyStop, check *forwa
 		daemon = cluster.CalicoNode
 	}
 	return finding.AtEnd(t, finding.NodeNotProgrammed, daemon, func(f *finding.Finding) {
-		f.Summarize("%s on %s enforces network policies that are out of date, and so stops %s.",
-			phrase.Word(daemon.Name), v.Name, describe.Flow(t))
+		f.Summarize("On %s, %s enforces network policies that are out of date, and so stops %s.",
+			v.Name, phrase.Word(daemon.Name), describe.Flow(t))
 		describe.Stop(f, t)
 		now := phrase.F("no policy selects it")
 		if check.AdmittedBy != nil {
@@ -95,17 +95,17 @@ func policiesOutOfDate(t *forward.Trace, stop *firewall.PolicyStop, check *forwa
 
 // describeFromComments is for policies that were not read from the API.
 func describeFromComments(f *finding.Finding, t *forward.Trace, stop *firewall.PolicyStop) {
-	packet, names := t.End.Rule.Packet, slices.Concat(stop.Standard, stop.Own)
+	met, names := t.End.Rule.Packet, slices.Concat(stop.Standard, stop.Own)
 	f.AddEvidence("The rules' comments name the policies that select the pod: %s. None of them admits it.", describe.List(names))
 	switch {
 	case stop.IsEgress && t.Dst.Port == netfacts.DNSPort:
 		f.AddAdvice("Add an egress rule for DNS: port 53, UDP and TCP, to the cluster's DNS pods. Without one, no name resolves.")
-	case !stop.IsEgress && packet.Src.Addr() != t.Src.Addr.IP():
-		fix.KeepSourceForPolicy(f, t, packet.Src.Addr())
+	case !stop.IsEgress && met.Src.Addr() != t.Src.Addr.IP():
+		fix.KeepSourceForPolicy(f, t, met.Src.Addr())
 	default:
 		f.AddAdvice("If this traffic is meant to pass, a NetworkPolicy must admit it as the enforcer sees it: "+
 			"from %s to port %s.",
-			describe.IP(t.Network, packet.Src.Addr()), describe.Port(t.Server().Port, t.Proto))
+			describe.IP(t.Network, met.Src.Addr()), describe.Port(t.Server().Port, t.Proto))
 	}
 	if t.Cluster == nil {
 		describe.CaptureNext(f, t, "", "Capture with --kube, to have the nearest rule named and the policy written.")
@@ -145,7 +145,7 @@ func policyNotEnforced(t *forward.Trace) *finding.Candidate {
 			f.Summarize("%s works, although %s forbids it.", describe.Flow(t), describe.Policies(check.Isolating[0]))
 			describe.PolicyMiss(f, t, check)
 			if name := check.Enforcer.Name; name != "" {
-				f.AddNext("%s enforces policies on %s, so it has not seen this one, only audits it, or reads it in another way. "+
+				f.AddNext("The enforcer %s runs on %s, so it has not seen this one, only audits it, or reads it in another way. "+
 					"Read its log there.", phrase.Word(name), check.Visit.Name)
 			} else {
 				fix.AddEnforcer(f)

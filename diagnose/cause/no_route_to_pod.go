@@ -34,10 +34,10 @@ func podRouteMissing(t *forward.Trace) *finding.Candidate {
 			return c
 		}
 		// The API says that another node has the pod, so the plug-in should have added the route.
-		if target, plugin := t.Cluster.PodAt(pod), t.RoutingPlugin(v.Namespace); target != nil && plugin != nil {
-			if home := t.Cluster.Node(target.Node); home != nil && v.Node != nil && home != v.Node {
-				return missingPluginRoute(v, home, plugin)
-			}
+		home, plugin := t.NodeOfPod(pod), t.RoutingPlugin(v.Namespace)
+		homeIsSure := t.Cluster.PodAt(pod) != nil || plugin == cluster.Flannel // Others may not use the podCIDRs.
+		if plugin != nil && home != nil && homeIsSure && v.Node != nil && home != v.Node {
+			return missingPluginRoute(v, home, plugin)
 		}
 		return finding.New(finding.NoRoute, finding.Error, v.Namespace, "pods", func(f *finding.Finding) {
 			describePodRoute(f, v, pod)
@@ -54,7 +54,8 @@ func missingPluginRoute(v *forward.Visit, home *cluster.Node, plugin *cluster.Da
 	}
 	return finding.New(finding.NodeNotProgrammed, finding.Error, atFault, plugin, func(f *finding.Finding) {
 		f.SetBrief("no route to the pod")
-		f.Summarize("%s has not given %s a route to the pods of %s, so %s leaves the pod network by the default route.",
+		f.Summarize("The plug-in %s has not given %s a route to the pods of %s, "+
+			"so %s leaves the pod network by the default route.",
 			phrase.Word(plugin.Name), v.Name, home.Name, describe.Packet(v))
 		f.AddEvidence("It takes the route %q.", v.Route().Route)
 		describe.Daemon(f, t.Network, atFault, plugin)

@@ -83,7 +83,10 @@ func isStaleBackend(n *topology.Network, node *topology.Namespace, front *cluste
 	if !node.RunsKubeProxy() || !hasIt(node) {
 		return false
 	}
-	differs := func(other *topology.Namespace) bool { return other.RunsKubeProxy() && !hasIt(other) }
+	differs := func(other *topology.Namespace) bool {
+		clusterIP := netip.AddrPortFrom(service.ClusterIPs[0], front.Port.Port)
+		return other.RunsKubeProxy() && other.ShowsBackends(front.Port.Proto, clusterIP) && !hasIt(other)
+	}
 	return n.LacksDaemon(node.Node, cluster.KubeProxy) || slices.ContainsFunc(n.Namespaces, differs)
 }
 
@@ -197,8 +200,8 @@ func daemonsDown(n *topology.Network) (found []*finding.Candidate) {
 			}
 			seen[pod] = true
 			c := finding.New(finding.NodeNotProgrammed, finding.Warning, ns, daemon, func(f *finding.Finding) {
-				f.Summarize("%s does not run on %s, so that node will miss changes to pods and Services.",
-					phrase.Word(daemon.Name), node.Name)
+				f.Summarize("On %s, %s does not run, so that node will miss changes to pods and Services.",
+					node.Name, phrase.Word(daemon.Name))
 				describe.DaemonOn(f, n, node, phrase.Value(node.Name), daemon)
 			})
 			if ns == nil {

@@ -70,32 +70,56 @@ func adviseOverlayInterface(f *finding.Finding) {
 		"(flannel: --iface; k3s: --flannel-iface; Calico: nodeAddressAutodetection).")
 }
 
-// wrongTunnelEnds finds the nodes that announce an address for the overlay which another node announces too, or which they
-// no longer have.
+// wrongTunnelEnds finds the nodes that announce an address for the overlay which the others are unlikely to reach.
 func wrongTunnelEnds(n *topology.Network) (found []*finding.Candidate) {
 	if n.Cluster == nil {
 		return nil
 	}
-	announcers := map[netip.Addr]*cluster.Node{}
+	announcers, someUseOwn := map[netip.Addr]*cluster.Node{}, false
 	for i := range n.Cluster.Nodes {
 		node := &n.Cluster.Nodes[i]
-		addr, ns, other := node.TunnelAddr, n.OfNode(node), announcers[node.TunnelAddr]
-		announcers[addr] = node
+		announcers[tunnelEnd(n, node)] = node
+		someUseOwn = someUseOwn || slices.Contains(node.Addrs, tunnelEnd(n, node))
+	}
+	for i := range n.Cluster.Nodes {
+		node := &n.Cluster.Nodes[i]
+		addr, ns := tunnelEnd(n, node), n.OfNode(node)
 		// Behind a cloud's NAT, a node announces a public address that is on none of its links.
-		isGone := ns != nil && ns.HasLinks() && !ns.Holds(addr) && !slices.Contains(node.Addrs, addr) && !netfacts.IsPublic(addr)
-		if !addr.IsValid() || other == nil && !isGone {
+		isOdd := len(node.Addrs) > 0 && !slices.Contains(node.Addrs, addr) && !netfacts.IsPublic(addr)
+		var summary phrase.Text
+		switch other := announcers[addr]; {
+		case !addr.IsValid():
+			continue
+		case other != node:
+			summary = phrase.F("%s and %s both announce %s as their end of the overlay.", node.Name, other.Name, addr)
+		case isOdd && someUseOwn && !onSharedSubnet(n, ns, addr):
+			summary = phrase.F("%s announces %s as its end of the overlay, and not its InternalIP %s as other nodes do.",
+				node.Name, addr, node.Addrs[0])
+		default:
 			continue
 		}
 		found = append(found, finding.New(finding.TunnelBlocked, finding.Warning, ns, addr, func(f *finding.Finding) {
-			if other != nil {
-				f.Summarize("%s and %s both announce %s as their end of the overlay.", other.Name, node.Name, addr)
-				adviseOverlayInterface(f)
-				return
-			}
-			f.Summarize("%s announces %s as its end of the overlay, and does not have that address.", node.Name, addr)
-			f.AddAdvice("Unless NAT takes that address to the node, restart the network plug-in there, " +
-				"so that it announces its address anew.")
+			f.Summary = summary
+			adviseOverlayInterface(f)
 		}))
 	}
 	return found
+}
+
+// tunnelEnd returns the address that a node announces or, failing that, the one that flannel's device has.
+func tunnelEnd(n *topology.Network, node *cluster.Node) netip.Addr {
+	if ns := n.OfNode(node); ns != nil && !node.TunnelAddr.IsValid() {
+		if link := ns.State.Link("flannel.1"); link != nil && link.Tunnel != nil {
+			return link.Tunnel.Local
+		}
+	}
+	return node.TunnelAddr
+}
+
+// onSharedSubnet reports whether a node holds an address, and another host has a link to its subnet. The node may be nil.
+func onSharedSubnet(n *topology.Network, node *topology.Namespace, addr netip.Addr) bool {
+	return (node == nil || node.Holds(addr)) && slices.ContainsFunc(n.Namespaces, func(other *topology.Namespace) bool {
+		link, _ := other.SubnetOf(addr)
+		return other != node && link != nil
+	})
 }

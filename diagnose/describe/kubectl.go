@@ -71,7 +71,7 @@ func DaemonOn(f *finding.Finding, n *topology.Network, node *cluster.Node, where
 				"If it is stuck, have it start again.")
 		}
 	case elsewhere != nil && node != nil:
-		f.AddEvidence("%s has no pod on %s, though it has one on %s.", name, where, elsewhere.Node)
+		f.AddEvidence("There is no %s pod on %s, though there is one on %s.", name, where, elsewhere.Node)
 		f.AddCheck(nil, phrase.Command("kubectl -n %s get daemonsets -o wide", elsewhere.Namespace),
 			"Have its DaemonSet run a pod on %s: check its node selector, and the node's taints.", where)
 	default:
