@@ -97,7 +97,7 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 		{"forwarding is off ahead of a rule", func(h *capture.Host, _ *correlate.Path) {
 			filterRules(h, drop)
 			h.State.Sysctls["net.ipv4.conf.eth0.forwarding"] = "0"
-		}, "forwarding-off router", ""},
+		}, "firewall-drop router, forwarding-off router", "No packet got this far"},
 		{"a queue", func(h *capture.Host, _ *correlate.Path) {
 			filterRules(h, "[3:180] -A FORWARD -j NFQUEUE --queue-num 3")
 		}, "lost-in-host router", "such as an IPS"},
@@ -200,7 +200,7 @@ func TestTracedCommand(t *testing.T) {
 		want, says string
 	}{
 		{"dropped in OUTPUT", capture.Command{Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
-			"firewall-drop client", "iptables -I OUTPUT -s 10.1.0.2 -d 10.2.0.2 -p tcp --dport 23 -j ACCEPT"},
+			"firewall-drop client, port-closed server", "iptables -I OUTPUT -s 10.1.0.2 -d 10.2.0.2 -p tcp --dport 23 -j ACCEPT"},
 		{"in a pod, whose rules are not the node's",
 			capture.Command{Netns: "app", Exits: []int{28}, Sockets: []capture.Socket{unseen("tcp", "10.2.0.2:23", "")}},
 			"lost-in-host client", "were not saved"},

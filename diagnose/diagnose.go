@@ -16,6 +16,7 @@ import (
 // Diagnosis is what was found, and what the state explains of each path. It is not safe for concurrent use.
 type Diagnosis struct {
 	Findings []*finding.Finding // errors first
+	Plan     Plan
 	Notices  []capture.Notice
 	// Unchecked says what doctor could not look at. With any of these, it cannot say that all is well.
 	Unchecked []phrase.Text
@@ -59,6 +60,7 @@ func (d *Diagnosis) conclude() *Diagnosis {
 			d.found.add(c.Survey(n)...)
 		}
 	}
+	d.makePlan()
 	d.Findings = d.found.sorted()
 	for _, f := range d.Findings {
 		for i := range f.Fixes {

@@ -8,7 +8,7 @@ import (
 	"synpath/correlate"
 	"synpath/diagnose/cause"
 	"synpath/diagnose/describe"
-	"synpath/diagnose/fix"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/forward"
 	"synpath/diagnose/topology"
 	"synpath/internal/phrase"
@@ -23,7 +23,8 @@ func Doctor(evidence *capture.Evidence, ranges capture.Ranges) *Diagnosis {
 		s.from.IsSample = true
 		t := forward.Predict(d.network, s.from, s.packet)
 		// A network policy may well be meant to stop a sample packet.
-		if v := t.End.Visit; v == nil || v.IsOuter() || !slices.ContainsFunc(v.Firewall().Stops(), fix.EnforcesPolicy) {
+		v := t.End.Visit
+		if v == nil || v.IsOuter() || !slices.ContainsFunc(v.Firewall().Stops(), firewall.Event.EnforcesPolicy) {
 			d.found.addTrace(t, examine(t), s.purpose)
 		}
 	}

@@ -31,7 +31,13 @@ type findingSet struct {
 
 type entry struct {
 	*finding.Finding
+	key     finding.Key
 	targets []target
+	// traces has one for each of the first few pairs of ends. The plan is made for these.
+	traces        []*forward.Trace
+	hasMoreTraces bool
+	// isConsequence means that another finding explains it, on every trace.
+	isConsequence bool
 	// folded has the place of each finding that shares this entry, if it is the one for the rest.
 	folded []*topology.Namespace
 }
@@ -69,6 +75,9 @@ func (s *findingSet) addTrace(t *forward.Trace, results []result, purpose phrase
 		if t != nil && t.Path != nil && (len(e.Paths) == 0 || forward.Last(e.Paths) != t.Path) {
 			e.Paths = append(e.Paths, t.Path)
 		}
+		if e.isConsequence = e.isConsequence && r.followsFrom != ""; t != nil {
+			e.keep(t)
+		}
 		if r.PerTarget && e.folded == nil && len(e.targets) < maxTargets {
 			e.addTarget(r, t, purpose)
 		}
@@ -93,7 +102,7 @@ func (s *findingSet) open(r result, t *forward.Trace, purpose phrase.Text) *entr
 	}
 	e := s.entries[under]
 	if e == nil {
-		e = &entry{Finding: r.write(t, purpose)}
+		e = &entry{Finding: r.write(t, purpose), key: r.Key, isConsequence: r.followsFrom != ""}
 		s.order, s.entries[under] = append(s.order, e), e
 		s.opened[anywhere]++
 		s.opened[here]++
@@ -102,6 +111,19 @@ func (s *findingSet) open(r result, t *forward.Trace, purpose phrase.Text) *entr
 		s.entries[r.Key], e.folded = e, append(e.folded, r.On)
 	}
 	return e
+}
+
+func (e *entry) keep(t *forward.Trace) {
+	sameEnds := func(old *forward.Trace) bool {
+		return old.Proto == t.Proto && old.Src.Addr == t.Src.Addr && old.Server() == t.Server()
+	}
+	switch {
+	case e.hasMoreTraces || slices.ContainsFunc(e.traces, sameEnds):
+	case len(e.traces) < maxTargets:
+		e.traces = append(e.traces, t)
+	default:
+		e.hasMoreTraces = true
+	}
 }
 
 // addTarget adds the commands that a further client or destination of the same finding needs.

@@ -58,7 +58,7 @@ var recordings = []recording{
 		[]string{"filter_FWD_public"}},
 	{"ufw", "firewall-drop router, firewall-drop server, firewall-reject server",
 		"lost-in-host router, lost-in-host server, unexplained server",
-		[]string{"ufw route prepend allow from 10.1.0.2/32 to 10.2.0.2/32 port 81 proto tcp"}},
+		[]string{"ufw route allow from 10.1.0.2 to 10.2.0.2 port 81 proto tcp"}},
 	{"docker-bridge", "firewall-drop hv", "lost-in-host hv",
 		[]string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
 	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "the guests' NAT away"}},
@@ -66,7 +66,7 @@ var recordings = []recording{
 	{"one-link-netpol", "firewall-drop n2", "lost-in-host n2", []string{"cali-tw"}},
 	{"forward-drop", "firewall-drop router", "lost-in-host router",
 		[]string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
-	{"hooks", "firewall-drop router, no-route router, rp-filter router", "lost-in-host router",
+	{"hooks", "firewall-drop router, no-route router, port-closed server, rp-filter router", "lost-in-host router",
 		[]string{"-t raw", "-t mangle", "netdev", "statistic", "--sport 53", "drops ping", "blackhole default table 9",
 			"fib saddr"}},
 	{"same-bridge", "firewall-drop n2, firewall-reject n2", "lost-between-hosts n2, unexplained n2", nil},
@@ -90,7 +90,7 @@ var recordings = []recording{
 	{"tunnel-reply-sender", "tunnel-blocked n2", "lost-in-host n2", nil},
 	{"tunnel-switch", "tunnel-blocked", "tunnel-blocked", []string{"between n1 and n2"}},
 	{"one-link-tunnel-switch", "tunnel-blocked", "lost-between-hosts n1", nil},
-	{"tunnel-firewalld", "tunnel-blocked n2", "tunnel-blocked n2", []string{"port=8472 protocol=udp"}},
+	{"tunnel-firewalld", "firewall-reject n2, tunnel-blocked n2", "tunnel-blocked n2", []string{"port=8472 protocol=udp"}},
 	{"tunnel-port", "tunnel-blocked n2", "tunnel-blocked n2", []string{"has port 4789"}},
 	{"hypervisor", "firewall-drop switch, tunnel-blocked switch", "lost-in-host switch", []string{"does not single out a rule"}},
 	{"tunnel-checksum", "tunnel-checksum n2", "tunnel-checksum n2", []string{"ethtool -K flannel.1 tx-checksum-ip-generic off"}},
@@ -120,7 +120,7 @@ var recordings = []recording{
 		"net.ipv4.conf.eth0.forwarding=1"}},
 	{"routes", "no-route router", "lost-in-host router, no-route router, unexplained router",
 		[]string{"del blackhole", "del unreachable", "del prohibit", "fd00:9::2"}},
-	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route replace 10.1.0.2/32 via 10.2.0.1"}},
+	{"no-route-back", "no-route server", "lost-in-host server", []string{"ip route replace 10.1.0.0/24 via 10.2.0.1"}},
 	{"pod-route-missing", "no-route n1", "lost-in-host outside", []string{"by the default route"}},
 	{"loop", "routing-loop server", "routing-loop router", []string{"default via 10.2.0.1"}},
 	{"asymmetric", "asymmetric-route r2", "lost-in-host r2", []string{"INVALID"}},
@@ -403,11 +403,12 @@ func TestAnyHostLeftOut(t *testing.T) {
 }
 
 // invented returns the code of an alarm that the whole recording does not have, or "". On a faulty network, one that gives only
-// a place or a choice of rules does not count.
+// a place or a choice of rules does not count, and nor does a later fault, which depends on the fix that is known.
 func (r recording) invented(d *Diagnosis) finding.Code {
 	for _, f := range d.Findings {
 		isVague := f.Code.IsPlaceOnly() || strings.HasPrefix(string(f.Code), "firewall-") && len(f.Candidates) > 0
-		if f.Severity != finding.Info && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone,
+		isAlarm := f.Severity != finding.Info && !f.IsLater
+		if isAlarm && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone,
 			string(f.Code)) {
 			return f.Code
 		}

@@ -68,6 +68,7 @@ func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
 	b.view.Rewrites, b.view.Unlisted.Rewrites = busiestRewrites(b.Result.Paths, b.limits.places)
 	listed := b.chooseFindings()
 	b.addFindings(listed)
+	b.addPlan()
 	b.addHeadline()
 	b.addPaths()
 	for i, source := range listed {
@@ -75,6 +76,15 @@ func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
 	}
 	clean.view(b.view)
 	return b.view
+}
+
+func (b *builder) addPlan() {
+	for _, step := range b.Diagnosis.Plan.Steps {
+		text := phrase.Join(" ", step.Text.TrimPrefix("Or, ").TrimPrefix("Or "), step.SideEffect)
+		b.view.Plan = append(b.view.Plan,
+			fix{Text: text, Host: step.Host, Command: step.Command, Undo: step.Undo, Lasting: new(step.Lasting)})
+	}
+	b.view.PlanNotes = slices.Clone(b.Diagnosis.Plan.Notes)
 }
 
 func (b *builder) summary() summary {
@@ -193,7 +203,13 @@ func (b *builder) addHeadline() {
 			}
 		}
 	}
-	if v.Remedy = slices.Clone(v.Plan); len(v.Remedy) > 0 {
+	switch len(v.Plan) {
+	case 0:
+	case 1:
+		v.Remedy = []fix{{Text: v.Plan[0].Text, Host: v.Plan[0].Host, Command: v.Plan[0].Command}}
+		return
+	default:
+		v.Remedy = []fix{{Text: phrase.F("Run the %d steps of the plan at the end of this report, in order.", len(v.Plan))}}
 		return
 	}
 	for _, i := range v.Cause.firstFixes() {
@@ -300,7 +316,8 @@ func newFinding(source *found.Finding) *finding {
 		f.Candidates = append(f.Candidates, newRule(candidate))
 	}
 	for _, advice := range source.Fixes {
-		f.Fixes = append(f.Fixes, fix{Text: advice.Text, Host: advice.Host, Command: advice.Command})
+		f.Fixes = append(f.Fixes, fix{Text: phrase.Join(" ", advice.Text, advice.SideEffect), Host: advice.Host,
+			Command: advice.Command, IsNext: advice.IsNext})
 	}
 	return f
 }

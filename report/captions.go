@@ -30,13 +30,16 @@ func (v *view) Outcome() string {
 	return string(v.Verdict.Text) + "."
 }
 
-// RemedyLabel labels the remedy's step of that index. The steps of a plan are all needed, and other fixes are choices.
-func (v *view) RemedyLabel(index int) string {
-	if len(v.Plan) > 1 {
-		return "Fix " + number(index+1)
+// Label tells a change from a hint on what to look at.
+func (f fix) Label() string {
+	if f.IsNext {
+		return "Next"
 	}
 	return "Fix"
 }
+
+// StepLabel labels the plan's step of that index.
+func (*view) StepLabel(index int) string { return "Step " + number(index+1) }
 
 // Line returns the command as it could be typed, where it ran.
 func (c *command) Line() string {

@@ -111,6 +111,8 @@ func hostile(t testing.TB) *report.Analysis {
 	}
 	rule := &found.Rule{Table: markup, Chain: markup, Text: `-m comment --comment "` + markup + `" -j DROP`,
 		Jumps: []string{markup}}
+	step := found.Fix{Text: phrase.Value(markup), Host: markup, Command: phrase.Value(markup), Undo: phrase.Value(markup)}
+	a.Diagnosis.Plan.Steps = []found.Fix{step}
 	for _, severity := range []found.Severity{found.Error, found.Info} {
 		a.Diagnosis.Findings = append([]*found.Finding{{
 			Code: "firewall-drop", Severity: severity, Basis: forward.Seen, Host: markup, Summary: phrase.Value(markup),

@@ -29,8 +29,8 @@ func (m markdown) block(language, text string) {
 func writeMarkdown(w *bufio.Writer, v *view) {
 	m := markdown{w}
 	m.line("## %s %s", v.Verdict.Status.Mark(), escapeMarkup(v.Headline()))
-	for i, advice := range v.Remedy {
-		m.fix(v.RemedyLabel(i), advice)
+	for _, advice := range v.Remedy {
+		m.fix(advice.Label(), advice)
 	}
 	m.paragraph(v.Outcome())
 	for _, f := range v.OtherCauses {
@@ -69,6 +69,15 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		}
 	}
 	m.paragraph(v.Unlisted.MoreFindings())
+	if len(v.Plan) > 0 {
+		m.line("\n### Plan")
+	}
+	for i, step := range v.Plan {
+		m.fix(v.StepLabel(i), step)
+	}
+	for _, note := range v.PlanNotes {
+		m.paragraph(note.String())
+	}
 	if len(v.Notices) > 0 {
 		m.line("\n### Notices\n")
 	}
@@ -129,7 +138,7 @@ func (m markdown) finding(f *finding) {
 	}
 	for _, advice := range f.Fixes {
 		if !advice.InRemedy {
-			m.fix("Fix", advice)
+			m.fix(advice.Label(), advice)
 		}
 	}
 }

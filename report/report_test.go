@@ -81,7 +81,8 @@ func TestFirstLinesGiveTheCauseAndTheFix(t *testing.T) {
 		cause := a.Diagnosis.Findings[0]
 		lines := strings.Split(drawAs(t, a, report.Text), "\n")
 		top := strings.Join(strings.Fields(strings.Join(lines[:5], " ")), " ")
-		if !strings.Contains(top, fmt.Sprint(cause.Summary)) || len(cause.Fixes) > 0 && !strings.Contains(top, " Fix ") {
+		saysWhatToDo := strings.Contains(top, " Fix ") || strings.Contains(top, " Next ")
+		if !strings.Contains(top, fmt.Sprint(cause.Summary)) || len(cause.Fixes) > 0 && !saysWhatToDo {
 			t.Errorf("the first five lines are: %s", top)
 		}
 		if len(a.Result.Paths) == 1 && len(lines) > screen {
@@ -149,6 +150,9 @@ func TestTextFitsTheColumnsAndKeepsCommandsWhole(t *testing.T) {
 					t.Errorf("no line ends in the command %s", fix.Command)
 				}
 			}
+		}
+		for _, step := range a.Diagnosis.Plan.Steps {
+			commands[step.Command.String()], commands["Undo  "+step.Undo.String()] = true, true
 		}
 		for line := range strings.SplitSeq(text, "\n") {
 			if utf8.RuneCountInString(line) > 100 && !commands[strings.TrimSpace(line)] || strings.HasSuffix(line, " ") {

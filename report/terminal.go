@@ -41,8 +41,9 @@ type terminal struct {
 	// verbose shows all the evidence and fixes. Without it, omitted says whether any was left out.
 	verbose, omitted bool
 	failed           bool // the report is about a fault
-	column           int  // where the next character goes
-	blanks           int  // spaces owed before it, which a line's end forgives
+	hasPlan          bool
+	column           int // where the next character goes
+	blanks           int // spaces owed before it, which a line's end forgives
 }
 
 func width(text string) int { return utf8.RuneCountInString(text) }

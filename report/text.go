@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	found "synpath/diagnose/finding"
+	"synpath/internal/phrase"
 )
 
 // afterLabel is the column of the text after a label such as "Rule".
@@ -15,7 +16,7 @@ const afterLabel = 8
 const between = "(between)"
 
 func writeText(w *bufio.Writer, v *view, colour bool) {
-	t := &terminal{w: w, colour: colour, all: v.All, verbose: v.Verbose, failed: v.Cause != nil}
+	t := &terminal{w: w, colour: colour, all: v.All, verbose: v.Verbose, failed: v.Cause != nil, hasPlan: len(v.Plan) > 0}
 	t.verdict(v)
 	if v.Baseline != nil {
 		t.end().comparison(v.Baseline)
@@ -33,7 +34,8 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 	} else {
 		t.otherPaths(v).shortFindings(v)
 	}
-	t.end().wrap(faint, 0, v.Scope())
+	t.end().plan(v)
+	t.wrap(faint, 0, v.Scope())
 	if t.omitted {
 		t.beside(faint, 1, 0, "-v shows all the evidence and fixes.")
 	}
@@ -46,8 +48,8 @@ func (t *terminal) mark(status keyword) *terminal {
 
 func (t *terminal) verdict(v *view) {
 	t.mark(v.Verdict.Status).wrap(styleOf(v.Verdict.Status), 2, v.Headline()).end()
-	for i, advice := range v.Remedy {
-		t.fix(v.RemedyLabel(i), advice)
+	for _, advice := range v.Remedy {
+		t.fix(advice.Label(), advice)
 	}
 	if v.Cause != nil {
 		t.tab(2).wrap(plain, 2, v.Outcome()).end()
@@ -179,8 +181,12 @@ func (t *terminal) finding(f *finding) {
 		t.rule("Maybe", candidate)
 	}
 	for i, advice := range f.Fixes {
-		if !advice.InRemedy && t.shows(!f.InHeadline && slices.Contains(f.firstFixes(), i)) {
-			t.fix("Fix", advice)
+		isEssential := !f.InHeadline && slices.Contains(f.firstFixes(), i)
+		if t.hasPlan { // The plan has the commands. The advice says how to make them last.
+			isEssential = i == 0 && advice.Command.IsZero()
+		}
+		if !advice.InRemedy && t.shows(isEssential) {
+			t.fix(advice.Label(), advice)
 		}
 	}
 }
@@ -199,6 +205,23 @@ func (t *terminal) shows(essential bool) bool {
 	return essential || t.verbose
 }
 
+func (t *terminal) plan(v *view) {
+	switch len(v.Plan) {
+	case 0:
+		return
+	case 1: // Its text stands under the headline.
+		step := v.Plan[0]
+		step.Text = phrase.Text{}
+		t.fix("Plan", step)
+	default:
+		t.put(bold, "Plan").end()
+		for i, step := range v.Plan {
+			t.fix(number(i+1)+".", step)
+		}
+	}
+	t.tab(2).wrap(faint, 2, phrase.Join(" ", v.PlanNotes...).String()).end()
+}
+
 func (t *terminal) fix(label string, advice fix) {
 	if t.label(label); advice.Intro() != "" {
 		t.wrap(plain, afterLabel, advice.Intro()).end()
@@ -207,7 +230,7 @@ func (t *terminal) fix(label string, advice fix) {
 	if !advice.Command.IsZero() {
 		t.tab(afterLabel).put(cyan, advice.Command.String()).end()
 	}
-	if !advice.Undo.IsZero() && t.shows(false) {
+	if !advice.Undo.IsZero() {
 		t.label("Undo").put(cyan, advice.Undo.String()).end()
 	}
 }

@@ -14,21 +14,23 @@ import (
 // a value from a host or a user, so --redact replaces each of its words that it does not know. A sentence of synpath's
 // own is a phrase.Text, or a keyword if it holds no names or addresses.
 type view struct {
-	Schema   int                    `json:"schema"`
-	Verdict  verdict                `json:"verdict"`
-	Summary  summary                `json:"summary"`
-	Command  *command               `json:"command,omitempty"`
-	Redacted bool                   `json:"redacted,omitempty"`
-	Baseline *comparison            `json:"baseline,omitempty"`
-	Caveats  []phrase.Text          `json:"caveats"`
-	Plan     []fix                  `json:"plan"`
-	Findings []*finding             `json:"findings"`
-	Rewrites []rewritePlace         `json:"rewrites"`
-	Paths    []*path                `json:"paths"`
-	Hosts    []*host                `json:"hosts"`
-	Notices  []capture.Notice       `json:"notices"`
-	Unlisted unlisted               `json:"unlisted"`
-	Names    map[string]phrase.Text `json:"names"`
+	Schema   int           `json:"schema"`
+	Verdict  verdict       `json:"verdict"`
+	Summary  summary       `json:"summary"`
+	Command  *command      `json:"command,omitempty"`
+	Redacted bool          `json:"redacted,omitempty"`
+	Baseline *comparison   `json:"baseline,omitempty"`
+	Caveats  []phrase.Text `json:"caveats"`
+	Plan     []fix         `json:"plan"`
+	// PlanNotes say how far the model checked the plan.
+	PlanNotes []phrase.Text          `json:"plan_notes,omitempty"`
+	Findings  []*finding             `json:"findings"`
+	Rewrites  []rewritePlace         `json:"rewrites"`
+	Paths     []*path                `json:"paths"`
+	Hosts     []*host                `json:"hosts"`
+	Notices   []capture.Notice       `json:"notices"`
+	Unlisted  unlisted               `json:"unlisted"`
+	Names     map[string]phrase.Text `json:"names"`
 
 	Doctor bool `json:"-"`
 	All    bool `json:"-"`
@@ -168,6 +170,8 @@ type fix struct {
 	// Only a step of the plan has these. Lasting means that it survives a reboot.
 	Undo    phrase.Text `json:"undo,omitzero"`
 	Lasting *bool       `json:"lasting,omitempty"`
+	// IsNext marks a hint to look at something, which changes nothing.
+	IsNext bool `json:"next,omitempty"`
 	// InRemedy means that it stands under the headline.
 	InRemedy bool `json:"-"`
 }

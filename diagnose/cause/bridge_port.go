@@ -1,8 +1,10 @@
 package cause
 
 import (
+	"synpath/capture/host"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
+	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/internal/phrase"
 )
@@ -29,7 +31,9 @@ func bridgePortClosed(t *forward.Trace) *finding.Candidate {
 			describe.Packet(v), port.Master, v.Name, port.Name)
 		f.AddEvidence("A bridge passes nothing between two isolated ports. Also isolated: %s.",
 			describe.List(v.IsolatedFrom(port)))
-		f.AddFix(finding.Run(v.Namespace, phrase.Command("ip link set %s type bridge_slave isolated off", port.Name)),
+		f.AddFix(fix.SetLink(v.Namespace, port.Name, phrase.F("type bridge_slave isolated off"),
+			phrase.F("type bridge_slave isolated on"),
+			func(link *host.Link) { link.Isolated = false }),
 			"If the destination is behind one of those and should be reached, lift the isolation, "+
 				"here and where it is configured.")
 		describe.Suspects(f, v, v.Suspects())

@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"synpath/capture/host"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/fix"
@@ -50,7 +51,8 @@ func describeHairpinMode(f *finding.Finding, v *forward.Visit) {
 		f.AddAdvice(`Set "hairpinMode": true for the bridge plug-in in /etc/cni/net.d on every node, and recreate the pods.`)
 	}
 	if port != nil || v.IsPodLink(v.In) {
-		f.AddFix(finding.Run(v.Namespace, phrase.Command("ip link set %s type bridge_slave hairpin on",
-			v.In)), "For this pod, turn it on now.")
+		f.AddFix(fix.SetLink(v.Namespace, v.In, phrase.F("type bridge_slave hairpin on"),
+			phrase.F("type bridge_slave hairpin off"),
+			func(link *host.Link) { link.Hairpin = true }), "For this pod, turn it on now.")
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"synpath/diagnose/forward"
 	"synpath/diagnose/routing"
 	"synpath/diagnose/topology"
+	"synpath/internal/netfacts"
 	"synpath/internal/phrase"
 )
 
@@ -54,7 +55,7 @@ func describeDiscardRoute(f *finding.Finding, v *forward.Visit, route *host.Rout
 		return
 	}
 	f.AddAdvice("Remove that route where it is configured, or add a more specific one to %s.", dst)
-	f.AddFix(fix.DeleteRoute(v.Namespace, route), "Until it is added again, delete it.")
+	f.AddFix(fix.DeleteRoute(v.Namespace, route), "Until it is added again, delete the route.")
 }
 
 func describeNoRoute(f *finding.Finding, v *forward.Visit, drop *routing.Decision) {
@@ -64,8 +65,7 @@ func describeNoRoute(f *finding.Finding, v *forward.Visit, drop *routing.Decisio
 	if drop.Verdict != routing.NoRoute && drop.Rule != nil {
 		f.Summarize("%s discards %s by its policy rule %q.", v.Name, describe.Packet(v), drop.Rule)
 		f.AddAdvice("Remove that rule where it is configured, or put one for %s ahead of it.", dst)
-		f.AddFix(finding.Run(v.Namespace, phrase.F("%s rule del priority %d", describe.IPCommand(dst), drop.Rule.Priority)),
-			"Until it is added again, delete it.")
+		f.AddFix(fix.DeleteRule(v.Namespace, dst, drop.Rule), "Until it is added again, delete the policy rule.")
 		return
 	}
 	f.Summarize("%s has no route to %s, and so cannot send %s.", v.Name, describe.IP(t.Network, dst), describe.Packet(v))
@@ -82,7 +82,12 @@ func describeNoRoute(f *finding.Finding, v *forward.Visit, drop *routing.Decisio
 		f.AddAdvice("Add a route to %s, or a default route, to the network configuration of %s.", dst, v.Name)
 	}
 	gateway := gatewayToward(v, dst)
-	f.AddFix(fix.Route(v.Namespace, dst, gateway), "Until the next boot, route it by %s.", describe.IP(t.Network, gateway))
+	missing := netfacts.Single(dst)
+	if subnet := t.SubnetAround(dst); subnet.IsValid() && t.Holder(gateway) != t.Holder(dst) {
+		missing = subnet // The same router leads to the whole subnet.
+	}
+	f.AddFix(fix.RouteRange(v.Namespace, missing, gateway), "Until the next boot, route %s by %s.",
+		missing, describe.IP(t.Network, gateway))
 }
 
 // gatewayToward returns a neighbour that is known to lead to dst, or an invalid address.
@@ -90,6 +95,9 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 	t := v.Trace
 	if request := v.Request(); v.IsReply && request != nil && request.Source() == dst && request.SenderAddress().IsValid() {
 		return request.SenderAddress()
+	}
+	if router := routerOnWayBack(v, dst); router.IsValid() {
+		return router
 	}
 	leadsThere := func(ns *topology.Namespace) bool {
 		beyond, _ := ns.SubnetOf(dst)
@@ -109,6 +117,44 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 		}
 	}
 	return gateway
+}
+
+// maxRouters bounds a walk along routes, which may make a loop.
+const maxRouters = 16
+
+// routerOnWayBack follows the routes from the holder of dst back to the packet's source. It returns the address of the
+// neighbour that would hand such a packet to this host, or an invalid address.
+func routerOnWayBack(v *forward.Visit, dst netip.Addr) netip.Addr {
+	back := v.Source()
+	at := v.Trace.Holder(dst)
+	for range maxRouters {
+		if at == nil {
+			break
+		}
+		if !back.IsValid() || back.IsUnspecified() { // A socket with no route has no source address yet.
+			back = addressReachedFrom(at, v.Namespace, dst)
+		}
+		ways := at.WaysTo(back)
+		if len(ways) != 1 {
+			break
+		}
+		if at = v.Trace.HolderNear(at, cmp.Or(ways[0].Gateway, back)); at == v.Namespace {
+			return ways[0].Src
+		}
+	}
+	return netip.Addr{}
+}
+
+// addressReachedFrom returns an address of a host to which another one would send from a given address, or an invalid one.
+func addressReachedFrom(sender, to *topology.Namespace, from netip.Addr) netip.Addr {
+	for _, link := range to.Links() {
+		for _, own := range link.Addrs {
+			if ways := sender.WaysTo(own.Addr()); own.Addr().IsGlobalUnicast() && len(ways) == 1 && ways[0].Src == from {
+				return own.Addr()
+			}
+		}
+	}
+	return netip.Addr{}
 }
 
 func describeLoopback(f *finding.Finding, v *forward.Visit, drop *routing.Decision) {

@@ -15,6 +15,8 @@ type Finding struct {
 	Severity Severity
 	Host     string // "" if it lies on no known host
 	Basis    forward.Basis
+	// IsLater means that no packet got this far: it is the next fault on the way, once the earlier ones are mended.
+	IsLater  bool
 	Summary  phrase.Text   // one sentence
 	Brief    phrase.Text   // the few words that stand beside the place in a drawing of the path
 	Evidence []phrase.Text // a sentence each
@@ -53,8 +55,17 @@ type Fix struct {
 	// Command and Undo are one line of shell each, to run on Host, or on the workstation if that is "".
 	Host          string
 	Command, Undo phrase.Text
-	// Edits make the same change in the model.
+	// Edits make the same change in the model. A plan has only fixes with Edits, or with a Proof.
 	Edits []topology.Edit
+	// Proof reports whether the fault is gone from an edited network. It is for a fault that sending the request again cannot
+	// show, such as a timeout that is too short.
+	Proof func(*topology.Network) bool
+	// Lasting means that the change survives a reboot, and a reload of the rules.
+	Lasting bool
+	// SideEffect says what else changes.
+	SideEffect phrase.Text
+	// IsWide means that it is meant to let more than the one flow past the rule at fault, such as a whole bridge.
+	IsWide bool
 	// IsNext marks a hint to look at something, or to capture again. It changes nothing.
 	IsNext bool
 }

@@ -114,7 +114,7 @@ func (e Event) acceptPosition(into *chain) int {
 
 // passesThrough reports whether a rule is the event's own, or a jump that led to it.
 func (e Event) passesThrough(r *Rule) bool {
-	return e.Rule.isSameAs(r) || slices.ContainsFunc(e.Jumps, r.isSameAs)
+	return e.Rule.IsSameAs(r) || slices.ContainsFunc(e.Jumps, r.IsSameAs)
 }
 
 // isPolicyChain reports whether a chain is one by which a plug-in enforces Kubernetes network policy.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"synpath/internal/phrase"
@@ -22,6 +23,22 @@ type Change struct {
 
 // IsZero reports whether there is no command.
 func (c Change) IsZero() bool { return c.Command.IsZero() }
+
+// FreeNumber returns a number for the name of something new, such as a policy: the first that no chain's name or comment
+// has after a prefix, and that is above the count of the rules that edits have added.
+func (rs *Ruleset) FreeNumber(prefix string) int {
+	for number := rs.added + 1; ; number++ {
+		name := prefix + strconv.Itoa(number)
+		mentions := func(c *chain) bool {
+			return strings.Contains(c.name, name) || slices.ContainsFunc(c.source, func(rule string) bool {
+				return strings.Contains(rule, name)
+			})
+		}
+		if !slices.ContainsFunc(rs.tables, func(t *table) bool { return slices.ContainsFunc(t.ordered, mentions) }) {
+			return number
+		}
+	}
+}
 
 // current returns a chain as the edits have left it.
 func (rs *Ruleset) current(c *chain) *chain {
@@ -90,9 +107,9 @@ func insertFirst(c *chain, text, comment string) Edit {
 }
 
 // AcceptFirstIn models an accept rule that a firewall program puts at the top of a chain of the event's table. It
-// returns nil if there is no such chain.
+// returns nil if there is no such chain, or if the rule would switch off a network policy.
 func (e Event) AcceptFirstIn(chain string, c Class) Edit {
-	if !e.Rule.TableHas(chain) {
+	if !e.Rule.TableHas(chain) || e.skipsGuard(e.Rule.chain.table.chains[chain], 0, c) {
 		return nil
 	}
 	return insertFirst(e.Rule.chain.table.chains[chain], c.at(e).IPTablesMatches().String()+" -j ACCEPT", "")
@@ -100,10 +117,11 @@ func (e Event) AcceptFirstIn(chain string, c Class) Edit {
 
 // AcceptLastIn is AcceptFirstIn for the end of the chain.
 func (e Event) AcceptLastIn(chain string, c Class) Edit {
-	if !e.Rule.TableHas(chain) {
+	into := e.Rule.chain.table.chains[chain]
+	if into == nil || e.skipsGuard(into, len(e.walk.ruleset.rulesOf(into)), c) {
 		return nil
 	}
-	return insertBefore(e.Rule.chain.table.chains[chain], nil, c.at(e).IPTablesMatches().String()+" -j ACCEPT", "")
+	return insertBefore(into, nil, c.at(e).IPTablesMatches().String()+" -j ACCEPT", "")
 }
 
 // Without removes a rule, or makes a policy accept.
@@ -113,12 +131,12 @@ func Without(r *Rule) Edit {
 		if r.IsPolicy() {
 			policy = r.chain.newPolicy("accept")
 		}
-		return rs.withChain(r.chain, slices.DeleteFunc(slices.Clone(rules), r.isSameAs), policy)
+		return rs.withChain(r.chain, slices.DeleteFunc(slices.Clone(rules), r.IsSameAs), policy)
 	}
 }
 
-// isSameAs also holds for the copy that an event makes of a rule, to give it the comment of a map's element.
-func (r *Rule) isSameAs(other *Rule) bool {
+// IsSameAs reports whether two rules are one, or copies of one that an edit or an event has made.
+func (r *Rule) IsSameAs(other *Rule) bool {
 	return r.chain == other.chain && r.Position == other.Position
 }
 
@@ -126,7 +144,7 @@ func (r *Rule) isSameAs(other *Rule) bool {
 func ExceptFrom(r *Rule, src netip.Addr) Edit {
 	return func(rs *Ruleset) *Ruleset {
 		rules := slices.Clone(rs.rulesOf(r.chain))
-		if at := slices.IndexFunc(rules, r.isSameAs); at >= 0 {
+		if at := slices.IndexFunc(rules, r.IsSameAs); at >= 0 {
 			narrowed := *rules[at]
 			isOther := instruction(within(srcAddr, true, point(addrValue(src))))
 			narrowed.instructions = slices.Insert(slices.Clone(narrowed.instructions), 0, isOther)
@@ -143,7 +161,7 @@ func (e Event) Delete() Change {
 		return Change{}
 	}
 	rules := e.walk.ruleset.rulesOf(r.chain)
-	at := slices.IndexFunc(rules, r.isSameAs)
+	at := slices.IndexFunc(rules, r.IsSameAs)
 	if r.Backend == NFTables {
 		return e.nftDelete(rules[at+1:])
 	}

@@ -105,6 +105,20 @@ func (e Event) EnforcesPolicy() bool {
 	return false
 }
 
+// IsOfCluster reports whether kube-proxy or a network plug-in wrote the rule. They undo any change to it within seconds.
+func (e Event) IsOfCluster() bool {
+	return slices.Contains([]string{KubeProxy, Calico, "Cilium", "Weave", "kube-router"}, e.Owner())
+}
+
+// HasCopyInOtherBackend reports whether both iptables-legacy and iptables-nft have the rule's chain.
+func (e Event) HasCopyInOtherBackend() bool {
+	r := e.Rule
+	return r.Backend != NFTables && slices.ContainsFunc(e.walk.ruleset.tables, func(t *table) bool {
+		isOther := t.backend != r.Backend && t.backend != NFTables
+		return isOther && t.family == r.Family && t.name == r.Table && t.chains[r.Chain] != nil
+	})
+}
+
 // policyOwner knows the programs that set a policy of DROP.
 func policyOwner(r *Rule) string {
 	switch {

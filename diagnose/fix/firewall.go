@@ -1,11 +1,9 @@
 package fix
 
 import (
-	"net/netip"
+	"slices"
 
 	"synpath/capture"
-	"synpath/correlate"
-	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/forward"
@@ -13,115 +11,148 @@ import (
 	"synpath/internal/phrase"
 )
 
+// Rules returns the fix that makes a change to a namespace's firewall.
+func Rules(ns *topology.Namespace, change firewall.Change) finding.Fix {
+	if change.IsZero() {
+		return finding.Fix{}
+	}
+	return Change(ns, change.Command, change.Undo, topology.Edit{Rules: change.Edit})
+}
+
 // Bypass lets a class of packets past a rule, until the rules are reloaded. It has no command if no safe one is known.
 func Bypass(ns *topology.Namespace, e firewall.Event, class firewall.Class) finding.Fix {
-	change := e.Exempt(class)
-	fix := finding.Run(ns, change.Command)
-	fix.Undo, fix.Edits = change.Undo, []topology.Edit{{Namespace: ns, Rules: change.Edit}}
-	return fix
+	return Rules(ns, e.Exempt(class))
 }
 
-// EnforcesPolicy reports whether a rule belongs to a program that enforces the cluster's network policy.
-func EnforcesPolicy(e firewall.Event) bool {
-	owner := e.Owner()
-	return owner == "Calico" || owner == "Cilium" || owner == "Weave" || owner == "kube-router"
+// blocked is a packet that a rule stops, with the finding that gets the fixes.
+type blocked struct {
+	*forward.Visit
+	finding *finding.Finding
+	stop    firewall.Event
+	class   firewall.Class // the packets to let through
 }
 
-// Unblock adds the fixes that let a visit's packet past a rule: first in the terms of the program that owns the rule.
+// owners has the function that knows each program's rules and tools. It reports whether it has said all that there is to
+// say. If not, a plain rule is offered too.
+var owners = map[string]func(blocked) (done bool){
+	firewall.Docker:    blocked.docker,
+	firewall.Fail2ban:  blocked.fail2ban,
+	firewall.Firewalld: blocked.firewalld,
+	firewall.Libvirt:   blocked.libvirt,
+	firewall.OpenWrt:   blocked.openWrt,
+	firewall.Podman:    blocked.podman,
+	firewall.Proxmox:   blocked.proxmox,
+	firewall.Shorewall: blocked.shorewall,
+	firewall.UFW:       blocked.ufw,
+	firewall.KubeProxy: blocked.kubeProxy,
+	firewall.Calico:    blocked.calico,
+	"Cilium":           blocked.plugin,
+	"Weave":            blocked.plugin,
+	"kube-router":      blocked.plugin,
+}
+
+// Unblock adds the fixes that let a visit's packet past a rule. It prefers the tool of the program that owns the rule.
 func Unblock(f *finding.Finding, v *forward.Visit, e firewall.Event) {
-	t, class := v.Trace, ClassOf(v, e)
-	switch owner := e.Owner(); {
-	case EnforcesPolicy(e): // A way around the rule would be undone at once.
-		f.AddCheck(nil, phrase.F("kubectl get networkpolicies -A"),
-			"%s enforces network policy with this rule. Add or change a NetworkPolicy so that %s may reach %s.",
-			owner, describe.IP(t.Network, e.Packet.Src.Addr()), describe.IP(t.Network, e.Packet.Dst.Addr()))
+	b := blocked{Visit: v, finding: f, stop: e, class: ClassOf(v, e)}
+	switch owner := owners[e.Owner()]; {
+	case owner != nil && owner(b):
 		return
-	case owner == "firewalld":
-		firewalld(f, v, e, class)
-	case owner == "ufw":
-		ufw(f, v, e, class)
-	case owner == "Docker":
-		f.AddAdvice("Docker lets through only its own bridges' traffic. Allow this in its chain DOCKER-USER from the host's firewall " +
-			`configuration or, from Docker 28, set "ip-forward-no-drop": true in /etc/docker/daemon.json.`)
-	case owner == "fail2ban":
-		f.AddFix(finding.Run(v.Namespace, phrase.Command("fail2ban-client unban %s", v.Source())),
-			"Lift the ban, and list the address under ignoreip if it is not to be banned again.")
-	case owner == "libvirt":
-		f.AddAdvice("libvirt admits only replies into a NAT network, and only the network's own addresses out of it. " +
-			"Allow this traffic from a hook in /etc/libvirt/hooks/network. Another forward mode would take the guests' NAT away.")
-	case owner == "kube-proxy" && t.Service().Name != "":
-		f.AddCheck(nil, phrase.F("%s -o yaml", describe.Kubectl("get", t.Service())),
-			"kube-proxy writes this rule from %s: check that its loadBalancerSourceRanges admit %s.", describe.Service(t.Service()), v.Src.Addr)
-		return
+	case owner != nil:
+	case e.Rule.Tool() == "ebtables":
+		f.AddAdvice("Allow this traffic ahead of this rule, in whatever runs ebtables on %s at boot.", v.Name)
 	default:
 		f.AddAdvice("Allow this traffic in whatever loads the firewall of %s at boot, ahead of this rule.", v.Name)
 	}
-	f.AddFix(All(Bypass(v.Namespace, e, class), bypassForReply(v, e)), "Until the rules are reloaded, let just this traffic pass.")
+	b.offerPlainRule()
 }
 
-// ClassOf returns the packets that a fix should let past a rule.
-func ClassOf(v *forward.Visit, e firewall.Event) firewall.Class {
-	t, class := v.Trace, e.Class()
-	if v.IsReply && !v.IsOuter() && v.Proto != correlate.ICMPEcho {
-		class.SrcPort, class.DstPort, class.Established = e.Packet.Src.Port(), 0, v.Conn().State == firewall.Established
+// offerPlainRule adds the fix that needs only iptables, ebtables or nft.
+func (b blocked) offerPlainRule() {
+	change := exempt(b.stop, b.class)
+	if change.IsZero() {
+		return
 	}
-	if !t.StandsForItsKind() && !v.IsOuter() {
-		return withEveryBackend(v, class)
+	fix := Rules(b.Namespace, change)
+	if stop := b.replyStop(change.Edit(b.Rules())); stop != nil {
+		fix = All(fix, Rules(b.Namespace, exempt(*stop, b.class.Replies())))
 	}
-	// Every node needs the overlay, and a sample packet stands for all of its kind.
-	widen := func(p netip.Prefix) netip.Prefix {
-		if subnet := t.SubnetAround(p.Addr()); subnet.IsValid() && !v.Holds(p.Addr()) && !t.PodPrefix(p.Addr()).IsValid() {
-			return subnet
+	b.finding.AddFix(b.withScope(fix), "Until the rules are reloaded, let just this traffic pass.")
+}
+
+// exempt puts the new rule in the chain that Docker leaves to the administrator, if the rule is Docker's.
+func exempt(e firewall.Event, class firewall.Class) firewall.Change {
+	if e.Owner() == firewall.Docker {
+		if change := e.ExemptIn("DOCKER-USER", class); !change.IsZero() {
+			return change
 		}
-		return t.NetworkOf(p.Addr())
 	}
-	if class.Src.IsValid() && class.Dst.IsValid() {
-		class.Src, class.Dst = widen(class.Src), widen(class.Dst)
-	}
-	if !v.IsOuter() && t.Dst.Port == forward.AnyPort {
-		class.Proto, class.SrcPort, class.DstPort = 0, 0, 0
-	}
-	return class
+	return e.Exempt(class)
 }
 
-// withEveryBackend widens a Service's pod to the pod range, since the next connection may be given to another.
-func withEveryBackend(v *forward.Visit, class firewall.Class) firewall.Class {
-	backend := &class.Dst
-	if v.IsReply {
-		backend = &class.Src
+// offer adds a fix that is made with the owner's tool, and so lasts. It reports whether it did, which is only if the edit of
+// the model takes the packet past the rule.
+func (b blocked) offer(change firewall.Change, sideEffect phrase.Text, format string, values ...any) bool {
+	if change.Edit == nil {
+		return false
 	}
-	addr := backend.Addr()
-	if !addr.IsValid() && !v.IsReply && len(v.RoutedTo()) > 0 { // The DNAT picks one at random.
-		addr = v.RoutedTo()[0].Addr()
+	isSameStop := func(e firewall.Event) bool { return e.Rule == b.stop.Rule }
+	if slices.ContainsFunc(change.Edit(b.Rules()).Walk(b.Trip()).Stops(), isSameStop) {
+		return false
 	}
-	if addr.IsValid() && v.Trace.IsPod(capture.AddrOf(addr)) && v.Trace.Service().Name != "" {
-		*backend = v.Trace.NetworkOf(addr)
-	}
-	return class
+	fix := b.withScope(Rules(b.Namespace, change))
+	fix.Lasting, fix.SideEffect = true, phrase.Join(" ", fix.SideEffect, sideEffect)
+	b.finding.AddFix(fix, format, values...)
+	return !fix.Command.IsZero()
 }
 
-// bypassForReply returns the fix that the reply needs as well, where the same host would stop that too.
-func bypassForReply(v *forward.Visit, e firewall.Event) finding.Fix {
-	if !v.IsFirst() || !e.Packet.Src.IsValid() || !e.Packet.Dst.IsValid() {
-		return finding.Fix{}
+// withScope says what the fix lets through besides the flow's own two ends.
+func (b blocked) withScope(fix finding.Fix) finding.Fix {
+	c := b.class
+	wideSrc, wideDst := c.Src.IsValid() && !c.Src.IsSingleIP(), c.Dst.IsValid() && !c.Dst.IsSingleIP()
+	switch {
+	case wideSrc && wideDst:
+		fix.SideEffect = phrase.F("It holds from all of %s to all of %s.", c.Src, c.Dst)
+	case wideSrc:
+		fix.SideEffect = phrase.F("It holds for every sender in %s.", c.Src)
+	case wideDst:
+		fix.SideEffect = phrase.F("It holds for every address in %s.", c.Dst)
 	}
-	reply := &forward.Visit{Namespace: v.Namespace, Trace: v.Trace, Entry: v.Entry, In: e.Packet.Out}
-	reply.Packet = forward.Packet{Proto: v.Proto, Src: capture.EndpointOf(e.Packet.Dst), Dst: capture.EndpointOf(e.Packet.Src), IsReply: true}
-	switch e.Hook {
+	fix.IsWide = wideSrc || wideDst || c.Proto == 0
+	return fix
+}
+
+// isForOnePort reports whether the class is one that every firewall program can write: requests between known addresses,
+// to one port or to all.
+func (b blocked) isForOnePort() bool {
+	c := b.class
+	return c.Src.IsValid() && c.Dst.IsValid() && c.SrcPort == 0 && !c.Established && (c.DstPort != 0 || c.Proto == 0)
+}
+
+// replyStop returns the rule that would stop the reply on the same host, or nil.
+func (b blocked) replyStop(rules *firewall.Ruleset) *firewall.Event {
+	p := b.stop.Packet
+	if !b.IsFirst() || !p.Src.IsValid() || !p.Dst.IsValid() {
+		return nil
+	}
+	reply := &forward.Visit{Namespace: b.Namespace, Trace: b.Trace, Entry: b.Entry, In: p.Out}
+	reply.Packet = forward.Packet{Proto: b.Proto, Src: capture.EndpointOf(p.Dst), Dst: capture.EndpointOf(p.Src), IsReply: true}
+	switch b.stop.Hook {
 	case firewall.Forward:
 	case firewall.Input:
 		reply.Entry = firewall.Sent
 	case firewall.Output:
 		reply.Entry = firewall.Received
 	default:
-		return finding.Fix{}
+		return nil
 	}
 	back := reply.Trip()
 	back.Conn = firewall.Conn{State: firewall.Established, IsReply: true}
-	back.Conn.Original.Src, back.Conn.Original.Dst = v.Src.AddrPort(), v.Dst.AddrPort()
+	back.Conn.Original.Src, back.Conn.Original.Dst = b.Src.AddrPort(), b.Dst.AddrPort()
 	back.Conn.Reply.Src, back.Conn.Reply.Dst = back.Src, back.Dst
-	if stop := forward.CertainStop(v.Rules().Walk(back)); stop != nil {
-		return Bypass(v.Namespace, *stop, ClassOf(v, e).Replies())
+	// Another rule is another fault, which gets a finding of its own.
+	stop := forward.CertainStop(rules.Walk(back))
+	if stop == nil || stop.Rule != b.stop.Rule && stop.Hook == b.stop.Hook && b.stop.Owner() == "" {
+		return nil
 	}
-	return finding.Fix{}
+	return stop
 }

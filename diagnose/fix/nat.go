@@ -16,19 +16,28 @@ import (
 
 // Postrouting adds a rule at the top of a table's POSTROUTING chain, for the IP version of an address.
 func Postrouting(ns *topology.Namespace, version netip.Addr, table phrase.Word, rule phrase.Text) finding.Fix {
-	return finding.Run(ns, phrase.F("%s -t %s -I POSTROUTING %s", describe.IPTables(version), table, rule))
+	if !ns.HasRules() {
+		return finding.Run(ns, phrase.F("%s -t %s -I POSTROUTING %s", describe.IPTables(version), table, rule))
+	}
+	return Rules(ns, ns.Rules().Insert(version.Is6(), string(table), firewall.Postrouting, rule))
 }
 
 // MasqueradeLast adds a rule that masquerades what no other NAT rule has matched.
 func MasqueradeLast(ns *topology.Namespace, version netip.Addr, match phrase.Text) finding.Fix {
-	return finding.Run(ns, phrase.F("%s -t nat -A POSTROUTING %s -j MASQUERADE", describe.IPTables(version), match))
+	rule := phrase.F("%s -j MASQUERADE", match)
+	if !ns.HasRules() {
+		return finding.Run(ns, phrase.F("%s -t nat -A POSTROUTING %s", describe.IPTables(version), rule))
+	}
+	return Rules(ns, ns.Rules().Append(version.Is6(), "nat", firewall.Postrouting, rule))
 }
 
 // MasqueradeDNAT adds the fixes that bring a reply back to the host that changed its request's destination.
 func MasqueradeDNAT(f *finding.Finding, ns *topology.Namespace, client, server netip.Addr) {
-	f.AddAdvice("Have %s masquerade this traffic too, so that the reply returns through it, or give the client the server's own address.",
+	f.AddAdvice("Have %s masquerade this traffic too, so that the reply returns through it, "+
+		"or give the client the server's own address.",
 		ns.Name)
-	f.AddFix(Postrouting(ns, server, "nat", phrase.Command("-s %s -d %s -m conntrack --ctstate DNAT -j MASQUERADE", client, server)),
+	f.AddFix(Postrouting(ns, server, "nat", phrase.Command("-s %s -d %s -m conntrack --ctstate DNAT -j MASQUERADE",
+		client, server)),
 		"Until the rules are reloaded, masquerade it. The server then sees the address of %s.", ns.Name)
 }
 
@@ -41,7 +50,8 @@ func ReturnAddress(f *finding.Finding, t *forward.Trace) bool {
 		}
 		src, dst := v.Left.Src.Addr, v.Left.Dst.Addr
 		// Beyond a link with a public address, no other NAT is likely.
-		needsNAT := netfacts.IfaceIs(v.InIface(), netfacts.LocalNetwork) || netfacts.IsPublic(dst.IP()) && netfacts.IsPublic(v.WayOut().Src)
+		facesInternet := netfacts.IsPublic(dst.IP()) && netfacts.IsPublic(v.WayOut().Src)
+		needsNAT := netfacts.IfaceIs(v.InIface(), netfacts.LocalNetwork) || facesInternet
 		switch {
 		case forward.Passes(forward.SeenOnly(t.Reply), v.Namespace):
 		case src != v.Src.Addr && !v.Holds(src.IP()):

@@ -1,4 +1,3 @@
-// Package fix knows how to change a host or a cluster: the command, its undo, and the same edit of the model. It finds no cause.
 package fix
 
 import (
@@ -12,34 +11,26 @@ import (
 	"synpath/internal/phrase"
 )
 
-// All joins fixes for one host, so that each command runs if the one before it worked. It skips those with no command.
-func All(fixes ...finding.Fix) (all finding.Fix) {
-	for _, fix := range fixes {
-		if !fix.Command.IsZero() {
-			all.Host, all.Edits = fix.Host, append(all.Edits, fix.Edits...)
-			all.Command, all.Undo = phrase.Join(" && ", all.Command, fix.Command), phrase.Join(" && ", fix.Undo, all.Undo)
-		}
-	}
-	return all
-}
-
 // Sysctl sets a value until the next boot.
 func Sysctl(ns *topology.Namespace, name string, value int) finding.Fix {
 	set := func(value int) phrase.Text { return phrase.Command("sysctl -w %s=%d", name, value) }
-	fix := finding.Run(ns, set(value))
-	if old, known := ns.State.Sysctl(name); known {
-		fix.Undo = set(old)
-		fix.Edits = []topology.Edit{{Namespace: ns, State: func(s *host.State) {
-			for other := range s.Sysctls {
-				// Writing ip_forward sets it on every link.
-				isOnLink := name == "net.ipv4.ip_forward" && strings.HasPrefix(other, "net.ipv4.conf.") && strings.HasSuffix(other, ".forwarding")
-				if other == name || isOnLink {
-					s.Sysctls[other] = strconv.Itoa(value)
-				}
-			}
-		}}}
+	old, known := ns.State.Sysctl(name)
+	if !known && !strings.HasPrefix(name, "net.bridge.") { // Without their module, the bridge's settings are as good as 0.
+		return finding.Run(ns, set(value))
 	}
-	return fix
+	// The kernel passes these two on to every link.
+	perLink := map[string]string{"net.ipv4.ip_forward": "net.ipv4.conf.", "net.ipv6.conf.all.forwarding": "net.ipv6.conf."}[name]
+	return Change(ns, set(value), set(old), topology.Edit{State: func(s *host.State) {
+		if s.Sysctls == nil {
+			return
+		}
+		s.Sysctls[name] = strconv.Itoa(value)
+		for other := range s.Sysctls {
+			if perLink != "" && strings.HasPrefix(other, perLink) && strings.HasSuffix(other, ".forwarding") {
+				s.Sysctls[other] = strconv.Itoa(value)
+			}
+		}
+	}})
 }
 
 // Forwarding adds the fixes that turn forwarding on.
@@ -50,12 +41,15 @@ func Forwarding(f *finding.Finding, ns *topology.Namespace, sysctl string) {
 		for _, iface := range advertisedLinks(ns) {
 			name := host.IfaceSysctl(iface, "accept_ra", true)
 			steps, lasting = append(steps, Sysctl(ns, name, 2)), phrase.F("%s = 2, and then %s", name, lasting)
-			f.AddEvidence("%s has routes from router advertisements on %s. With forwarding on, it keeps them only if accept_ra is 2.",
+			f.AddEvidence("%s has routes from router advertisements on %s. With forwarding on, "+
+				"it keeps them only if accept_ra is 2.",
 				ns.Name, iface)
 		}
 	}
 	f.AddAdvice("Set %s in a file in /etc/sysctl.d on %s, and check that no later file sets it back.", lasting, ns.Name)
-	f.AddFix(All(append(steps, Sysctl(ns, sysctl, 1))...), "Until the next boot, turn it on.")
+	fix := All(append(steps, Sysctl(ns, sysctl, 1))...)
+	fix.SideEffect = phrase.F("%s then routes between its networks whatever its firewall lets through.", ns.Name)
+	f.AddFix(fix, "Until the next boot, turn forwarding on.")
 }
 
 // advertisedLinks returns the links on which the kernel itself has taken routes from router advertisements. It deletes those
@@ -85,11 +79,13 @@ func BridgeFilter(f *finding.Finding, ns *topology.Namespace, is6 bool) {
 	sysctl := BridgeFilterSysctl(is6)
 	var load finding.Fix
 	if _, loaded := ns.State.Sysctl(string(sysctl)); loaded {
-		f.AddEvidence("%s is 0 on %s.", sysctl, ns.Name)
+		f.AddEvidence("The setting %s is 0 on %s.", sysctl, ns.Name)
 	} else {
 		f.AddEvidence("The module br_netfilter is not loaded on %s.", ns.Name)
 		load = finding.Run(ns, phrase.F("modprobe br_netfilter"))
 	}
 	f.AddAdvice("On every node, list br_netfilter in /etc/modules-load.d and set %s = 1 in /etc/sysctl.d.", sysctl)
-	f.AddFix(All(load, Sysctl(ns, string(sysctl), 1)), "Until the next boot, turn it on.")
+	fix := All(load, Sysctl(ns, string(sysctl), 1))
+	fix.SideEffect = phrase.F("The firewall of %s then sees what crosses any of its bridges.", ns.Name)
+	f.AddFix(fix, "Until the next boot, pass bridged packets to the firewall.")
 }

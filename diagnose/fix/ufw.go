@@ -1,32 +1,58 @@
 package fix
 
 import (
-	"synpath/correlate"
-	"synpath/diagnose/finding"
+	"strings"
+
 	"synpath/diagnose/firewall"
-	"synpath/diagnose/forward"
 	"synpath/internal/phrase"
 )
 
-func ufw(f *finding.Finding, v *forward.Visit, e firewall.Event, class firewall.Class) {
-	if class.DstPort == 0 && class.Proto != 0 || !class.Src.IsValid() || !class.Dst.IsValid() || class.SrcPort != 0 {
-		f.AddAdvice("Allow this traffic in /etc/ufw/before.rules, and run ufw reload.")
-		return
-	}
-	program := phrase.Word("ufw prepend allow in")
-	switch e.Hook {
+func (b blocked) ufw() bool {
+	c, hook := b.class, b.stop.Hook
+	c.Translated = false // ufw's rules cannot say that.
+	var route, direction phrase.Word
+	switch hook {
 	case firewall.Forward:
-		program = "ufw route prepend allow"
+		route = "route "
 	case firewall.Output:
-		program = "ufw prepend allow out"
+		direction = "out "
 	}
-	from := class.Src
-	if from.IsSingleIP() {
-		from = v.Trace.NetworkOf(from.Addr())
+	rule := phrase.F("allow %sfrom %s to %s", direction, firewall.PrefixText(c.Src), firewall.PrefixText(c.Dst))
+	if c.DstPort != 0 {
+		rule = phrase.F("%s port %d proto %s", rule, c.DstPort, protoWord(c))
 	}
-	command := phrase.Command("%s from %s to %s", program, from, class.Dst)
-	if class.DstPort != 0 {
-		command = phrase.Command("%s port %d proto %s", command, class.DstPort, correlate.Proto(class.Proto))
+	chain := byVersion(c, "ufw", "ufw6") + "-user-" + hook.String()
+	change := firewall.Change{
+		Command: phrase.F("ufw %s%s", route, rule), Undo: phrase.F("ufw %sdelete %s", route,
+			rule), Edit: b.stop.AcceptLastIn(chain, c),
 	}
-	f.AddFix(finding.Run(v.Namespace, command), "Allow it in ufw.")
+	if strings.Contains(b.stop.Rule.Chain, "-user-") { // The first of the user's rules that matches decides.
+		change.Command, change.Edit = phrase.F("ufw %sprepend %s", route, rule), b.stop.AcceptFirstIn(chain, c)
+	}
+	if b.isForOnePort() && !b.ufwHasSameRule(c) && b.offer(change, phrase.Text{}, "Allow it in ufw.") {
+		if hook == firewall.Forward {
+			b.finding.AddEvidence("The packet is forwarded, so only the rules of `ufw route` apply to it, " +
+				"and not those of `ufw allow`.")
+		}
+		return true
+	}
+	b.finding.AddAdvice("Allow this traffic in /etc/ufw/%s.rules, and run ufw reload.",
+		phrase.Word(byVersion(c, "before", "before6")))
+	return false
 }
+
+// ufwHasSameRule reports whether the rule at fault has just the matches of the class. ufw then refuses to insert another.
+func (b blocked) ufwHasSameRule(c firewall.Class) bool {
+	proto := protoWord(c)
+	same := phrase.F("-s %s -d %s -p %s -m %s --dport %d -j ", c.Src, c.Dst, proto, proto, c.DstPort)
+	return strings.HasPrefix(b.stop.Rule.Text(), same.String())
+}
+
+func byVersion(c firewall.Class, v4, v6 string) string {
+	if c.Is6() {
+		return v6
+	}
+	return v4
+}
+
+func protoWord(c firewall.Class) phrase.Word { return phrase.Word(firewall.ProtoName(c.Proto)) }

@@ -108,7 +108,8 @@ func hairpin(v *Visit) *End {
 		return nil
 	}
 	to := v.RoutedTo()
-	if v.Trace.Server().Addr != v.Src.Addr && (len(to) != 1 || !v.Source().IsValid() || to[0].Addr() != v.Source()) {
+	wasSeenToReturn := !v.predicted() && v.Trace.Server().Addr == v.Src.Addr // A prediction lists its rewrites only at its end.
+	if !wasSeenToReturn && (len(to) != 1 || !v.Source().IsValid() || to[0].Addr() != v.Source()) {
 		return nil
 	}
 	switch bridge := v.State.Bridge(v.In); {

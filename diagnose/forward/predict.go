@@ -135,6 +135,8 @@ func sameEndAgain(v *Visit) *End {
 		return nil // What stopped the look-up has been changed.
 	case end.Kind == Filtered && end.Visit == twin && !slices.ContainsFunc(v.Firewall().Stops(), stillMayStop):
 		return nil
+	case end.Kind == Unrouted && end.Visit == twin && twin.Route().Verdict.Drops():
+		return nil // The routes predict this end, and have not done so now.
 	case end.Kind != Filtered && v.Edited && (end.Kind != NoNeighbour || v.NextHop() != twin.NextHop()):
 		return nil
 	case v.Edited && end.Kind == NoNeighbour && v.OutIface() != twin.OutIface():
@@ -203,11 +205,29 @@ func (v *Visit) backAlongRequest() *Visit {
 	return next
 }
 
-// atServer takes a request straight to the namespace that holds its destination, if it has not been there.
+// atServer takes a request straight to the namespace that holds its destination, if it has not been there. A server that
+// was not saved is taken to answer, by the way that the request left.
 func (v *Visit) atServer(dst capture.Addr) *Visit {
-	server := v.Trace.Holder(dst.IP())
-	if server == nil || Passes(v.Trace.Request, server) {
+	switch server := v.Trace.Holder(dst.IP()); {
+	case server != nil && !Passes(v.Trace.Request, server):
+		return v.next(server, firewall.Received, server.State.Holder(dst.IP()).Name)
+	case len(v.Trace.Holders(dst.IP())) > 0 || !v.isModelled():
 		return nil
+	case v.Entry == firewall.Bridged:
+		return v.unseenReply(firewall.Bridged, v.InIface())
+	case v.WayOut() != nil && !v.IsTunnel(v.OutIface()):
+		return v.unseenReply(firewall.Received, v.OutIface())
 	}
-	return v.next(server, firewall.Received, server.State.Holder(dst.IP()).Name)
+	return nil
+}
+
+// IsBeyondUnseenGap reports whether a replayed request, on its way to this visit, has crossed machines whose state is unknown
+// and that no captured packet was seen to cross.
+func (v *Visit) IsBeyondUnseenGap() bool {
+	for ; v != nil; v = v.Previous {
+		if twin := v.twin(); v.AfterGap && !v.IsReply && (twin == nil || len(twin.Hops) == 0) {
+			return true
+		}
+	}
+	return false
 }

@@ -99,6 +99,14 @@ func Join(separator string, texts ...Text) Text {
 
 func (t Text) String() string { return t.plain }
 
+// TrimPrefix takes words off the start of a sentence, and gives the rest a capital letter.
+func (t Text) TrimPrefix(words string) Text {
+	if rest, found := strings.CutPrefix(t.format, words); found {
+		return F(upperFirst(rest), t.values...)
+	}
+	return t
+}
+
 // IsZero reports whether the text is empty.
 func (t Text) IsZero() bool { return t.plain == "" }
 
