@@ -112,7 +112,7 @@ func (r *reader) readListed(lines []line) bool {
 		run.list = newPacketList(len(r.runs))
 	}
 	if run.list.lastFrame = row.frame; row.stamp.kind == uptimeStamp {
-		row.stamp.nanos += run.list.start
+		row.stamp.nanos = run.list.time(row.stamp.nanos)
 	}
 	r.setSighting(run, row.stamp, nil)
 	if run.list.complete(&p.Packet, &row, r.sighting.Time); r.finder != nil {

@@ -57,6 +57,13 @@ func TestPacketListSaysWhenItShowsTooLittle(t *testing.T) {
 	}
 }
 
+func TestTimesSinceTheRowBeforeAddUp(t *testing.T) {
+	got, _ := readAll(t, strings.NewReplacer("0.000412", "1.000000", "0.000470", "0.000100").Replace(listedHandshake))
+	if len(got) != 3 || got[2].Time != 1_000_100_000 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestRealSequenceNumbersInAListAreKept(t *testing.T) {
 	got, _ := readAll(t, "1 0.0 10.20.1.5 10.20.2.9 TCP 66 40312 → 80 [SYN] Seq=1402339871 Win=64240 Len=0\n")
 	if p := got[0].Packet; p.Seq != 1402339871 || !p.Known.Has(packet.HasSeq) || p.Known.Has(packet.StandInSeq) {

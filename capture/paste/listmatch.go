@@ -15,7 +15,10 @@ import (
 type packetList struct {
 	lastFrame uint32
 	// start is added to times that count from the list's first packet, so that two lists never seem to share a clock.
-	start       int64
+	start int64
+	// The Time column may also show the time since the row before. It does if it has ever gone back.
+	last, sum   int64
+	deltas      bool
 	connections map[connection]listedConnection
 	// waiting holds each address's last requests that have had no answer, since an ICMP error's row quotes nothing.
 	waiting map[netip.Addr][]waitingRequest
@@ -42,6 +45,17 @@ func newPacketList(runs int) *packetList {
 		start: int64(runs-1) * int64(time.Hour), connections: map[connection]listedConnection{},
 		waiting: map[netip.Addr][]waitingRequest{},
 	}
+}
+
+// time turns the seconds in a row's Time column into a time that keeps the rows in their order.
+func (l *packetList) time(shown int64) int64 {
+	const reordering = int64(10 * time.Millisecond) // between the processors of one host
+	l.sum += shown
+	if l.deltas = l.deltas || shown < l.last-reordering; l.deltas {
+		shown = l.sum
+	}
+	l.last = max(shown, l.last)
+	return l.start + l.last
 }
 
 func (l *packetList) complete(p *packet.Packet, row *listRow, now int64) {
