@@ -91,7 +91,7 @@ func (c *flowCounter) count(f *Flow, ref flowRef) {
 	}
 	coarse, exact := shapesOf(f)
 	one := pathCount{
-		shape: exact, exact: exact, example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1,
+		shape: exact, exact: exact, scan: scanOf(f, coarse), example: ref, time: f.Hops[0].Time, id: tieBreak(f), count: 1,
 		outcome: f.Outcome, question: f.question, failed: f.Failed(), negative: f.answer != 0 && !c.isUseful(f.answer),
 	}
 	if group, healthy := groupOf(f); healthy {

@@ -194,8 +194,8 @@ type Path struct {
 	Flow       // the earliest of them
 	Number int // from 1, in the order of Result.Paths
 	Count  int // of flows
-	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked are grouped so,
-	// and only where they are very many.
+	// Mixed means that the flows' addresses and ports differ from the example's. Only flows that worked at once, and
+	// those of a scan, are grouped so, and only where they are very many.
 	Mixed bool
 	// OtherQuestions means that some of the flows ask another DNS question than the example.
 	OtherQuestions bool

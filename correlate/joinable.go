@@ -5,6 +5,7 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/packet"
+	"synpath/internal/slab"
 )
 
 // Comparing flows in pairs is too slow for all of a large capture. So a flow is compared only if few others share what a
@@ -29,7 +30,7 @@ func (c *flowCounter) noteJoinable(ref flowRef) {
 	troubled := f.Outcome != OK || f.Attempts > 1
 	first := troubled || !c.isAnsweredAtExit()
 	if second := troubled || !isJustSent(entry.Sighting); first || second {
-		c.joinable = append(c.joinable, joinable{ref, entry.Src, entry.Dst, first, second, troubled})
+		c.joinable = append(slab.Grow(c.joinable), joinable{ref, entry.Src, entry.Dst, first, second, troubled})
 	}
 }
 

@@ -72,7 +72,7 @@ func (m *matcher) match(sh *shard) {
 		m.pairDatagrams()
 	}
 	first := len(sh.ends)
-	if m.appendFlows(sh); m.mayHoldReuses() {
+	if m.appendFlows(sh); mayHoldReuses(m.group) {
 		m.splitReuses(sh, first)
 	}
 }

@@ -12,6 +12,7 @@ import (
 type pathCount struct {
 	shape                 uint64
 	exact                 uint64 // the example's shape with all its addresses
+	scan                  uint64 // see scanOf
 	example               flowRef
 	time                  int64
 	id                    uint64 // orders flows of the same time
@@ -37,6 +38,8 @@ func (t *pathCount) add(more *pathCount) {
 // pathCounts is a set of shapes. It holds no pointers, since there may be a million.
 type pathCounts struct {
 	index      map[uint64]uint32 // 1 + a position in chunks
+	size       uint32            // of chunks
+	moved      []uint32          // where mergeScans moved each position of index, if it did
 	prefetched int               // keeps the compiler from dropping addAll's loads
 	chunks     [][]pathCount
 	pool       slab.Pool[pathCount]
@@ -70,7 +73,8 @@ func (ts *pathCounts) add(t *pathCount) {
 		ts.index = map[uint64]uint32{}
 	}
 	slab.Append(&ts.pool, &ts.chunks, *t)
-	ts.index[t.shape] = uint32(len(ts.index) + 1)
+	ts.size++
+	ts.index[t.shape] = ts.size
 }
 
 func tieBreak(f *Flow) uint64 {
@@ -161,7 +165,7 @@ func (a rank) compare(b rank) int {
 }
 
 func (ts *pathCounts) ranked() []rank {
-	ranks := slab.Make[rank](len(ts.index))
+	ranks := slab.Make[rank](int(ts.size))
 	for i := range uint32(len(ranks)) {
 		t, group := ts.at(i), uint64(2)
 		if t.failed {

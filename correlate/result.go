@@ -77,7 +77,8 @@ func Correlate(evidence *capture.Evidence, options Options) *Result {
 	if r.relate(counters) {
 		r.mergeCounts(r.countFlows(nil))
 	}
-	if count := len(r.counts.index); options.MaxPaths > 0 && count > options.MaxPaths {
+	r.counts.mergeScans()
+	if count := int(r.counts.size); options.MaxPaths > 0 && count > options.MaxPaths {
 		r.ExcessPaths = count
 		return r
 	}
@@ -164,8 +165,8 @@ func (r *Result) pathIndex(f *Flow) (index uint32, selected bool) {
 	if group, healthy := groupOf(f); healthy && group.isLarge(r.groupSizes[group]) {
 		shape = coarse
 	}
-	if number := r.counts.index[shape]; number > 0 {
-		return r.counts.at(number - 1).path, true
+	if count := r.counts.find(shape); count != nil {
+		return count.path, true
 	}
 	return 0, false
 }

@@ -30,8 +30,12 @@ func (m *matcher) splitReuses(sh *shard, first int) {
 	start := sh.start(uint32(first))
 	ends := slices.Clone(sh.ends[first:])
 	sh.ends = sh.ends[:first]
+	var flow []placedSighting
 	for _, end := range ends {
-		flow := sh.appendPositions(nil, m.points, sh.order[start:end])
+		if flow = sh.appendPositions(flow[:0], m.points, sh.order[start:end]); !mayHoldReuses(flow) {
+			start, sh.ends = end, append(sh.ends, end)
+			continue
+		}
 		for _, use := range m.uses(flow) {
 			for _, s := range use {
 				sh.order[start] = s.position
@@ -42,15 +46,15 @@ func (m *matcher) splitReuses(sh *shard, first int) {
 	}
 }
 
-// mayHoldReuses is a quick test: some host saw the group's sightings over a longer time than a first backoff.
-func (m *matcher) mayHoldReuses() bool {
-	if class := m.group[0].Kind.Class(); class != capture.TCP && class != capture.DNS {
+// mayHoldReuses is a quick test: some host saw the sightings over a longer time than a first backoff.
+func mayHoldReuses(sightings []placedSighting) bool {
+	if class := sightings[0].Kind.Class(); class != capture.TCP && class != capture.DNS {
 		return false
 	}
-	for i, first := 1, 0; i < len(m.group); i++ {
-		if m.group[i].host != m.group[first].host {
+	for i, first := 1, 0; i < len(sightings); i++ {
+		if sightings[i].host != sightings[first].host {
 			first = i
-		} else if m.group[i].Time-m.group[first].Time > firstBackoff {
+		} else if sightings[i].Time-sightings[first].Time > firstBackoff {
 			return true
 		}
 	}

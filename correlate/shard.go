@@ -3,6 +3,7 @@ package correlate
 import (
 	"cmp"
 	"math/bits"
+	"runtime"
 	"slices"
 
 	"synpath/capture"
@@ -69,7 +70,11 @@ type keySlot struct {
 func (c *keyChains) build(sh *shard, count int, withUDP bool) {
 	const classShift = 30
 	width := bits.Len(uint(count)) // at most half of the slots fill, as most keys are seen twice or more
-	c.slots = append(c.slots[:0], make([]keySlot, 2<<width)...)
+	if cap(c.slots) < 2<<width {
+		c.slots = make([]keySlot, 2<<width) // with few keys, as in a scan, most of its pages are never touched
+	} else {
+		c.slots = append(c.slots[:0], make([]keySlot, 2<<width)...)
+	}
 	c.next = append(c.next[:0], make([]uint32, len(sh.chunks)*capture.ChunkLen)...)
 	c.heads = c.heads[:0]
 	for number, chunk := range sh.chunks {
@@ -139,6 +144,12 @@ func (m *matcher) findFlows(sh *shard) {
 		}
 		sortByHostAndTime(m.group)
 		m.match(sh)
+	}
+	// A scan can have millions of sightings with one key. Counting its flows can use the memory that matching them took.
+	const hugeGroup = 1 << 20
+	if cap(m.group) > hugeGroup {
+		*m = matcher{evidenceIndex: m.evidenceIndex, withUDP: m.withUDP}
+		runtime.GC()
 	}
 }
 

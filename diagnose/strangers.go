@@ -36,9 +36,11 @@ func (d *Diagnosis) findStrangers() {
 			continue
 		}
 		failedSources[p.Origin.Src.Addr] = true
-		if p.Attempts == 1 && p.Count < repeatedFlows && p.Hops[0].Dir.Received() {
+		if p.Attempts == 1 && (p.Count < repeatedFlows || p.Mixed) && p.Hops[0].Dir.Received() {
 			singles = append(singles, p)
-			tried[p.Origin.Src.Addr]++
+			if tried[p.Origin.Src.Addr]++; p.Mixed {
+				tried[p.Origin.Src.Addr] += p.Count - 1
+			}
 		}
 	}
 	d.strangers = map[*correlate.Path]bool{}
@@ -79,6 +81,6 @@ func (d *Diagnosis) reportStrangers() {
 		f.Summarize("%s from %s got no service on %s, and none was sent again: that is how scanners behave.",
 			describe.Count(flows, "request"), describe.Count(len(sources), "unknown source"),
 			describe.List(slices.Sorted(maps.Keys(hosts))))
-		f.AddNext("If one of those sources is yours, select it with --src to have its requests explained.")
+		f.AddNext("If one of those sources is yours, select it with --address to have its requests explained.")
 	}))
 }

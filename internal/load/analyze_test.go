@@ -53,11 +53,28 @@ func TestAnalysisFindsTheTotals(t *testing.T) {
 	}
 }
 
+func TestAScanIsOnePathAndItsPortsCanBeSelected(t *testing.T) {
+	dir, totals := write(t, shapes["scan"])
+	for want, ports := range map[int][]uint16{totals.Flows: nil, 1: {80, 443}} {
+		var options trace.AnalysisOptions
+		options.Select.Ports = ports
+		a, err := trace.Analyze(t.Context(), []string{dir}, options)
+		if err != nil || len(a.Result.Paths) != max(len(ports), 1) || a.Result.Paths[0].Count != want {
+			t.Fatalf("ports %v: %v, %+v", ports, err, a)
+		}
+		flows := 0
+		_ = a.Result.EachFlow(func(*correlate.Flow, *correlate.Path) error { flows++; return nil })
+		if flows != a.Result.Flows {
+			t.Errorf("%d of %d flows have a path", flows, a.Result.Flows)
+		}
+	}
+}
+
 func TestTooManyPathsAreRefused(t *testing.T) {
-	dir, _ := write(t, shapes["scan"])
-	options := trace.AnalysisOptions{Read: folder.Options{Limit: 100_000}}
+	dir, _ := write(t, load.Spec{Hosts: 2, Flows: 4000, Pattern: load.Scan})
+	options := trace.AnalysisOptions{Read: folder.Options{Limit: 30_000}}
 	if _, err := trace.Analyze(t.Context(), []string{dir}, options); err == nil ||
-		!strings.Contains(err.Error(), "10000 distinct paths") {
+		!strings.Contains(err.Error(), "4000 distinct paths") {
 		t.Errorf("got the error %v", err)
 	}
 	options.Select.Ports = []uint16{80}
