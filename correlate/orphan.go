@@ -48,7 +48,7 @@ type orphanMatcher struct {
 	shapes     []tupleShape
 	pairs      bitset // of the orphans' addresses, to pass over most requests quickly
 	candidates map[partialTuple][]requestCandidate
-	unsent     map[uint32]uint32 // the point of each host's unsent requests
+	unsent     map[uint32]uint32 // the point of each namespace's unsent requests
 	// These are nil unless an error is unquoted.
 	answered map[exchange]bool
 	assigned map[errorAssignment]bool
@@ -203,12 +203,12 @@ func identifies(orphan *capture.Sighting, p requestCandidate) bool {
 // unsentRequest makes a sighting of the request that a host rejected before it left, out of the error's quote.
 func (a *orphanMatcher) unsentRequest(quote capture.Sighting) capture.Sighting {
 	loopback := a.points[quote.Point]
-	id, known := a.unsent[loopback.host]
+	id, known := a.unsent[loopback.stack]
 	if !known {
 		id = uint32(len(a.points))
-		a.unsent[loopback.host], a.points = id, append(a.points, pointInfo{
-			point: &capture.Point{Host: loopback.point.Host, Dir: packet.Out},
-			host:  loopback.host, tap: loopback.tap, place: id, dir: packet.Out, unsent: true,
+		a.unsent[loopback.stack], a.points = id, append(a.points, pointInfo{
+			point: &capture.Point{Host: loopback.point.Host, Namespace: loopback.point.Namespace, Dir: packet.Out},
+			host:  loopback.host, stack: loopback.stack, tap: loopback.tap, place: id, dir: packet.Out, unsent: true,
 		})
 	}
 	quote.Point, quote.Kind = id, capture.KindOf(quote.Kind.Class(), capture.Request)

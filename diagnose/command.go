@@ -31,6 +31,9 @@ func (d *Diagnosis) examineCommand() {
 		if !socket.Unseen || socket.Answered || done[a] || fellBack(socket, command.Sockets[i+1:]) {
 			continue
 		}
+		if triedOtherVersion(socket, command.Sockets[:i]) {
+			continue
+		}
 		done[a] = true
 		// The resolver connects UDP sockets only to learn its source address, and sends nothing on them.
 		t := forward.FollowSocket(n, n.Inside(h, h.Namespace(socket.Namespace)), socket)
@@ -52,11 +55,23 @@ func (d *Diagnosis) examineCommand() {
 	}
 }
 
+// triedOtherVersion reports whether a socket with no way in its IP version only followed one in the other version that had a
+// way. A client tries ::1 after 127.0.0.1 has refused it, even in a container that has no IPv6.
+func triedOtherVersion(socket capture.Socket, earlier []capture.Socket) bool {
+	return hadNoWay(socket) && slices.ContainsFunc(earlier, func(other capture.Socket) bool {
+		otherVersion := other.Remote.Addr().Is6() != socket.Remote.Addr().Is6()
+		return otherVersion && other.Remote.Port() == socket.Remote.Port() && !hadNoWay(other)
+	})
+}
+
+func hadNoWay(socket capture.Socket) bool {
+	return socket.Errno == "ENETUNREACH" || socket.Errno == "EADDRNOTAVAIL"
+}
+
 // fellBack reports whether the command, finding no way in one IP version or over UDP, tried the other version or TCP.
 func fellBack(socket capture.Socket, later []capture.Socket) bool {
 	return slices.ContainsFunc(later, func(other capture.Socket) bool {
-		hadNoWay := socket.Errno == "ENETUNREACH" || socket.Errno == "EADDRNOTAVAIL"
 		otherVersion := other.Remote.Addr().Is6() != socket.Remote.Addr().Is6()
-		return hadNoWay && otherVersion || socket.Errno != "" && socket.Proto == "udp" && other.Proto == "tcp"
+		return hadNoWay(socket) && otherVersion || socket.Errno != "" && socket.Proto == "udp" && other.Proto == "tcp"
 	})
 }

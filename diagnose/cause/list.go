@@ -50,6 +50,7 @@ var All = []Cause{
 	{Check: tunnelChecksum},
 
 	// Sockets.
+	{Check: containerNameUnknown, Replaces: codes{TheEnd, finding.DNSError}},
 	{Check: portClosed},
 	{Check: closedInContainer, Replaces: codes{finding.PortClosed}},
 	{Check: publishedElsewhere, Replaces: codes{finding.PortClosed}, Explains: codes{TheEnd}},

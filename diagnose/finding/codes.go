@@ -15,6 +15,7 @@ const (
 	ClockSkew          Code = "clock-skew"
 	ConnectionReset    Code = "connection-reset"
 	ConntrackFull      Code = "conntrack-full"
+	DNSError           Code = "dns-error"
 	FirewallDrop       Code = "firewall-drop"
 	FirewallReject     Code = "firewall-reject"
 	ForwardingOff      Code = "forwarding-off"

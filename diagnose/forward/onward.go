@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
@@ -30,6 +31,9 @@ func (v *Visit) onwardByState() *Visit {
 	if child, link := v.sublinkAhead(); child != nil {
 		return v.arrivingUnseen(child, link.Name)
 	}
+	if inner, end := v.leftFor(); inner != nil {
+		return v.arrivingUnseen(inner, end.Name)
+	}
 	switch {
 	case !v.isModelled():
 		return nil
@@ -50,6 +54,20 @@ func (v *Visit) onwardByState() *Visit {
 		return v.wrapped(link.Tunnel)
 	}
 	return v.onWire(v)
+}
+
+// leftFor returns the saved pod or container that the packet was seen to leave for, and the link that takes it in, or nil.
+func (v *Visit) leftFor() (*topology.Namespace, *host.Link) {
+	if v.Left == nil {
+		return nil, nil
+	}
+	// A bridge that does not know a MAC sends the frame to every port, so the last one need not be the right one.
+	_, dst := v.Wire()
+	inner, end := v.Trace.OtherEnd(v.Namespace, v.State.Link(v.Left.Iface))
+	if inner == nil || inner.Inner == nil || !inner.Holds(v.Left.Dst.Addr.IP()) && !inner.Holds(dst.Addr.IP()) {
+		return nil, nil
+	}
+	return inner, end
 }
 
 // wouldShow reports whether the capture here would hold this very packet on an interface.

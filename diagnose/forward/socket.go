@@ -62,6 +62,9 @@ func refusedByPod(v *Visit) *End {
 	if !v.soundsClosed() || !v.RefusalCameBack() && (!v.HeadsForPod() || !v.SentRefusal()) {
 		return nil
 	}
+	if inner, _ := v.leftFor(); inner != nil {
+		return nil
+	}
 	if pod := v.Trace.HolderNear(v.Namespace, v.NextHop()); pod != nil && pod.Inner != nil {
 		return nil
 	}
