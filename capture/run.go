@@ -70,6 +70,8 @@ type Command struct {
 	Exits     []int  `json:"exits"` // one for each time that it ran
 	// ArgsOmitted means that parts of Args were left out, so they cannot be run again.
 	ArgsOmitted bool `json:"args_omitted,omitempty"`
+	// Probe means that Args has only the target of synpath's own probe.
+	Probe bool `json:"probe,omitempty"`
 	// Interrupted means that the user ended the last run, so its exit status says nothing.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// StoppedEarly means that synpath ended it, because it never connected.
@@ -91,6 +93,10 @@ func NewSocket(proto string, remote netip.AddrPort, began int64) Socket {
 // never left the host.
 func (c *Command) Failed() bool {
 	exits := c.Exits
+	// A UDP probe needs no answer, but its datagram must leave.
+	if last := len(c.Sockets) - 1; c.Probe && last >= 0 && c.Sockets[last].Unseen && !c.Sockets[last].Answered {
+		return true
+	}
 	if c.Interrupted && len(exits) > 0 {
 		exits = exits[:len(exits)-1]
 		if slices.ContainsFunc(c.Sockets,

@@ -51,6 +51,8 @@ type stackInfo struct {
 	translations func() *translations
 	// addr is its first address outside the loopback, if that is known.
 	addr capture.Addr
+	// droppedSYNs has the sequence number of each SYN that the kernel reported as dropped by the firewall.
+	droppedSYNs map[uint32]bool
 }
 
 func (s *evidenceIndex) addStack(state *host.State) (index uint32) {
@@ -58,6 +60,14 @@ func (s *evidenceIndex) addStack(state *host.State) (index uint32) {
 	for i := 0; state != nil && stack.addr == 0 && i < len(state.Links); i++ {
 		if link := &state.Links[i]; !link.Loopback && len(link.Addrs) > 0 {
 			stack.addr = capture.AddrOf(link.Addrs[0].Addr())
+		}
+	}
+	if state != nil && len(state.Drops) > 0 {
+		stack.droppedSYNs = map[uint32]bool{}
+		for _, drop := range state.Drops {
+			if drop.Reason == "NETFILTER_DROP" && drop.Flags&(packet.SYN|packet.ACK) == packet.SYN {
+				stack.droppedSYNs[drop.Seq] = true
+			}
 		}
 	}
 	s.stacks = append(s.stacks, stack)

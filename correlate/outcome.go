@@ -169,7 +169,8 @@ func (b *builder) unansweredOutcome() Outcome {
 		tap := &b.taps[st.tap]
 		// A ping repeats whether or not it is answered, so repeating proves nothing behind a one-way filter.
 		repeated := st.attempts > 1 && (f.Proto == TCP || !tap.oneWayFilter)
-		listened = listened || repeated || tap.twoWay && b.captureOutlasts(st) && !b.hidesRefusal(st)
+		wasDropped := f.Proto == TCP && f.HasID && b.stacks[st.stack].droppedSYNs[f.ID]
+		listened = listened || repeated || wasDropped || tap.twoWay && b.captureOutlasts(st) && !b.hidesRefusal(st)
 	}
 	if listened || f.Loops {
 		return NoReply

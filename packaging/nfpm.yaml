@@ -15,6 +15,9 @@ contents:
   - src: ${STAGE}/synpath
     dst: /usr/bin/synpath
     expand: true
+  - src: synpath
+    dst: /usr/bin/kubectl-synpath
+    type: symlink
   - src: bin/share/man/man1/*
     dst: /usr/share/man/man1/
   - src: bin/share/bash-completion/completions/synpath

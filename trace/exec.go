@@ -51,7 +51,7 @@ func (t *tracer) watchExecPod(fetch *fleet.ClusterFetch) error {
 		return nil
 	}
 	ref := strings.TrimPrefix(cmp.Or(e.Options["n"], e.Options["namespace"])+"/"+e.Target, "/")
-	_, pod, node, err := lookUpPod(fetch, ref)
+	_, pod, node, err := lookUpPod(fetch, ref, "")
 	if err != nil {
 		return fmt.Errorf("to follow kubectl exec, synpath must find its pod: %w", err)
 	}
@@ -66,8 +66,8 @@ func (t *tracer) watchExecPod(fetch *fleet.ClusterFetch) error {
 		t.WatchedPod = pod.Addrs[0]
 	}
 	if strings.Contains(e.Target, "/") { // For deploy/web, kubectl might choose another of the pods.
-		t.command.Args = slices.Clone(t.command.Args)
-		t.command.Args[slices.Index(t.command.Args, e.Target)] = pod.Name
+		t.options.Args = slices.Clone(t.options.Args)
+		t.options.Args[slices.Index(t.options.Args, e.Target)] = pod.Name
 	}
 	return nil
 }
@@ -191,14 +191,16 @@ func (f *socketFinder) readDrops() {
 }
 
 func (f *socketFinder) add(time int64, ends socketEnds) {
-	proto := map[uint8]string{packet.ProtoTCP: "tcp", packet.ProtoUDP: "udp", packet.ProtoICMP: "icmp"}[packet.PlainProto(ends.proto)]
+	proto := map[uint8]string{packet.ProtoTCP: "tcp", packet.ProtoUDP: "udp",
+		packet.ProtoICMP: "icmp"}[packet.PlainProto(ends.proto)]
 	if _, known := f.byEnds[ends]; known || proto == "" || time < f.run.Began || time > f.run.Ended {
 		return
 	}
 	socket := capture.Socket{Proto: proto, Local: ends.local, Remote: ends.remote, Began: time, Returned: time}
 	for i := range f.state.Conntrack { // A rule inside may have redirected it before any capture.
 		entry := &f.state.Conntrack[i]
-		if came, left := requestTuples(entry); entry.Proto == ends.proto && left == (host.Tuple{Src: ends.local, Dst: ends.remote}) {
+		came, left := requestTuples(entry)
+		if entry.Proto == ends.proto && left == (host.Tuple{Src: ends.local, Dst: ends.remote}) {
 			socket.Local, socket.Remote = came.Src, came.Dst
 		}
 	}

@@ -18,7 +18,11 @@ func (t *tracer) findPod(fetch *fleet.ClusterFetch) (*cluster.Node, error) {
 	if t.options.Pod == "" {
 		return nil, nil
 	}
-	state, pod, node, err := lookUpPod(fetch, t.options.Pod)
+	state, pod, node, err := lookUpPod(fetch, t.options.Pod, t.Inventory.Namespace)
+	if _, notices := fetch.Wait(); err != nil && slices.ContainsFunc(notices, mayNotListPods) {
+		return nil, errors.New("--pod needs the right to list pods in all namespaces, and this kubectl user lacks it\n" +
+			"use a --context that has it, or give the pod's node with --from and its container with --container")
+	}
 	if state == nil {
 		return nil, fmt.Errorf("--pod needs the cluster: %w\n"+
 			"without it, give the pod's node with --from and its namespace with --netns", err)
@@ -33,8 +37,28 @@ func (t *tracer) findPod(fetch *fleet.ClusterFetch) (*cluster.Node, error) {
 	return node, nil
 }
 
-// lookUpPod returns the cluster, one of its pods, and that pod's node.
-func lookUpPod(fetch *fleet.ClusterFetch, ref string) (*cluster.State, *cluster.Pod, *cluster.Node, error) {
+func mayNotListPods(notice string) bool {
+	return strings.Contains(notice, " pods") && strings.HasSuffix(notice, "no permission")
+}
+
+// addClientNode has --via-pods reach the host in --from, if that is a node which the user did not name as an ssh host.
+func (t *tracer) addClientNode(fetch *fleet.ClusterFetch) error {
+	if t.Inventory.Dialer.Pods == nil || t.options.From == "" {
+		return nil
+	}
+	saved, notices := fetch.Wait()
+	if saved == nil {
+		return fmt.Errorf("--via-pods needs the cluster: %s", strings.Join(notices, "; "))
+	}
+	state, err := cluster.Parse(saved)
+	if node := state.Node(t.options.From); err == nil && node != nil {
+		return t.AddNodes(*node)
+	}
+	return err
+}
+
+// lookUpPod returns the cluster, one of its pods, and that pod's node. The namespace may be "" for the context's.
+func lookUpPod(fetch *fleet.ClusterFetch, ref, namespace string) (*cluster.State, *cluster.Pod, *cluster.Node, error) {
 	saved, notices := fetch.Wait()
 	if saved == nil {
 		return nil, nil, nil, errors.New(strings.Join(notices, "; "))
@@ -43,6 +67,7 @@ func lookUpPod(fetch *fleet.ClusterFetch, ref string) (*cluster.State, *cluster.
 	if err != nil {
 		return nil, nil, nil, err
 	}
+	state.DefaultNamespace = cmp.Or(namespace, state.DefaultNamespace)
 	pod, err := state.FindPod(ref)
 	if err != nil {
 		return state, nil, nil, err

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"synpath/capture"
 	"synpath/capture/agent"
@@ -101,8 +102,8 @@ func withUDPPorts(ports []uint16, attempts []attempt) []uint16 {
 	return slices.Compact(ports)
 }
 
-// mayBeOwn returns a cheap first filter, so that the flows of a flood are not all copied. It is nil for a smaller capture,
-// because it also filters out the connections that a proxy opens for the command.
+// mayBeOwn returns a cheap first filter, so that the flows of a flood are not all copied. It passes the command's ports,
+// and whatever began just after one of its calls, since a proxy may have opened that for it. It is nil for a smaller capture.
 func (t *tracer) mayBeOwn(evidence *capture.Evidence, attempts []attempt) func(*correlate.Flow) bool {
 	const floodPackets = 500_000
 	if evidence.Packets < floodPackets || len(t.untraced) > 0 {
@@ -115,9 +116,24 @@ func (t *tracer) mayBeOwn(evidence *capture.Evidence, attempts []attempt) func(*
 			portless[tuple.Dst.Addr()] = portless[tuple.Dst.Addr()] || tuple.Src.Port() == 0
 		}
 	}
+	offsets := map[string]int64{}
+	for _, h := range evidence.Run.Hosts {
+		offsets[h.Name] = h.ClockOffset
+	}
+	var calls []int64 // on this machine's clock
+	for _, a := range attempts {
+		calls = append(calls, a.Began-offsets[t.Run.Command.Host])
+	}
+	slices.Sort(calls)
+	followsCall := func(first *correlate.Hop) bool {
+		const handOffWindow = int64(time.Second / 2) // on both sides, for the error of the clocks
+		began := first.Time - offsets[first.Host.Name]
+		at, _ := slices.BinarySearch(calls, began-handOffWindow)
+		return at < len(calls) && calls[at] < began+handOffWindow
+	}
 	return func(flow *correlate.Flow) bool {
 		fromOwnPort := ports[flow.Origin.Src.Port] || ports[flow.Hops[0].Src.Port]
-		return flow.Proto != correlate.TCP || fromOwnPort || portless[flow.Origin.Dst.Addr.IP()]
+		return flow.Proto != correlate.TCP || fromOwnPort || portless[flow.Origin.Dst.Addr.IP()] || followsCall(&flow.Hops[0])
 	}
 }
 

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"synpath/capture"
 	"synpath/capture/cluster"
+	"synpath/capture/probe"
 	"synpath/capture/remote"
 	"synpath/capture/stream"
 	"synpath/internal/janitor"
@@ -30,7 +32,10 @@ const (
 // CommandOptions say what to trace, and where.
 type CommandOptions struct {
 	fleet.Options
+	// Args are a command, or one target for synpath's own probe.
 	Args []string
+	// Discover adds the hosts that the evidence points at.
+	Discover bool
 	// From names one of the hosts, or is a further one. Without it and Pod, the command runs on this machine.
 	From                  string
 	Netns, Pod, Container string
@@ -51,43 +56,100 @@ type tracer struct {
 	// delegated are the runs that had a daemon start a program in a container.
 	delegated []stream.Exit
 	execPod   *execPod
+	directory func() *remote.Directory
+	rounds    int
+	// stoppedOnDrop means that the last run was ended because a firewall dropped its handshake.
+	stoppedOnDrop bool
 }
 
 // Trace captures around a command, and leaves in the folder only what is the command's. It calls analyse once the
 // folder is complete, while the hosts are still hanging up.
 func Trace(ctx context.Context, options *CommandOptions, analyse func() error) error {
+	if err := checkDiscover(options); err != nil {
+		return err
+	}
 	f, err := fleet.New(&options.Options)
 	if err != nil {
 		return err
 	}
 	f.Plan.Follow = true
+	_, notTarget := probe.Parse(options.Args[0])
+	f.Plan.ReportDrops = notTarget == nil || options.Discover
 	dismiss, err := janitor.OnDeath(removeUnprunedScript(f.Dir))
 	if err != nil {
 		return f.Abandon(err)
 	}
 	defer dismiss()
 	t := &tracer{Fleet: f, options: options}
-	t.command = stream.Command{Args: options.Args, Patience: options.Patience}
+	t.directory = sync.OnceValue(func() *remote.Directory { return newDirectory(f.Inventory) })
 	t.command.Netns, t.command.Container = options.Netns, options.Container
-	if err = t.open(); err == nil {
-		err = t.Start(captureFile)
-	}
-	if err == nil {
-		err = t.runAll(ctx)
-	}
-	if err != nil {
+	if err := t.open(); err != nil {
 		return f.Abandon(err)
 	}
-	f.Finish(ctx)
+	err = t.runRounds(ctx)
+	if _, keepsFolder := errors.AsType[savedError](err); err != nil && !keepsFolder {
+		return f.Abandon(err)
+	}
 	defer f.Close()
-	_ = f.Save() // SaveLast tries again, when there is more room
-	err = t.keepOwnFlows(ctx)
 	f.HangUp()
 	dismiss()
-	if err := errors.Join(err, f.SaveLast()); err != nil {
+	if err != nil {
 		return err
 	}
 	return analyse()
+}
+
+// savedError is an error after which the folder is still worth keeping.
+type savedError struct{ error }
+
+// round is one capture around a command or a probe.
+type round struct {
+	args     []string
+	count    int
+	patience time.Duration
+	input    io.Reader
+	// stopOnDrop ends a probe as soon as a firewall has dropped its handshake.
+	stopOnDrop bool
+}
+
+func (r *round) isProbe() bool {
+	_, err := probe.Parse(r.args[0])
+	return err == nil && len(r.args) == 1
+}
+
+// capture runs a round, and leaves only that round's own flows in the folder.
+func (t *tracer) capture(ctx context.Context, r *round) error {
+	if t.rounds++; t.rounds > 1 {
+		if err := t.NextRound(); err != nil {
+			return err
+		}
+	}
+	if err := t.clientFailure(); err != nil {
+		return err
+	}
+	t.untraced, t.delegated = nil, nil
+	t.command.Args, t.command.Probe, t.command.Patience = r.args, r.isProbe(), r.patience
+	t.Run.Command = &capture.Command{Args: r.args, Host: t.Client.Name}
+	t.Run.Command.Netns, t.Run.Command.Pod, t.Run.Command.Container = t.options.Netns, t.options.Pod, t.options.Container
+	if err := t.Start(captureFile); err != nil {
+		return err
+	}
+	if err := t.runAll(ctx, r); err != nil {
+		return err
+	}
+	t.Finish(ctx)
+	_ = t.Save() // SaveLast tries again, when there is more room
+	if err := errors.Join(t.keepOwnFlows(ctx), t.SaveLast()); err != nil {
+		return savedError{err}
+	}
+	return nil
+}
+
+func (t *tracer) clientFailure() error {
+	if err := t.Client.Failure(); err != nil {
+		return fmt.Errorf("%s, where the command is to run: %w", t.Client.Name, err)
+	}
+	return nil
 }
 
 // open reaches the hosts and the cluster, and chooses the host that runs the command.
@@ -98,6 +160,9 @@ func (t *tracer) open() error {
 	}
 	node, err := t.findPod(fetch)
 	if err == nil {
+		err = t.addClientNode(fetch)
+	}
+	if err == nil {
 		t.Client, err = t.chooseClient(node)
 	}
 	if err == nil {
@@ -107,14 +172,12 @@ func (t *tracer) open() error {
 		return err
 	}
 	t.findNodeByAddress(node)
-	if err := t.Client.Failure(); err != nil {
-		return fmt.Errorf("%s, where the command is to run: %w", t.Client.Name, err)
+	if err := t.clientFailure(); err != nil {
+		return err
 	}
 	if err := t.DropDuplicates(); err != nil {
 		return err
 	}
-	t.Run.Command = &capture.Command{Args: t.options.Args, Host: t.Client.Name, Netns: t.options.Netns, Pod: t.options.Pod}
-	t.Run.Command.Container = t.options.Container
 	return t.watchExecPod(fetch)
 }
 
@@ -148,13 +211,17 @@ func (t *tracer) chooseClient(node *cluster.Node) (*fleet.Host, error) {
 	return t.Add(client), nil
 }
 
-// runAll runs the command as often as was asked, and then waits for answers that may still be on their way.
-func (t *tracer) runAll(ctx context.Context) error {
-	t.Console.Printf("capturing on %s; running %s on %s", t.Describe(), t.programName(), t.Client.Name)
+// runAll runs the command as often as the round says, and then waits for answers that may still be on their way.
+func (t *tracer) runAll(ctx context.Context, r *round) error {
+	verb := "running"
+	if t.command.Probe {
+		verb = "probing"
+	}
+	t.Console.Printf("capturing on %s; %s %s from %s", t.Describe(), verb, t.programName(), t.Client.Name)
 	defer context.AfterFunc(t.Running, t.Client.Interrupt)()
-	linger, input := handOffTime, t.options.Input
-	for range t.options.Count {
-		exit := t.runOnce(ctx, input)
+	linger, input := handOffTime, r.input
+	for range r.count {
+		exit := t.runOnce(ctx, input, r.stopOnDrop)
 		if exit.Error != "" && len(t.Run.Command.Exits) == 0 {
 			return fmt.Errorf("%s: %s", t.Client.Name, fleet.Clip(exit.Error))
 		}
@@ -172,14 +239,21 @@ func (t *tracer) runAll(ctx context.Context) error {
 	return nil
 }
 
-func (t *tracer) programName() string { return capture.HarmlessArgs(t.options.Args)[0] }
+func (t *tracer) programName() string { return capture.HarmlessArgs(t.command.Args)[0] }
 
-func (t *tracer) runOnce(ctx context.Context, input io.Reader) stream.Exit {
+func (t *tracer) runOnce(ctx context.Context, input io.Reader, stopOnDrop bool) stream.Exit {
 	hint := time.AfterFunc(hintAfter, func() {
 		t.Console.Printf("%s is still running: Ctrl-C ends it and gives the report", t.programName())
 	})
 	defer hint.Stop()
-	return t.Client.RunCommand(ctx, t.command, input, t.Console)
+	wasDropped := func() bool { return false }
+	if stopOnDrop {
+		wasDropped = t.StopOnDrop()
+	}
+	exit := t.Client.RunCommand(ctx, t.command, input, t.Console)
+	t.stoppedOnDrop = wasDropped() && exit.Status != 0
+	exit.StoppedEarly = exit.StoppedEarly || t.stoppedOnDrop
+	return exit
 }
 
 // recordRun records a run, and returns how long an answer to it may still take.
@@ -190,7 +264,7 @@ func (t *tracer) recordRun(exit *stream.Exit) (linger time.Duration) {
 		return 0
 	}
 	record.Exits, record.StoppedEarly = append(record.Exits, exit.Status), record.StoppedEarly || exit.StoppedEarly
-	record.Namespace = exit.Namespace
+	record.Namespace, record.Probe = exit.Namespace, exit.Probed
 	if len(exit.Delegated) > 0 {
 		t.delegated = append(t.delegated, *exit)
 	}
@@ -206,7 +280,7 @@ func (t *tracer) recordRun(exit *stream.Exit) (linger time.Duration) {
 		if socket.Remote.IsValid() && socket.Local.IsValid() {
 			record.Sockets = append(record.Sockets, socket)
 		}
-		if !socket.Answered && socket.Errno == "" {
+		if !socket.Answered && socket.Errno == "" && !t.stoppedOnDrop {
 			linger = max(linger, min(answerTime-time.Duration(exit.Ended-socket.Began), answerTime))
 		}
 	}

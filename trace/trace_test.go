@@ -186,7 +186,8 @@ const clusterJSON = `{"kind": "List", "items": [
 
 func installKubectl(h *lab.Host) {
 	h.Sh("mount -t tmpfs tmpfs /usr/local/bin")
-	h.WriteFile("/usr/local/bin/kubectl", "#!/bin/sh\necho a warning >&2\ncat <<'END'\n"+clusterJSON+"\nEND\n", 0o755)
+	h.WriteFile("/usr/local/bin/kubectl",
+		"#!/bin/sh\necho a warning >&2\n[ $1 != config ] || exit 0\ncat <<'END'\n"+clusterJSON+"\nEND\n", 0o755)
 }
 
 func TestDoctorOnTheClusterAloneReadsNoHost(t *testing.T) {
@@ -210,6 +211,11 @@ func TestPodAndNodesThroughAHostsKubectl(t *testing.T) {
 	s.ended(s.admin.Run(append(args, "default/shop", "curl", "-4s", "http://web")...), 0, "default/shop",
 		"web.default.svc.cluster.local")
 	s.contains(strings.Join(s.flows(), "\n"), "tcp 10.0.2.2:80 ok client router far")
+	lab.RequireTools(t, "tcpdump", "strace")
+	forbidPrograms(s.client)
+	s.admin.Sh("rm -r " + s.saved)
+	s.ended(s.admin.Run(append(args, "default/shop", "curl", "-4s", "http://web")...), 0, "tcpdump",
+		"web.default.svc.cluster.local")
 	s.wantNothingLeft()
 }
 

@@ -31,6 +31,8 @@ type localMachine struct {
 	connections *snapshot.ConnectionWatcher
 	drops       *drops.Recorder
 	inner       *namespaces
+
+	dropsReported atomic.Int64
 }
 
 func newLocalMachine() *localMachine { return &localMachine{} }
@@ -88,7 +90,21 @@ func (m *localMachine) watchDrops(plan *stream.Plan) {
 	var err error
 	if m.drops, err = drops.Start(m.clients.HasDrop, m.earlySenderFor(plan), plan.VXLANPorts); err != nil {
 		m.report.Noticef("the kernel's reasons for dropping packets are not recorded: %v", err)
+	} else if plan.ReportDrops {
+		m.drops.Notify(m.reportDrop)
 	}
+}
+
+// reportDrop tells synpath at once of a SYN or SYN-ACK that the firewall dropped.
+func (m *localMachine) reportDrop(drop *host.Drop) {
+	if drop.Reason != "NETFILTER_DROP" || drop.Flags&packet.SYN == 0 || m.dropsReported.Add(1) > stream.MaxReportedDrops {
+		return
+	}
+	handshake := stream.Handshake{Client: drop.Src, Server: drop.Dst}
+	if drop.Flags&packet.ACK != 0 {
+		handshake = stream.Handshake{Client: drop.Dst, Server: drop.Src}
+	}
+	_ = m.report.out.SendJSON(stream.KindDropped, handshake) // a broken link shows elsewhere
 }
 
 func (m *localMachine) Start(_ context.Context, start *stream.Start) error {
@@ -124,8 +140,14 @@ func (m *localMachine) Run(ctx context.Context, command *stream.Command, input *
 }
 
 // Bound and Entered make the machine a launch.Observer.
-func (m *localMachine) Bound(socket host.CommandSocket) { m.clients.AddSocket(socket) }
-func (m *localMachine) Entered(pid int)                 { m.inner.capture(netns.ProcessPath(pid)) }
+func (m *localMachine) Bound(socket host.CommandSocket) {
+	m.clients.AddSocket(socket)
+	if m.inner.plan.ReportDrops && socket.Proto == "tcp" {
+		_ = m.report.out.SendJSON(stream.KindConnecting, stream.Handshake{Client: socket.Local, Server: socket.Remote})
+	}
+}
+
+func (m *localMachine) Entered(pid int) { m.inner.capture(netns.ProcessPath(pid)) }
 
 func (m *localMachine) Stop(context.Context) error {
 	m.inner.stop()

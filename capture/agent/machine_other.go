@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -23,6 +24,8 @@ type localMachine struct {
 }
 
 func newLocalMachine() *localMachine { return &localMachine{} }
+
+func restartOnNode([]string) error { return errors.ErrUnsupported }
 
 func output() io.Writer { return os.Stdout }
 

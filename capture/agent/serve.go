@@ -53,7 +53,11 @@ func (r *Reporter) Noticef(format string, args ...any) {
 }
 
 type session struct {
+	newMachine func() Machine
+	// machine is the current round's. Only the steps change it, and only the heartbeats need the lock to read it.
 	machine Machine
+	mu      sync.Mutex
+
 	out     *stream.Writer
 	plan    stream.Plan
 	opened  bool
@@ -64,9 +68,11 @@ type session struct {
 	input     chan []byte
 }
 
-// Serve runs one session. It ends soon after its input does, or falls silent, whatever it was doing.
-func Serve(ctx context.Context, machine Machine, in io.Reader, out io.Writer) error {
-	s := &session{machine: machine, out: stream.NewWriter(out), interrupt: func() {}, input: make(chan []byte, 2)}
+// Serve runs one session, with a new Machine for each round.
+// It ends soon after its input does, or falls silent, whatever it was doing.
+func Serve(ctx context.Context, newMachine func() Machine, in io.Reader, out io.Writer) error {
+	s := &session{newMachine: newMachine, machine: newMachine(), out: stream.NewWriter(out)}
+	s.interrupt, s.input = func() {}, make(chan []byte, 2)
 	ctx, s.end = context.WithCancelCause(ctx)
 	steps, stepsDone := make(chan func() error, 4), make(chan struct{})
 	go func() { s.end(s.listen(ctx, in, steps)) }()
@@ -103,7 +109,10 @@ func (s *session) sendHeartbeats(ctx context.Context) {
 	for {
 		select {
 		case <-ticker.C:
-			s.fail(s.out.SendJSON(stream.KindStatus, s.machine.Status()))
+			s.mu.Lock()
+			status := s.machine.Status()
+			s.mu.Unlock()
+			s.fail(s.out.SendJSON(stream.KindStatus, status))
 		case <-ctx.Done():
 			return
 		}
@@ -150,6 +159,11 @@ func decoded[T any](ctx context.Context, body []byte, step func(context.Context,
 }
 
 func (s *session) prepare(ctx context.Context, plan *stream.Plan) error {
+	if s.opened {
+		s.mu.Lock()
+		s.machine = s.newMachine()
+		s.mu.Unlock()
+	}
 	s.plan = *plan
 	ready, err := s.machine.Open(ctx, &s.plan, &Reporter{s.out})
 	if err != nil && plan.Optional {

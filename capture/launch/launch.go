@@ -53,6 +53,10 @@ func run(
 		return err
 	}
 	actAs(command.User, attributes)
+	if command.Probe && !isProgram(command.Args[0], attributes.Env) {
+		*exit, err = runProbe(ctx, command, attributes.Sys.Credential, output, observer)
+		return err
+	}
 	c, err := start(command.Args, attributes, input)
 	if err != nil {
 		return fmt.Errorf("start the command: %w", err)

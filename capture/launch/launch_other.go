@@ -20,6 +20,8 @@ func prepare(_ context.Context, command *stream.Command) (*syscall.ProcAttr, err
 	return &syscall.ProcAttr{Env: os.Environ(), Sys: &syscall.SysProcAttr{}}, nil
 }
 
+func announceNamespace(Observer) string { return "" }
+
 func onOwnThread(f func()) { f() }
 
 type tracer struct {

@@ -36,6 +36,16 @@ func Enter(ctx context.Context, place stream.Place) error {
 	return overlayEtc(etc)
 }
 
+// announceNamespace tells the observer of the calling thread's namespace, and returns its id. That is "" for the host's own.
+func announceNamespace(observer Observer) string {
+	id := netns.Of(unix.Gettid())
+	if id == netns.Own() {
+		return ""
+	}
+	observer.Entered(unix.Gettid())
+	return fmt.Sprint(id)
+}
+
 // Locate returns the file of a place's namespace, or "" for the host's own, and the files that it has in /etc.
 func Locate(ctx context.Context, place stream.Place) (path string, etc map[string][]byte, err error) {
 	var pid int
@@ -79,6 +89,10 @@ func locatePod(pod *stream.Pod) (path string, etc map[string][]byte, err error) 
 			maps.Copy(etc, netns.EtcOfProcesses(entry.PIDs...))
 			return entry.Path(), etc, nil
 		}
+	}
+	if netns.Of(1) == 0 {
+		return "", nil, errors.New("--pod needs the right to see other network namespaces: run synpath with sudo, " +
+			"or log in as root")
 	}
 	return "", nil, fmt.Errorf("no network namespace on this host has the pod's address, %s", pod.Addr)
 }

@@ -62,7 +62,11 @@ func (d *Dialer) dial(ctx context.Context, target Target, manyHosts bool, passwo
 	l, err := d.logIn(ctx, target, manyHosts, privilegeScript(target))
 	if err != nil {
 		passwords.markDone()
-		return nil, fmt.Errorf("cannot log in: %w", err)
+		failure := "cannot log in"
+		if target.InPod {
+			failure = "cannot reach the node"
+		}
+		return nil, fmt.Errorf("%s: %w", failure, err)
 	}
 	platform, err := d.becomeRoot(ctx, l, target.Name, passwords)
 	passwords.markDone()
@@ -73,7 +77,7 @@ func (d *Dialer) dial(ctx context.Context, target Target, manyHosts bool, passwo
 	if err == nil {
 		err = d.startAgent(ctx, conn, target, platform)
 	}
-	if reason, ok := errors.AsType[noAgentError](err); ok {
+	if reason, ok := errors.AsType[noAgentError](err); ok && !target.InPod {
 		conn.Notice, err = fmt.Sprintf("captured with the host's tcpdump, since %v", reason), nil
 		serveWithTcpdump(conn)
 	}
@@ -108,5 +112,5 @@ func (d *Dialer) startAgent(ctx context.Context, conn *Conn, target Target, plat
 	if program.isSelf {
 		conn.Notice = selfNotice
 	}
-	return d.install(ctx, conn.shell, program)
+	return d.install(ctx, conn.shell, program, target.InPod)
 }

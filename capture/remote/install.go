@@ -21,12 +21,14 @@ var installScript string
 const uploadTimeout = 2 * time.Minute
 
 // install starts the agent in the root shell's place.
-func (d *Dialer) install(ctx context.Context, s *shell, p *program) error {
-	life := "once"
-	if d.KeepAgent {
-		life = "keep"
+func (d *Dialer) install(ctx context.Context, s *shell, p *program, inPod bool) error {
+	mode := agent.ModeServeOnce
+	if inPod {
+		mode = agent.ModeServeNode
+	} else if d.KeepAgent {
+		mode = agent.ModeServe
 	}
-	args := []string{p.hash, strconv.Itoa(len(p.plain)), strconv.Itoa(len(p.gzipped)), agent.FileName, life}
+	args := []string{p.hash, strconv.Itoa(len(p.plain)), strconv.Itoa(len(p.gzipped)), agent.FileName, mode}
 	if p.isSelf {
 		args = append(args, AgentCommand)
 	}

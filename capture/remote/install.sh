@@ -1,13 +1,13 @@
 # Receives the agent, checks it and runs it. It returns only if the agent cannot run on this host.
-# Arguments: the agent's SHA-256, its size, its gzipped size or 0, its file name, "keep" or "once", and any words that
-# go ahead of its mode.
+# Arguments: the agent's SHA-256, its size, its gzipped size or 0, its file name, its mode, and any words that go
+# ahead of the mode. In the mode "serve" it stays on the host.
 install_agent() {
-	hash=$1 size=$2 gzipped=$3 name=$4 life=$5 dir= unpack=cat
+	hash=$1 size=$2 gzipped=$3 name=$4 mode=$5 dir= unpack=cat
 	shift 5
 	if [ "$gzipped" != 0 ] && command -v gzip >/dev/null; then size=$gzipped unpack='gzip -dc'; fi
 	trap 'discard' EXIT
 	trap 'exit 1' HUP PIPE TERM
-	if [ "$life" = keep ]; then
+	if [ "$mode" = serve ]; then
 		kept=/var/cache/synpath
 		if mkdir -p -m 700 $kept && private $kept; then
 			intact $kept/$name || { make_room $kept && receive && mv -f "$dir/$name" $kept/$name; }
@@ -17,7 +17,7 @@ install_agent() {
 	fi
 	for parent in /run /tmp /var/tmp /dev/shm ~root; do
 		if private "$parent" && make_room "$parent" && receive; then
-			"$dir/$name" "$@" check && { say running; begin; exec "$dir/$name" "$@" serve-once; }
+			"$dir/$name" "$@" check && { say running; begin; exec "$dir/$name" "$@" $mode; }
 			# Another folder helps only where this one forbids programs.
 			[ $? = 126 ] || break
 		fi

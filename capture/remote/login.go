@@ -33,6 +33,8 @@ type Dialer struct {
 	MaxLogins int
 	// KeepAgent leaves the agent on each host for the next run.
 	KeepAgent bool
+	// Pods, if it is set, reaches the cluster's nodes.
+	Pods *Pods
 
 	setUp        sync.Once
 	direct, jump chan struct{}
@@ -55,13 +57,19 @@ func (d *Dialer) Check() error {
 	if d.Via != "" && !strings.Contains(d.Via, "{host}") {
 		return errors.New("--via needs {host} where the host's name goes, as in --via 'docker exec -i {host}'")
 	}
+	if d.Pods != nil {
+		return d.Pods.check()
+	}
 	return nil
 }
 
 func (d *Dialer) timeout() time.Duration { return cmp.Or(d.Timeout, DefaultTimeout) }
 
-// Close removes what the logins needed on this machine. Close the connections first.
+// Close removes what the logins needed. Close the connections first.
 func (d *Dialer) Close() {
+	if d.Pods != nil {
+		d.Pods.close()
+	}
 	if d.askpass != nil {
 		d.askpass.close()
 	}
@@ -73,8 +81,12 @@ type transport struct {
 	env  []string // added to this program's
 }
 
-func (d *Dialer) transportTo(target Target) (t transport, err error) {
+func (d *Dialer) transportTo(ctx context.Context, target Target) (t transport, err error) {
 	switch {
+	case target.InPod && d.Pods == nil:
+		return t, errors.New("synpath creates a pod only with --via-pods")
+	case target.InPod:
+		return d.Pods.transportTo(ctx, target.Address)
 	case target.Address == "":
 		return transport{argv: []string{"/bin/sh"}}, nil
 	case d.Via != "":
@@ -109,6 +121,8 @@ func (d *Dialer) logIn(ctx context.Context, target Target, manyHosts bool, scrip
 	<-slots
 	switch {
 	case err == nil:
+	case target.InPod:
+		err = explainRefusal(err)
 	case !canAsk() && mentions(err, "Host key verification failed", "Permission denied"):
 		err = fmt.Errorf("%w (there is no terminal to ask on: check that a plain login to %s works)", err, target.Address)
 	case hasTerminal() && mentions(err, "a terminal is required", "a password is required", "/dev/tty"):
@@ -132,7 +146,7 @@ func (d *Dialer) slotsFor(ctx context.Context, target Target, manyHosts bool) ch
 	if !manyHosts || d.MaxLogins > 0 || target.Address == "" {
 		return d.direct
 	}
-	if d.Via != "" {
+	if d.Via != "" || target.InPod { // each kubectl takes much memory
 		return d.jump
 	}
 	d.direct <- struct{}{}
@@ -147,7 +161,7 @@ func (d *Dialer) attempt(ctx context.Context, target Target, interactive bool, s
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	via, err := d.transportTo(target)
+	via, err := d.transportTo(ctx, target)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,9 @@ func Reach(targets []Target, dialer *Dialer, kubectl *Kubectl) (reach capture.Re
 	if dialer.Via != "" {
 		reach.Flags = append(reach.Flags, "--via", dialer.Via)
 	}
+	if dialer.Pods != nil {
+		reach.Flags = append(reach.Flags, dialer.Pods.flags()...)
+	}
 	if kubectl == nil {
 		return reach
 	}
@@ -30,6 +33,9 @@ func Reach(targets []Target, dialer *Dialer, kubectl *Kubectl) (reach capture.Re
 // entry is the inverse of ParseTarget.
 func (t Target) entry() string {
 	address := t.Address
+	if t.InPod {
+		address = nodePrefix + address
+	}
 	if address == "" {
 		address = Localhost
 	}

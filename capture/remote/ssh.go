@@ -61,12 +61,13 @@ func sshRoute(ctx context.Context, address string) (hostName string, direct bool
 }
 
 // NodeTarget reaches a cluster's node by its name if ssh's configuration or DNS knows that, and else by its address.
+// With --via-pods it reaches the node through a pod.
 func (d *Dialer) NodeTarget(ctx context.Context, name string, addrs []netip.Addr) (Target, error) {
 	target, err := ParseTarget(name)
 	if err != nil || target.Address != name || target.Name != name {
 		return target, fmt.Errorf("the cluster has a node named %q, which is no host name", name)
 	}
-	if d.Via != "" || len(addrs) == 0 {
+	if target.InPod = d.Pods != nil; target.InPod || d.Via != "" || len(addrs) == 0 {
 		return target, nil
 	}
 	if hostName, direct := sshRoute(ctx, name); hostName != name || !direct {

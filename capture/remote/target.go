@@ -17,6 +17,9 @@ import (
 // Localhost names this machine, which is reached without ssh.
 const Localhost = "localhost"
 
+// nodePrefix marks a node that is reached through a pod, as in `kubectl debug node/NAME`.
+const nodePrefix = "node/"
+
 // Target is a host to reach.
 type Target struct {
 	// Name is the host's name in the report, and of its folder.
@@ -25,6 +28,8 @@ type Target struct {
 	Address string
 	// Optional means that no password is asked for: without the right to capture, the host only runs the command.
 	Optional bool
+	// InPod means that Address is a node, which is reached through a pod.
+	InPod bool
 }
 
 // Local returns the target that is this machine.
@@ -60,8 +65,11 @@ func ParseTargets(entries []string) (targets []Target, err error) {
 	return targets, nil
 }
 
-// ParseTarget reads [NAME=][user@]host.
+// ParseTarget reads [NAME=][user@]host, or node/NAME.
 func ParseTarget(entry string) (Target, error) {
+	if node, ok := strings.CutPrefix(entry, nodePrefix); ok {
+		return Target{Name: node, Address: node, InPod: true}, checkName(node)
+	}
 	name, address, named := strings.Cut(entry, "=")
 	if !named {
 		address = entry
@@ -89,6 +97,9 @@ func checkName(name string) error {
 	}
 	return nil
 }
+
+// IsHostsFile reports whether an entry of --hosts names a file of hosts.
+func IsHostsFile(entry string) bool { return strings.HasPrefix(strings.TrimSpace(entry), "@") }
 
 func expandFiles(entries []string) (expanded []string, err error) {
 	for entry := range strings.SplitSeq(strings.Join(entries, ","), ",") {

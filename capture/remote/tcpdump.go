@@ -35,6 +35,7 @@ const toolTimeout = time.Minute
 // root shell: tcpdump's packets come on its standard output, and all else as events.
 type tcpdumpMachine struct {
 	shell   *shell
+	earlier *tcpdumpMachine // of the round before, or nil
 	plan    *stream.Plan
 	report  *agent.Reporter
 	clients agent.Clients
@@ -66,7 +67,12 @@ func serveWithTcpdump(conn *Conn) {
 	go func() {
 		defer answers.Close()
 		defer cancel()
-		_ = agent.Serve(ctx, &tcpdumpMachine{shell: conn.shell}, requests, answers) // it sends its error down the stream
+		var last *tcpdumpMachine
+		newMachine := func() agent.Machine {
+			last = &tcpdumpMachine{shell: conn.shell, earlier: last}
+			return last
+		}
+		_ = agent.Serve(ctx, newMachine, requests, answers) // it sends its error down the stream
 	}()
 }
 
@@ -134,11 +140,15 @@ func (m *tcpdumpMachine) save(ctx context.Context, script string) error {
 
 func (m *tcpdumpMachine) Open(ctx context.Context, plan *stream.Plan, report *agent.Reporter) (stream.Ready, error) {
 	m.plan, m.report, m.files = plan, report, map[string][]byte{}
-	m.shell.send("%s\nserve", tcpdumpScript)
-	if _, err := m.until(ctx, is("done")); err != nil {
-		return m.ready, err
+	if m.earlier != nil {
+		m.ready, m.capable = m.earlier.ready, m.earlier.capable
+	} else {
+		m.shell.send("%s\nserve", tcpdumpScript)
+		if _, err := m.until(ctx, is("done")); err != nil {
+			return m.ready, err
+		}
+		go m.keepAlive(ctx)
 	}
-	go m.keepAlive(ctx)
 	switch {
 	case plan.StateOnly:
 		return m.ready, nil
@@ -196,7 +206,7 @@ func parseClock(text string) int64 {
 func (m *tcpdumpMachine) Read(visit func(*stream.Packet), idle func()) error {
 	var encoder live.SLL2Encoder
 	lines := bufio.NewScanner(beforeRead{m.shell, idle})
-	for lines.Scan() {
+	for lines.Scan() && lines.Text() != "end" {
 		if p := parseHeaders(&encoder, lines.Text()); p != nil {
 			visit(p)
 		}
@@ -243,7 +253,7 @@ func (m *tcpdumpMachine) Status() stream.Status {
 	return status
 }
 
-// Stop takes the state too, because the packet stream ends only with the shell.
+// Stop takes the state too, since Finish can return no error.
 func (m *tcpdumpMachine) Stop(ctx context.Context) error {
 	m.stopping.Store(true)
 	script := "save_all"
@@ -259,9 +269,7 @@ func (m *tcpdumpMachine) Stop(ctx context.Context) error {
 			m.report.Noticef("%s", m.lastError)
 		}
 	}
-	err := m.save(ctx, script)
-	m.shell.send("exit")
-	return err
+	return m.save(ctx, script)
 }
 
 func (m *tcpdumpMachine) Finish(context.Context) {

@@ -44,7 +44,11 @@ rules() {
 connections() { cat /proc/net/nf_conntrack || { loaded nf_conntrack_netlink && conntrack -L -o extended; }; }
 
 settings() {
-	sysctl -a -r '^net[.].*(ip_forward|[.]forwarding|[.]rp_filter|accept_local|route_localnet|proxy_arp|src_valid_mark|bridge-nf-call.*|nf_conntrack_(max|count))$'
+	names='(ip_|force_)?forward(ing)?|rp_filter|accept_(local|ra)|route_localnet|proxy_arp|arp_(announce|ignore)|src_valid_mark'
+	names=$names'|disable_ipv6|mtu|use_tempaddr|bridge-nf-.*|somaxconn|fib_multipath_hash_policy|icmp_(echo_ignore_all|ratelimit)'
+	names=$names'|ip_local_(port_range|reserved_ports)|ip_no_pmtu_disc|default[.]gc_thresh3|vs[.].*'
+	names=$names'|tcp_(abort_on_overflow|mtu_probing|syncookies|tw_recycle)|nf_conntrack_(checksum|count|max|tcp_.*)'
+	sysctl -a -r "^net[.].*[.]($names)\$"
 }
 
 save_counted() {
@@ -83,6 +87,7 @@ capture() {
 	{
 		sh -c 'echo "process $$"; exec "$@"' sh tcpdump -i any -p -nn -l -q -tt -xx $immediate -B 8192 -s "$1" "$2" 2>&1 |
 			awk $unbuffered -v mark=$mark -v snap="$1" -v vxlan="$4" -v dns="$5" "$3"
+		echo end
 		say tcpdump ended
 	} </dev/null &
 }
@@ -94,10 +99,10 @@ end_capture() {
 	capturing=
 }
 
-# Arguments: the login user's process, a network namespace or "", and the command.
+# Arguments: the login user's process, a network namespace or "", a resolv.conf or "", and the command.
 run() {
-	login=$1 netns=$2
-	shift 2
+	login=$1 netns=$2 resolver=$3
+	shift 3
 	path=$(tr '\0' '\n' 2>/dev/null </proc/"$login"/environ | sed -n 's/^PATH=//p')
 	set -- env PATH="${path:-$PATH}" HOME="$PWD" sh -c 'exec "$@"' sh "$@"
 	if strace -o /dev/null -yy true 2>/dev/null; then
@@ -107,6 +112,9 @@ run() {
 	elif [ -n "$SUDO_USER" ]; then
 		set -- sudo -u "$SUDO_USER" "$@"
 	fi
+	# The file is staged on a tmpfs that only this mount namespace has.
+	[ -z "$resolver" ] || set -- unshare -m sh -c 'mount -t tmpfs tmpfs /sys && (umask 022 && printf %s "$0" >/sys/file) &&
+		mount --bind /sys/file /etc/resolv.conf && umount -l /sys && exec "$@"' "$resolver" "$@"
 	case $netns in
 	'') ;;
 	/*) set -- nsenter --net="$netns" "$@" ;;

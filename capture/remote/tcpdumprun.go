@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"synpath/capture/packet"
+	"synpath/capture/probe"
 	"synpath/capture/stream"
 )
 
@@ -28,7 +29,14 @@ func (m *tcpdumpMachine) Run(ctx context.Context, command *stream.Command, _ *os
 	m.anyConnected.Store(false)
 	m.shell.divert(output, tailLen)
 	defer m.shell.divert(nil, tailLen)
-	m.shell.send("run %d %s %s", command.LoginPID, quote(netns), quote(command.Args...))
+	args, resolvConf := command.Args, ""
+	if command.Pod != nil {
+		resolvConf = command.Pod.ResolvConf
+	}
+	if target, err := probe.Parse(args[0]); err == nil && command.Probe {
+		args, exit.Probed = target.StandIn(), true
+	}
+	m.shell.send("run %d %s %s", command.LoginPID, quote(netns, resolvConf), quote(args...))
 
 	exit.Blind = "the host has no strace"
 	var calls straceLog
@@ -91,7 +99,6 @@ func (m *tcpdumpMachine) namespaceOf(ctx context.Context, command *stream.Comman
 	if pod == nil {
 		return command.Netns, nil
 	}
-	m.report.Noticef("without the agent, the command uses the node's DNS settings and not the pod's")
 	if pod.HostNetwork {
 		return "", nil
 	}

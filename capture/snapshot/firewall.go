@@ -123,8 +123,20 @@ func listLegacy(ctx context.Context, ip string) ruleDump {
 	if len(names) == 0 {
 		return ruleDump{err: ignoreMissing(err)}
 	}
-	text, err := runTool(ctx, saveTool(ip, "legacy"), "-c")
-	return ruleDump{text, err}
+	tool := saveTool(ip, "legacy")
+	if findTool(tool) != "" {
+		text, err := runTool(ctx, tool, "-c")
+		return ruleDump{text, err}
+	}
+	// A container's tool cannot list the tables: in that container's /proc, it is no process.
+	var all ruleDump
+	for table := range strings.FieldsSeq(string(names)) {
+		text, err := runTool(ctx, tool, "-c", "-t", table)
+		if all.text = append(all.text, text...); err != nil {
+			return ruleDump{err: err}
+		}
+	}
+	return all
 }
 
 func listOverNFT(ctx context.Context, ip string) ruleDump {

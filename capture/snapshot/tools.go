@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -30,13 +31,19 @@ func findTool(name string) string {
 }
 
 func runTool(ctx context.Context, name string, args ...string) ([]byte, error) {
-	path := findTool(name)
+	root, path := "", findTool(name)
+	if path == "" {
+		root, path = borrowTool(name)
+	}
 	if path == "" {
 		return nil, fmt.Errorf("%s is not installed", name)
 	}
 	var complaint bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Stderr, cmd.WaitDelay = &complaint, time.Second
+	if root != "" {
+		cmd.Args[0], cmd.Dir, cmd.SysProcAttr = name, "/", &syscall.SysProcAttr{Chroot: root}
+	}
 	output, err := cmd.Output()
 	switch firstLine, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n"); {
 	case err == nil:

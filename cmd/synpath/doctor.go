@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ the ranges that you give. With none of these, it reads this machine.`,
   synpath doctor saved/
   synpath doctor --pod-cidr 10.100.0.0/16 --service-cidr 10.96.0.0/12`,
 		RunE: func(cmd *cobra.Command, inputs []string) error {
-			if err := output.check(); err != nil {
+			if err := cmp.Or(output.check(), checkNotHosts(inputs)); err != nil {
 				return err
 			}
 			if format := report.Format(output.format); format == report.Pcapng || format == report.JSONL {

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -26,6 +30,13 @@ type hostFlags struct {
 
 	kube                              bool
 	kubeconfig, kubeContext, kubeHost string
+
+	viaPods bool
+	pods    remote.Pods
+	// findsNodes means that the command picks the nodes that it needs, so --via-pods does not take them all.
+	findsNodes bool
+	// discover makes the hosts that a file lists candidates only.
+	discover bool
 }
 
 func (h *hostFlags) register(flags *pflag.FlagSet) {
@@ -45,10 +56,15 @@ func (h *hostFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&h.kubeconfig, "kubeconfig", "", "kubectl's configuration `file` (implies --kube)")
 	flags.StringVar(&h.kubeContext, "context", "", "kubectl's `context` (implies --kube)")
 	flags.StringVar(&h.kubeHost, "kube-host", "", "run kubectl on this `host` (implies --kube)")
+	flags.StringVarP(&h.hosts.Namespace, "namespace", "n", "",
+		"the Kubernetes `namespace` of --pod, and of the pods of --via-pods")
+	flags.BoolVar(&h.viaPods, "via-pods", false, "reach nodes without ssh, by creating a short-lived privileged pod on each")
+	flags.StringVar(&h.pods.Image, "image", "", "the `image` of those pods; any with a shell will do (default: a pinned busybox)")
+	flags.StringVar(&h.pods.Namespace, "agent-namespace", "", "create those pods in this `namespace`")
 }
 
 func (h *hostFlags) wantsCluster() bool {
-	return h.kube || h.hosts.Nodes || h.kubeconfig+h.kubeContext+h.kubeHost != ""
+	return h.kube || h.viaPods || h.hosts.Nodes || h.kubeconfig+h.kubeContext+h.kubeHost != ""
 }
 
 // nodesFlag is a switch that may carry a selector. As a "bool", its help does not suggest that a word can follow it.
@@ -74,6 +90,11 @@ func (h *hostFlags) fill(cmd *cobra.Command, options *fleet.Options) (ctx contex
 	if len(h.entries) > 0 && len(hosts.Targets) == 0 {
 		return nil, errors.New("--hosts names no host")
 	}
+	if h.discover {
+		named := slices.DeleteFunc(strings.Split(strings.Join(h.entries, ","), ","), remote.IsHostsFile)
+		hosts.Candidates = hosts.Targets
+		hosts.Targets, _ = remote.ParseTargets(named) // they were checked above
+	}
 	if h.wantsCluster() {
 		if hosts.Kubectl, err = remote.NewKubectl(h.kubeconfig, h.kubeContext, h.kubeHost, hosts.Targets); err != nil {
 			return nil, fmt.Errorf("--kube-host: %w", err)
@@ -83,8 +104,40 @@ func (h *hostFlags) fill(cmd *cobra.Command, options *fleet.Options) (ctx contex
 	if isTerminal(cmd.ErrOrStderr()) {
 		options.Console.Width, _, _ = term.GetSize(int(os.Stderr.Fd()))
 	}
+	if err := h.fillPods(cmd, options.Console); err != nil {
+		return nil, err
+	}
 	options.Stop, ctx = console.Interrupts(cmd.Context(), options.Console)
 	return ctx, nil
+}
+
+// Pods end by themselves long before these limits, which are for a node that has lost contact with synpath and the cluster.
+const (
+	podLifetime = time.Hour
+	// openEndedPodLifetime is for a capture that runs until Ctrl-C or a failure.
+	openEndedPodLifetime = 7 * 24 * time.Hour
+)
+
+func (h *hostFlags) fillPods(cmd *cobra.Command, out *console.Console) error {
+	if !h.viaPods {
+		if h.pods.Image+h.pods.Namespace != "" {
+			return errors.New("--image and --agent-namespace are for --via-pods, which was not given")
+		}
+		return nil
+	}
+	pods := &h.pods
+	pods.Kubectl, pods.Printf, pods.Lifetime = h.hosts.Kubectl, out.Printf, podLifetime
+	pods.Image, pods.Namespace = cmp.Or(pods.Image, remote.DefaultImage), cmp.Or(pods.Namespace, h.hosts.Namespace)
+	if duration, err := cmd.Flags().GetDuration("duration"); err == nil {
+		pods.Lifetime += duration
+		if untilFailure, _ := cmd.Flags().GetBool("until-failure"); duration == 0 || untilFailure {
+			pods.Lifetime += openEndedPodLifetime
+		}
+	}
+	h.hosts.Dialer.Pods = pods
+	namesNodes := slices.ContainsFunc(h.hosts.Targets, func(target remote.Target) bool { return target.InPod })
+	h.hosts.Nodes = h.hosts.Nodes || !h.findsNodes && !namesNodes
+	return nil
 }
 
 // collectState reads the hosts' state into a temporary folder.

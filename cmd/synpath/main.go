@@ -61,6 +61,9 @@ Exit status: 0 nothing wrong, 1 a fault was found, 2 could not run, 3 inconclusi
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	if filepath.Base(os.Args[0]) == "kubectl-synpath" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl synpath"}
+	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.Flags().Bool("version", false, "print the version") // cobra's own flag would take -v
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

@@ -15,6 +15,9 @@ import (
 	"synpath/trace"
 )
 
+// markdownAlias is what people type for markdown.
+const markdownAlias = "md"
+
 // outputFlags are the flags of every command that ends in a report.
 type outputFlags struct {
 	format  string
@@ -44,6 +47,9 @@ func (o *outputFlags) registerBaseline(cmd *cobra.Command, options *trace.Analys
 
 // check refuses what could not be written, before any work is done.
 func (o *outputFlags) check() error {
+	if o.format == markdownAlias {
+		o.format = string(report.Markdown)
+	}
 	format, err := report.ParseFormat(o.format)
 	if err != nil && strings.ContainsAny(o.format, "./") {
 		return fmt.Errorf("%w\nthe report goes to standard output: save it with > %s", err, shellword.Quote(o.format))

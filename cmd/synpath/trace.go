@@ -3,9 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,29 +18,32 @@ func newTraceCommand() *cobra.Command {
 		output  outputFlags
 	)
 	cmd := &cobra.Command{
-		Use:   "trace [--hosts a,b] [--from HOST] [--netns NAME | --container NAME | --pod NS/NAME] [-w DIR] COMMAND...",
-		Short: "Run a command, and follow its connections across live hosts",
-		Long: `Capture on every host, run a command, and report what became of its connections and DNS
-look-ups, and of no others. Everything from the command's name on is the command's own.
+		Use: "trace [--from HOST] [--netns NAME | --container NAME | --pod NAME] [--discover | --hosts a,b] TARGET | " +
+			"COMMAND...",
+		Short: "Follow a connection, or a command's connections, across live hosts",
+		Long: `Capture on the hosts, make a connection or run a command, and report what became of its
+packets and DNS look-ups, and of no others.
 
-Hosts are reached with your own ssh, and need root or sudo. The command runs as the login
-user on --from, or else on this machine.`,
-		Example: `  synpath trace --hosts master,node-1,node-2,kvm-host --from master curl http://192.168.122.9
-  synpath trace --nodes --pod default/client --count 9 curl -s http://web`,
+A TARGET needs no program on the host. It is one of:
+  HOST:PORT           a TCP connection       http://HOST/PATH    a plain HTTP request
+  udp://HOST:PORT     a datagram             ping://HOST         a ping
+  dns:NAME            a look-up              dns://SERVER/NAME   one at that server
+
+Flags go first: everything from a COMMAND's name on is the command's own. It runs as the
+login user on --from, or else on this machine. Hosts are reached with your own ssh, and need
+root or sudo. With --via-pods, nodes are reached with your kubectl.`,
+		Example: `  synpath trace --from master --discover 192.168.122.9:80
+  kubectl synpath trace --pod client --discover --via-pods web:80
+  synpath trace --hosts master,node-2,kvm-host --from master curl http://192.168.122.9`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case len(args) == 0:
-				return errors.New("name a command to trace, as in: synpath trace curl http://10.0.0.1\nsee synpath trace --help")
-			case strings.Contains(args[0], "=") && !strings.ContainsAny(args[0][:1], "./"):
-				return fmt.Errorf("%[1]s is no command: a selector is written --nodes=%[1]s, "+
-					"and a variable is set with env %[1]s", args[0])
-			case options.Count < 1 || options.Patience < 0:
+			if options.Count < 1 || options.Patience < 0 {
 				return errors.New("--count must be 1 or more, and --patience cannot be negative")
 			}
-			if err := output.check(); err != nil {
+			if err := cmp.Or(checkCommand(cmd, args), output.check()); err != nil {
 				return err
 			}
+			hosts.discover, hosts.findsNodes = options.Discover, options.Discover || options.Pod+options.From != ""
 			options.Args, hosts.kube = args, hosts.kube || options.Pod != ""
 			if e := trace.KubectlExec(args); e != nil {
 				hosts.kube, hosts.kubeContext = true, cmp.Or(hosts.kubeContext, e.Options["context"])
@@ -62,7 +63,10 @@ user on --from, or else on this machine.`,
 	flags.StringVar(&options.From, "from", "", "run the command on this `host`, which is captured too")
 	flags.StringVar(&options.Netns, "netns", "", "run it in this network namespace: a `name` of ip netns, or a path")
 	flags.StringVar(&options.Container, "container", "", "run it in the network of the container with this `name` or id")
-	flags.StringVar(&options.Pod, "pod", "", "run it in the network of this `pod`: [NS/]NAME, or [NS/]KIND/NAME such as deploy/web")
+	flags.StringVar(&options.Pod, "pod", "",
+		"run it in the network of this `pod`: [NS/]NAME, or [NS/]KIND/NAME such as deploy/web")
+	flags.BoolVar(&options.Discover, "discover", false,
+		"add the hosts on the way that your ssh configuration, a hosts file or the cluster names")
 	flags.IntVar(&options.Count, "count", 1, "run it this `number` of times")
 	flags.DurationVar(&options.Patience, "patience", trace.DefaultPatience,
 		"end a command that has not connected after waiting this `duration`; 0 is never")

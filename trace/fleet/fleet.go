@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -43,6 +44,8 @@ type Fleet struct {
 	madeDir   bool
 	diskErr   atomic.Pointer[diskError]
 	closing   sync.WaitGroup
+	dropWatch dropWatch
+	kept      *capture.Run // see KeepRound
 }
 
 // New checks the options, makes the folder and adds the hosts that the user named. It logs in nowhere.
@@ -67,10 +70,17 @@ func New(options *Options) (f *Fleet, err error) {
 
 // Add adds a host. The next Connect logs in to it.
 func (f *Fleet) Add(target remote.Target) *Host {
-	h := &Host{Target: target, Name: target.Name, halt: f.StopFor}
+	h := &Host{Target: target, Name: target.Name, halt: f.StopFor, dropWatch: &f.dropWatch}
 	h.store = newStore(filepath.Join(f.Dir, target.Name), &f.bytesLeft, f.Filter)
 	f.Hosts, f.added = append(f.Hosts, h), append(f.added, h)
 	return h
+}
+
+// WasAdded reports whether a target, or another of that name, has been added. It may have been removed since.
+func (f *Fleet) WasAdded(target remote.Target) bool {
+	return slices.ContainsFunc(f.added, func(h *Host) bool {
+		return strings.EqualFold(h.Target.Name, target.Name) || h.Target.Address == target.Address
+	})
 }
 
 // Remove takes a host out of the run, and deletes its folder.
@@ -284,6 +294,7 @@ func (f *Fleet) Close() {
 // Abandon ends a run that has nothing worth keeping, deletes its folder, and returns err.
 func (f *Fleet) Abandon(err error) error {
 	f.Close()
+	f.DropKeptRound()
 	for _, h := range f.Hosts {
 		h.store.discard()
 	}

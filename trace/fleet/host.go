@@ -40,7 +40,8 @@ type Host struct {
 	// output takes the traced command's output. It is nil on the other hosts.
 	output atomic.Pointer[console.Console]
 	// halt is told why the whole capture must stop.
-	halt func(error)
+	halt      func(error)
+	dropWatch *dropWatch
 
 	conn    *remote.Conn
 	out     *stream.Writer
@@ -129,6 +130,8 @@ func (h *Host) handle(kind stream.Kind, body []byte) error {
 		default:
 			return errOutOfTurn
 		}
+	case stream.KindConnecting, stream.KindDropped:
+		return h.dropWatch.add(kind, body)
 	case stream.KindNotice:
 		h.notice(string(body))
 	case stream.KindFailed:

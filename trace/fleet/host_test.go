@@ -42,6 +42,7 @@ func FuzzAgentStream(f *testing.F) {
 		room.Store(1 << 20)
 		dir := t.TempDir()
 		p := &Host{store: newStore(filepath.Join(dir, "a"), &room, ""), replies: make(chan reply, 1), halt: func(error) {}}
+		p.dropWatch = &dropWatch{}
 		p.output.Store(&console.Console{Out: &terminal})
 		if err := p.store.beginFile(packetFile, 1); err != nil {
 			t.Fatal(err)

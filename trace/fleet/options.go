@@ -27,9 +27,13 @@ type Inventory struct {
 	Dialer  remote.Dialer
 	// Kubectl is nil unless the cluster is to be read.
 	Kubectl *remote.Kubectl
+	// Namespace is where a pod is looked for that is named without one. It is "" for the context's own.
+	Namespace string
 	// Nodes adds the cluster's nodes that Selector matches.
 	Nodes    bool
 	Selector string
+	// Candidates are hosts that --discover may add.
+	Candidates []remote.Target
 }
 
 // Options are what every live run has.

@@ -256,6 +256,18 @@ func (s *store) discard() {
 	s.files, s.discarded = nil, true
 }
 
+// reset removes the host's folder, to fill it again.
+func (s *store) reset() {
+	_ = s.close() // the file is about to go
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = os.RemoveAll(s.dir) // if it stays, beginFile fails
+	s.files, s.stateBytes, s.packets, s.lastTime, s.truncated = nil, 0, 0, 0, false
+	clear(s.links)
+	clear(s.namespaces)
+	clear(s.inner)
+}
+
 func (s *store) close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -19,7 +19,7 @@ func TestInstalledProgram(t *testing.T) {
 		{"deb", "dpkg", `dpkg -i "$1"/dist/synpath_*_$(dpkg --print-architecture).deb`},
 		{"rpm", "rpm", `rpm -i --dbpath /run/rpm "$1"/dist/synpath-*.$(uname -m).rpm`},
 		{"archive", "tar", `tar -C /usr/local --strip-components=1 -xf "$1"/dist/synpath_*_linux_` + runtime.GOARCH + `.tar.gz
-			mv /usr/local/synpath /usr/local/bin`},
+			mv /usr/local/{,kubectl-}synpath /usr/local/bin`},
 		{"clone", "git", `git clone -q "file://$1" /run/clone; make -C /run/clone install; rm -r /run/clone`},
 	} {
 		t.Run(way.name, func(t *testing.T) {
@@ -32,7 +32,8 @@ func TestInstalledProgram(t *testing.T) {
 			n.workstation.Feed("", append(goEnvironment(t), "bash", "-ec", way.script, "install", lab.Root(t))...)
 
 			n.synpath = strings.TrimSpace(n.workstation.Sh("command -v synpath"))
-			n.workstation.Shf(`synpath version | grep agents; man synpath-trace | grep -e --from
+			n.workstation.Shf(`synpath version | grep agents; kubectl-synpath --help | grep "kubectl synpath"
+				 man synpath-trace | grep -e --from
 				bash -n %s/../share/bash-completion/completions/synpath`, filepath.Dir(n.synpath))
 			virbr0SNAT.check(t, n.trace(virbr0SNAT))
 			virbr0SNAT.check(t, parseReport(t, n.workstation.Run("synpath", "analyze", "-o", "json", n.lastTrace())))
