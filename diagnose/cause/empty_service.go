@@ -24,16 +24,15 @@ func emptyService(t *forward.Trace) *finding.Candidate {
 		return nil
 	}
 	why := whyNoEndpoints(t.Cluster, front)
-	c := finding.New(why.code(), finding.Error, v.Namespace, [2]any{front.Service, front.Port}, func(f *finding.Finding) {
+	return finding.New(why.code(), finding.Error, v.Namespace, [2]any{front.Service, front.Port}, func(f *finding.Finding) {
 		f.SetBrief("service %s has no endpoints", front.Service.String())
+		why.describe(f, t.Network)
 		if t.End.IsNoEndpointsRule() {
 			describe.Stop(f, t)
 		} else {
 			describe.LastSeen(f, v)
 		}
-		why.describe(f, t.Network)
 	})
-	return c
 }
 
 // emptiness is why one port of a Service has no backend.

@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"slices"
 
 	"synpath/capture/cluster"
@@ -44,25 +45,27 @@ func networkPolicy(t *forward.Trace) *finding.Candidate {
 		if check != nil {
 			pod = phrase.F("pod %s", check.Pod.String())
 		}
-		f.Summarize("Network policy blocks %s: on %s, %s %s %s.",
-			describe.Guarded(direction, pod), t.End.Visit.Name, phrase.Word(e.Owner()), describe.Stops(*e), describe.Flow(t))
-		describe.Stop(f, t)
-		f.SetBrief("%s by network policy", stopped)
+		enforcer := phrase.Word(e.Owner())
+		var reason phrase.Text
 		switch {
 		case stop.Explicit && len(stop.Own) > 0:
-			f.AddEvidence("A rule of %s's own policy %s denies it.", phrase.Word(e.Owner()), stop.Own[0])
+			reason = phrase.F("a rule of %s's own policy %s denies it", enforcer, stop.Own[0])
 			f.AddAdvice("Allow this traffic in %s, ahead of that rule. What it denies, no NetworkPolicy can admit.", stop.Own[0])
 		case check != nil && check.AdmittedBy != nil && len(stop.Own) == 0:
-			f.AddEvidence("By the API's rules, %s admits it. %s reads that policy in another way, or has not seen a change.",
-				describe.Policies(check.AdmittedBy), phrase.Word(e.Owner()))
+			reason = phrase.F("%s does not follow %s, which admits it", enforcer, describe.Policies(check.AdmittedBy))
 			f.AddAdvice("Give the rule's ports as numbers, not as names. If they are, restart %s on %s.",
-				phrase.Word(e.Owner()), t.End.Visit.Name)
-		case check != nil && len(check.Isolating)+len(check.Others) > 0:
+				enforcer, t.End.Visit.Name)
+		case check != nil && len(check.Isolating)+len(check.Others) > 0 && (check.AdmittedBy == nil || len(check.Others) > 0):
+			reason = describe.PolicyReason(t, check)
 			describe.PolicyMiss(f, t, check)
 			fix.AdmitByPolicy(f, t, check)
 		default:
-			describeFromComments(f, t, stop)
+			reason = phrase.F("no rule of %s admits it", describe.List(slices.Concat(stop.Standard, stop.Own)))
+			adviseFromComments(f, t, stop)
 		}
+		f.Summarize("Network policy blocks %s: %s.", describe.Guarded(direction, pod), reason)
+		describe.Stop(f, t)
+		f.SetBrief("%s by network policy", stopped)
 	})
 }
 
@@ -83,20 +86,19 @@ func policiesOutOfDate(t *forward.Trace, stop *firewall.PolicyStop, check *forwa
 	return finding.AtEnd(t, finding.NodeNotProgrammed, daemon, func(f *finding.Finding) {
 		f.Summarize("On %s, %s enforces network policies that are out of date, and so stops %s.",
 			v.Name, phrase.Word(daemon.Name), describe.Flow(t))
-		describe.Stop(f, t)
 		now := phrase.F("no policy selects it")
 		if check.AdmittedBy != nil {
 			now = phrase.F("%s admits this traffic", describe.Policies(check.AdmittedBy))
 		}
 		f.AddEvidence("Its rules hold pod %s to %s. In the API, %s.", check.Pod.String(), describe.List(stop.Standard), now)
 		describe.Daemon(f, t.Network, v.Namespace, daemon)
+		describe.Stop(f, t)
 	})
 }
 
-// describeFromComments is for policies that were not read from the API.
-func describeFromComments(f *finding.Finding, t *forward.Trace, stop *firewall.PolicyStop) {
-	met, names := t.End.Rule.Packet, slices.Concat(stop.Standard, stop.Own)
-	f.AddEvidence("The rules' comments name the policies that select the pod: %s. None of them admits it.", describe.List(names))
+// adviseFromComments is for policies that were not read from the API, and are known only from the rules' comments.
+func adviseFromComments(f *finding.Finding, t *forward.Trace, stop *firewall.PolicyStop) {
+	met := t.End.Rule.Packet
 	switch {
 	case stop.IsEgress && t.Dst.Port == netfacts.DNSPort:
 		f.AddAdvice("Add an egress rule for DNS: port 53, UDP and TCP, to the cluster's DNS pods. Without one, no name resolves.")
@@ -105,7 +107,7 @@ func describeFromComments(f *finding.Finding, t *forward.Trace, stop *firewall.P
 	default:
 		f.AddAdvice("If this traffic is meant to pass, a NetworkPolicy must admit it as the enforcer sees it: "+
 			"from %s to port %s.",
-			describe.IP(t.Network, met.Src.Addr()), describe.Port(t.Server().Port, t.Proto))
+			describe.IP(t.Network, met.Src.Addr()), describe.Port(cmp.Or(met.Dst.Port(), t.Server().Port), t.Proto))
 	}
 	if t.Cluster == nil {
 		describe.CaptureNext(f, t, "", "Capture with --kube, to have the nearest rule named and the policy written.")
@@ -116,14 +118,15 @@ func hiddenPolicyDrop(t *forward.Trace, check *forward.PolicyCheck) *finding.Can
 	c := finding.AtEnd(t, finding.NetworkPolicy, [2]any{check.Direction, check.Flow}, func(f *finding.Finding) {
 		f.SetBrief("denied by network policy")
 		side := describe.Guarded(check.Direction, phrase.F("pod %s", check.Pod.String()))
-		if check.Result == policy.Denied && !check.MayBeAdmitted(t.Cluster) {
-			f.Summarize("Network policy blocks %s, so %s drops %s.", side, phrase.Word(check.Enforcer.Name), describe.Flow(t))
-		} else {
-			f.Summarize("Network policy guards %s, and most likely has %s drop %s.",
-				side, phrase.Word(check.Enforcer.Name), describe.Flow(t))
+		blocks := phrase.Word("blocks")
+		if check.Result != policy.Denied || check.MayBeAdmitted(t.Cluster) {
+			blocks = "most likely blocks"
 		}
-		describe.LastSeen(f, t.End.Visit)
+		f.Summarize("Network policy %s %s: %s.", blocks, side, describe.PolicyReason(t, check))
 		describe.PolicyMiss(f, t, check)
+		f.AddEvidence("%s enforces policies on %s, and no saved rule shows what it drops.",
+			phrase.Word(check.Enforcer.Name), check.Pod.Node)
+		describe.LastSeen(f, t.End.Visit)
 		fix.AdmitByPolicy(f, t, check)
 	})
 	c.On = t.OfNode(t.Cluster.Node(check.Pod.Node))
@@ -143,7 +146,8 @@ func policyNotEnforced(t *forward.Trace) *finding.Candidate {
 		return finding.New(finding.PolicyNotEnforced, finding.Warning, check.Visit.Namespace, detail, func(f *finding.Finding) {
 			f.Basis = forward.Seen
 			f.Summarize("%s works, although %s forbids it.", describe.Flow(t), describe.Policies(check.Isolating[0]))
-			describe.PolicyMiss(f, t, check)
+			f.AddEvidence("It should block %s: %s.", describe.Guarded(check.Direction, phrase.F("pod %s", check.Pod.String())),
+				describe.PolicyReason(t, check))
 			if name := check.Enforcer.Name; name != "" {
 				f.AddNext("The enforcer %s runs on %s, so it has not seen this one, only audits it, or reads it in another way. "+
 					"Read its log there.", phrase.Word(name), check.Visit.Name)

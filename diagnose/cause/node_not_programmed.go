@@ -14,13 +14,13 @@ import (
 	"synpath/internal/phrase"
 )
 
-// notProgrammed returns the one finding for a daemon on a node. The summary and the first evidence are the caller's.
+// notProgrammed returns the one finding for a daemon on a node. The caller writes the summary.
 func notProgrammed(n *topology.Network, node *topology.Namespace, daemon *cluster.Daemon,
-	begin func(*finding.Finding)) *finding.Candidate {
+	explain func(*finding.Finding)) *finding.Candidate {
 	return finding.New(finding.NodeNotProgrammed, finding.Error, node, daemon, func(f *finding.Finding) {
 		f.SetBrief("%s is behind the API", phrase.Word(daemon.Name))
-		begin(f)
 		describe.Daemon(f, n, node, daemon)
+		explain(f)
 	})
 }
 

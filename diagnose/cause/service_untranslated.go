@@ -36,11 +36,6 @@ func untranslatedService(t *forward.Trace) *finding.Candidate {
 	}
 	return finding.New(code, finding.Error, node, detail, func(f *finding.Finding) {
 		f.SetBrief("no rule translated it to a pod")
-		if t.End.Kind == forward.Filtered {
-			describe.Stop(f, t)
-		} else if t.End.Visit != nil {
-			describe.LastSeen(f, t.End.Visit)
-		}
 		switch {
 		case t.Proto == correlate.ICMPEcho:
 			f.Summarize("%s is a Service address, and those do not answer ping.", dst.Addr)
@@ -61,6 +56,11 @@ func untranslatedService(t *forward.Trace) *finding.Candidate {
 			f.Summarize("%s is in the Service range, but no rule on %s translated it to a pod.", dst, node.Name)
 			f.AddCheck(nil, phrase.F("kubectl get services -A"),
 				"Check that a Service has this address and port, and that kube-proxy runs on that node.")
+		}
+		if t.End.Kind == forward.Filtered {
+			describe.Stop(f, t)
+		} else if t.End.Visit != nil {
+			describe.LastSeen(f, t.End.Visit)
 		}
 	})
 }

@@ -44,34 +44,42 @@ func Guarded(direction cluster.Direction, pod phrase.Text) phrase.Text {
 	return phrase.F("ingress to %s", pod)
 }
 
-// PolicyMiss says which policies select the pod, and why none of their rules admits the flow.
-func PolicyMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) {
+// PolicyReason says in one clause why the policies do not admit the flow.
+func PolicyReason(t *forward.Trace, check *forward.PolicyCheck) phrase.Text {
 	direction, miss := phrase.Word(check.Direction.String()), check.Nearest
-	if len(check.Others) > 0 {
-		f.AddEvidence("For %s, pod %s is also selected by %s.", direction, check.Pod.String(), Policies(check.Others...))
-	}
-	if len(check.Isolating) == 0 || check.AdmittedBy != nil {
-		return
-	}
-	f.AddEvidence("For %s, pod %s is selected by %s. So only what a rule there admits may pass.",
-		direction, check.Pod.String(), Policies(check.Isolating...))
-	switch {
+	switch overruling := check.Overruling(t.Cluster); {
+	case len(overruling) > 0 && (check.AdmittedBy != nil || len(check.Isolating) == 0):
+		return phrase.F("%s can deny this traffic", Policies(overruling...))
+	case check.AdmittedBy != nil || len(check.Isolating) == 0:
+		return phrase.F("it is selected by %s", Policies(check.Others...))
 	case check.IsDNS() && check.Direction == cluster.Egress && (miss == nil || miss.Port || len(miss.Rule.Ports) == 0):
-		f.AddEvidence("No rule admits DNS. An egress policy must allow port 53 to the cluster's DNS, or no name resolves.")
+		return phrase.F("no rule of %s admits DNS", Policies(check.Isolating...))
 	case miss == nil:
-		f.AddEvidence("There is no %s rule at all.", direction)
-	default:
-		if miss.Peer != policy.PeerMatches {
-			f.AddEvidence("The nearest rule, in %s, %s.", miss.Policy.String(), peerMiss(t, check))
+		return phrase.F("it is selected by %s, with no %s rule at all", Policies(check.Isolating...), direction)
+	case miss.Peer != policy.PeerMatches:
+		return phrase.F("the nearest rule, in %s, %s", Policies(miss.Policy), peerMiss(t, check))
+	}
+	return phrase.F("the nearest rule, in %s, %s", Policies(miss.Policy), portMiss(t, check))
+}
+
+// PolicyMiss adds the evidence that goes with PolicyReason.
+func PolicyMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) {
+	if miss := check.Nearest; miss != nil && miss.Port {
+		if miss.Peer != policy.PeerMatches && !check.IsDNS() {
+			f.AddEvidence("That rule also %s.", portMiss(t, check))
 		}
-		if miss.Port {
-			portMiss(f, t, check)
+		isServicePort := func(port cluster.PolicyPort) bool { return port.Port.Number == t.Dst.Port }
+		if t.Dst.Port != check.Flow.Port && slices.ContainsFunc(miss.Rule.Ports, isServicePort) {
+			f.AddEvidence("%d is the Service's port. A policy sees the packet after DNAT, so it must give the pod's port, %d.",
+				t.Dst.Port, check.Flow.Port)
 		}
 	}
 	if unused := check.Unused(t.Cluster); unused != nil {
 		f.AddEvidence("%s would admit it, but its podSelector %s matches no pod. This pod has %s.",
 			Policies(unused), policy.SelectorText(unused.Pods), cmp.Or(Labels(check.Pod.Labels), "no such label"))
 	}
+	f.AddEvidence("For %s, pod %s is selected by %s. Only what a rule there admits may pass.",
+		phrase.Word(check.Direction.String()), check.Pod.String(), Policies(slices.Concat(check.Isolating, check.Others)...))
 }
 
 func peerMiss(t *forward.Trace, check *forward.PolicyCheck) phrase.Text {
@@ -98,12 +106,11 @@ func peerMiss(t *forward.Trace, check *forward.PolicyCheck) phrase.Text {
 	return phrase.F("depends on labels that could not be read")
 }
 
-func portMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) {
+func portMiss(t *forward.Trace, check *forward.PolicyCheck) phrase.Text {
 	var ports []phrase.Text
-	hasServicePort := false
 	for _, p := range check.Nearest.Rule.Ports {
 		proto := phrase.Word(strings.ToLower(cmp.Or(p.Protocol, "TCP")))
-		switch hasServicePort = hasServicePort || p.Port.Number == t.Dst.Port; {
+		switch {
 		case p.Port == cluster.PortRef{}:
 			ports = append(ports, phrase.F("all %s ports", proto))
 		case p.Port.Name != "":
@@ -114,10 +121,5 @@ func portMiss(f *finding.Finding, t *forward.Trace, check *forward.PolicyCheck) 
 			ports = append(ports, phrase.F("%d/%s", p.Port.Number, proto))
 		}
 	}
-	f.AddEvidence("The nearest rule, in %s, admits %s, and the packet is for %s.",
-		check.Nearest.Policy.String(), List(ports), Port(check.Flow.Port, t.Proto))
-	if hasServicePort && t.Dst.Port != check.Flow.Port {
-		f.AddEvidence("%d is the Service's port. A policy sees the packet after DNAT, so it must give the pod's port, %d.",
-			t.Dst.Port, check.Flow.Port)
-	}
+	return phrase.F("admits only %s, and the packet is for %s", List(ports), Port(check.Flow.Port, t.Proto))
 }
