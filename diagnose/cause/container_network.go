@@ -8,6 +8,7 @@ import (
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
+	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/diagnose/topology"
 )
@@ -77,6 +78,8 @@ func describeApart(f *finding.Finding, t *forward.Trace, client, server *topolog
 	f.Summarize("On %s, %s is on %s and %s is on %s. They share no network, so they cannot reach each other.",
 		client.Host.Name, client.ShortName(), describe.Networks(client), server.ShortName(), describe.Networks(server))
 	f.AddAdvice("Give both containers a common network where they are defined, such as under networks: in the Compose file.")
+	f.AddFix(fix.ConnectNetwork(t, client, server, network),
+		"Until the container is created again, add it to the server's network with %s network connect.", client.Runtime())
 }
 
 func describeInternal(f *finding.Finding, t *forward.Trace, client *topology.Namespace) {

@@ -3,6 +3,7 @@ package cause
 import (
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
+	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/internal/phrase"
 )
@@ -15,13 +16,13 @@ func macvlanParent(t *forward.Trace) *finding.Candidate {
 	v := t.End.Visit
 	child, link, parent := v.Sublink()
 	own, kind := t.Of(v.Host), phrase.Word(link.Kind)
-	childAddr := v.NextHop()
+	childAddr, hostAddr := v.NextHop(), v.WayOut().Src
 	if v.Inner != nil {
-		childAddr = v.WayOut().Src
+		childAddr, hostAddr = hostAddr, childAddr
 	}
 	c := finding.AtEnd(t, finding.MacvlanParent, childAddr, func(f *finding.Finding) {
 		f.SetBrief("a %s link and its parent cannot talk", kind)
-		f.Summarize("%s and its own %s cannot reach each other: that has a %s link on the host's %s.",
+		f.Summarize("%s and its own %s cannot reach each other, because of the %s link on the host's %s.",
 			own.Name, describe.Container(child, childAddr), kind, parent.Name)
 		f.AddEvidence("The kernel passes nothing between a %s link and its parent. Other machines on the network reach both.",
 			kind)
@@ -30,6 +31,7 @@ func macvlanParent(t *forward.Trace) *finding.Candidate {
 		}
 		f.AddAdvice("Give %s a %s link of its own on %s, in its network configuration, and route %s by that link. "+
 			"Or add a bridge network to the container, and use its address there.", own.Name, kind, parent.Name, childAddr)
+		f.AddFix(fix.MacvlanSibling(own, parent, link, hostAddr, childAddr), "Until the next boot, add such a link.")
 	})
 	c.On = own
 	return c

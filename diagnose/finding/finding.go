@@ -72,13 +72,10 @@ type Fix struct {
 
 // Run returns a fix whose command runs in a namespace, or on the workstation if that is nil.
 func Run(in *topology.Namespace, command phrase.Text) Fix {
-	switch {
-	case in == nil:
+	if in == nil {
 		return Fix{Command: command}
-	case in.Inner != nil:
-		return Fix{} // On the host, the command would change the wrong namespace.
 	}
-	return Fix{Host: in.Host.Name, Command: command}
+	return Fix{Host: in.Host.Name, Command: in.Inside(command)}
 }
 
 // Summarize sets the summary.

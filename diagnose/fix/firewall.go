@@ -55,6 +55,8 @@ var owners = map[string]func(blocked) (done bool){
 func Unblock(f *finding.Finding, v *forward.Visit, e firewall.Event) {
 	b := blocked{Visit: v, finding: f, stop: e, class: ClassOf(v, e)}
 	switch owner := owners[e.Owner()]; {
+	case v.Inner != nil: // The host's tools know nothing of a container's own rules.
+		f.AddAdvice("Allow this traffic in whatever sets up the firewall inside %s when it starts.", v.ShortName())
 	case owner != nil && owner(b):
 		return
 	case owner != nil:

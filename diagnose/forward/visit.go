@@ -185,7 +185,9 @@ func (v *Visit) SentRefusal() bool {
 	}
 	if v.Trace.At(at) != v.Namespace {
 		// The host of a container that was not captured sees the refusal come out of it.
-		return v.Inner != nil && at.Host == v.Host && at.Dir.Received()
+		// From a macvlan link, it is first seen as it leaves by the parent.
+		cameOut := at.Dir.Received() || topology.IsSublink(v.State.Link(v.In))
+		return v.Inner != nil && at.Host == v.Host && at.Namespace == nil && cameOut
 	}
 	return !at.Dir.Received() || at.Iface == "lo"
 }

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,13 +29,20 @@ func (ns *Namespace) Runtime() phrase.Word {
 	return ""
 }
 
+// networkOnly matches a series of commands that each act on the kernel's network namespace alone.
+var networkOnly = regexp.MustCompile(
+	`^(\s*((ip6?|eb)tables\S*|nft|ipset|ip|bridge|tc|sysctl|conntrack|ss|wg|ethtool|bpftool|cat) ([^&;|<>']|'[^']*')*(&&|;|$))+$`)
+
 // Inside returns a command that does in the namespace what the given one would do on its host. It is empty if no way into
-// the namespace is known.
+// the namespace is known, or if the command would change the host's files, as ufw does.
 func (ns *Namespace) Inside(command phrase.Text) phrase.Text {
 	if ns.Inner == nil || command.IsZero() {
 		return command
 	}
-	if strings.ContainsAny(command.String(), "&;|<>$`") {
+	if !networkOnly.MatchString(command.String()) {
+		return phrase.Text{}
+	}
+	if strings.ContainsAny(command.String(), "&;|$`") {
 		command = phrase.F("sh -c %s", phrase.OneWord(command))
 	}
 	// A name stays the same when a container restarts, and a pid does not.

@@ -115,6 +115,6 @@ func (c *Cluster) Kubectl(line string) string {
 func (c *Cluster) Apply(objects ...string) {
 	c.Nodes[0].lab.t.Helper()
 	const start = "---\n# Without this line, a brace would start JSON.\n"
-manifest := start + strings.Join(objects, "\n"+start)
+	manifest := start + strings.Join(objects, "\n"+start)
 	c.Nodes[0].Feed(manifest, "kubectl", "--kubeconfig", c.Kubeconfig, "apply", "--validate=false", "-f", "-")
 }
