@@ -144,7 +144,7 @@ func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
 		out, _ := draw(t, analyze(t, folder), report.Options{Format: report.Text, Redact: true, All: true})
 		if match := regexp.MustCompile(`.*\s-*name-[a-z]+[\s,].*`).FindString(strings.ReplaceAll(out, "DNS A ",
 			"DNS:")); match != "" {
-			t.Errorf("a word was taken for a name (go generate ./report/redact, or add it to words_system.txt):\n%s", match)
+			t.Errorf("a word was taken for a name (make it a phrase.Word, or add it to words_system.txt):\n%s", match)
 		}
 	})
 }

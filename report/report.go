@@ -63,7 +63,7 @@ func Write(out, notices io.Writer, analysis *Analysis, options Options) error {
 	clean := newSanitizer(analysis, options)
 	listed, more := analysis.notices(options.Baseline, limitsFor(Options{All: options.All}).notices)
 	for _, notice := range listed {
-		fmt.Fprintln(notices, "notice:", clean.text(noticeLine(notice)))
+		fmt.Fprintln(notices, "notice:", noticeLine(clean.notice(notice)))
 	}
 	if more > 0 {
 		fmt.Fprintln(notices, "notice:", unlisted{Notices: more}.MoreNotices())

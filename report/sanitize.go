@@ -95,6 +95,18 @@ func (s *sanitizer) text(text string) string {
 	return Printable(text)
 }
 
+// message is text for an error that came as one string.
+func (s *sanitizer) message(text string) string {
+	if s.redactor != nil {
+		text = s.redactor.Message(text)
+	}
+	return Printable(text)
+}
+
+func (s *sanitizer) notice(n capture.Notice) capture.Notice {
+	return capture.Notice{Host: s.text(n.Host), Text: s.message(n.Text)}
+}
+
 // render returns a text with its values sanitized. Its own words stay.
 func (s *sanitizer) render(text phrase.Text) string {
 	if s.redactor == nil {
@@ -131,6 +143,10 @@ func (r redactedValue) Format(out fmt.State, verb rune) {
 		}
 	case 'q':
 		fmt.Fprintf(out, "%q", r.redactor.Value(fmt.Sprint(r.value)))
+		return
+	}
+	if err, ok := r.value.(error); ok {
+		fmt.Fprint(out, r.redactor.Message(err.Error()))
 		return
 	}
 	fmt.Fprint(out, r.redactor.Value(fmt.Sprint(r.value)))
@@ -206,8 +222,16 @@ func (s *sanitizer) walk(value reflect.Value, done map[any]bool) {
 			*text = s.finished(*text)
 			return
 		}
-		for i := range value.NumField() {
-			s.walk(value.Field(i), done)
+		if notice, ok := value.Addr().Interface().(*capture.Notice); ok {
+			*notice = s.notice(*notice)
+			return
+		}
+		for field, member := range value.Fields() {
+			if field.Tag.Get("redact") == "message" {
+				member.SetString(s.message(member.String()))
+			} else {
+				s.walk(member, done)
+			}
 		}
 	case reflect.Slice:
 		// Bytes are flows, which their encoder has sanitized.

@@ -127,7 +127,7 @@ type host struct {
 	Packets int64  `json:"packets"`
 	Dropped int64  `json:"dropped"`
 	State   bool   `json:"state"`
-	Failure string `json:"failure,omitempty"`
+	Failure string `json:"failure,omitempty" redact:"message"`
 	Clock   *clock `json:"clock,omitempty"`
 }
 

@@ -51,7 +51,7 @@ func (e Event) exemptIn(into *chain, c Class) Change {
 	if t.family == "bridge" {
 		matches = c.ebtablesMatches()
 	}
-	rule := phrase.F("%s -j "+verdict, matches)
+	rule := phrase.F("%s -j %s", matches, phrase.Word(verdict))
 	change := Change{Undo: phrase.F("%s -D %s %s", t.command(), into.name, rule)}
 	switch at {
 	case 0:
@@ -275,7 +275,7 @@ func (t *table) command() phrase.Text {
 	case "nat", "raw", "mangle":
 		return phrase.Words(tool + " -t " + t.name)
 	}
-	return phrase.F(tool+" -t %s", t.name)
+	return phrase.F("%s -t %s", phrase.Word(tool), t.name)
 }
 
 func (c *chain) nftName() phrase.Text {

@@ -125,7 +125,14 @@ func withPrefix(label string, p netip.Prefix) phrase.Text {
 	if !p.IsValid() {
 		return phrase.Text{}
 	}
-	return phrase.F(label+" %s", PrefixText(p))
+	return phrase.F("%s %s", phrase.Word(label), PrefixText(p))
+}
+
+func withNumber[T uint8 | uint16](label string, n T) phrase.Text {
+	if n == 0 {
+		return phrase.Text{}
+	}
+	return phrase.F("%s %d", phrase.Word(label), n)
 }
 
 func wordsIf(condition bool, words string) phrase.Text {
@@ -140,7 +147,7 @@ func (c Class) IPTablesMatches() phrase.Text {
 	proto := ProtoName(c.Proto)
 	return phrase.Join(" ", Option("-i %s", c.In), Option("-o %s", c.Out), withPrefix("-s", c.Src), withPrefix("-d", c.Dst),
 		wordsIf(proto != "", "-p "+proto), Option("--sport %d", c.SrcPort), Option("--dport %d", c.DstPort),
-		Option("--"+proto+"-type %d", c.ICMPType),
+		withNumber("--"+proto+"-type", c.ICMPType),
 		wordsIf(c.Established, "-m conntrack --ctstate ESTABLISHED,RELATED"),
 		wordsIf(c.Translated, "-m conntrack --ctstate DNAT"))
 }
@@ -150,8 +157,8 @@ func (c Class) nftMatches() phrase.Text {
 	if c.Is6() {
 		ip = "ip6"
 	}
-	transport := phrase.Join(" ", Option(proto+" sport %d", c.SrcPort), Option(proto+" dport %d", c.DstPort),
-		Option(proto+" type %d", c.ICMPType))
+	transport := phrase.Join(" ", withNumber(proto+" sport", c.SrcPort), withNumber(proto+" dport", c.DstPort),
+		withNumber(proto+" type", c.ICMPType))
 	if transport.IsZero() {
 		transport = wordsIf(proto != "", "meta l4proto "+proto)
 	}
@@ -167,5 +174,5 @@ func (c Class) ebtablesMatches() phrase.Text {
 	}
 	return phrase.Join(" ", phrase.Words("-p "+ether), Option("-i %s", c.In), Option("-o %s", c.Out),
 		withPrefix(ip+"-src", c.Src), withPrefix(ip+"-dst", c.Dst), wordsIf(proto != "", ip+"-proto "+proto),
-		Option(ip+"-sport %d", c.SrcPort), Option(ip+"-dport %d", c.DstPort), Option(ip+"-icmp-type %d", c.ICMPType))
+		withNumber(ip+"-sport", c.SrcPort), withNumber(ip+"-dport", c.DstPort), withNumber(ip+"-icmp-type", c.ICMPType))
 }

@@ -218,8 +218,8 @@ func (rs *Ruleset) add(v6 bool, name string, hook Hook, rule phrase.Text, first 
 	}
 	_, t := rs.withIPTablesTable(family, name)
 	return Change{
-		Command: phrase.F("%s "+verb+" "+chainName+" %s", t.command(), rule),
-		Undo:    phrase.F("%s -D "+chainName+" %s", t.command(), rule),
+		Command: phrase.F("%s %s %s %s", t.command(), phrase.Word(verb), chainName, rule),
+		Undo:    phrase.F("%s -D %s %s", t.command(), chainName, rule),
 		Edit: func(rs *Ruleset) *Ruleset {
 			rs, t := rs.withIPTablesTable(family, name)
 			c := t.chains[chainName]

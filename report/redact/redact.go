@@ -1,7 +1,8 @@
 // Package redact replaces the addresses and names in a report, so that it can be shared.
 //
-// It lets through only what it can vouch for. Text keeps its numbers and the words of synpath's own vocabulary, and a
-// frame is built anew from its decoded fields. So a name or an encoding that nobody thought of is replaced, not leaked.
+// It gets only values: the caller keeps synpath's own sentences apart. Of those values it lets through small numbers and
+// the keywords of common tools, and it builds a frame anew from its decoded fields. So a name or an encoding that nobody
+// thought of is replaced, not leaked.
 package redact
 
 import (
@@ -16,6 +17,9 @@ type Redactor struct {
 	cipher     cipher.Block
 	addrs      map[netip.Addr]netip.Addr
 	vocabulary map[string]bool
+	// english is added to the vocabulary while inMessage is set.
+	english   map[string]bool
+	inMessage bool
 
 	kinds      map[string]Kind   // of the names that were declared, in lower case
 	longNames  map[byte][]string // those of them that are more than a word, by their first byte, the longest first
@@ -30,8 +34,8 @@ func New() *Redactor {
 	_, _ = rand.Read(key)          // never fails
 	block, _ := aes.NewCipher(key) // fails only for a key of another size
 	return &Redactor{
-		cipher: block, addrs: map[netip.Addr]netip.Addr{}, vocabulary: loadVocabulary(),
+		cipher: block, addrs: map[netip.Addr]netip.Addr{}, vocabulary: wordSet(systemWords),
 		kinds: map[string]Kind{}, longNames: map[byte][]string{}, pseudonyms: map[string]string{}, issued: map[Kind]int{},
-		texts: map[string]string{},
+		texts: map[string]string{}, english: wordSet(messageWords),
 	}
 }

@@ -53,6 +53,22 @@ func (r *Redactor) Text(text string) string {
 	if redacted, ok := r.texts[text]; ok {
 		return redacted
 	}
+	redacted := r.redact(text)
+	if len(r.texts) < rememberedTexts {
+		r.texts[text] = redacted
+	}
+	return redacted
+}
+
+// Message is Text for an error or a notice that came as one string, from another program or from a saved folder. It also
+// keeps common English words.
+func (r *Redactor) Message(text string) string {
+	r.inMessage = true
+	defer func() { r.inMessage = false }()
+	return r.redact(text)
+}
+
+func (r *Redactor) redact(text string) string {
 	var out strings.Builder
 	previous := ""
 	for rest := dropRawValues(dropFreeText(text)); rest != ""; {
@@ -61,9 +77,6 @@ func (r *Redactor) Text(text string) string {
 		if rest = rest[len(token):]; token != " " {
 			previous = strings.ToLower(token)
 		}
-	}
-	if len(r.texts) < rememberedTexts {
-		r.texts[text] = out.String()
 	}
 	return out.String()
 }
@@ -219,7 +232,7 @@ func (r *Redactor) word(word string) string {
 // isHarmless reports whether a word is certain to say nothing of the user's network.
 func (r *Redactor) isHarmless(word string) bool {
 	lower := strings.ToLower(word)
-	if r.vocabulary[lower] || r.vocabulary[strings.TrimSuffix(lower, "s")] || quantity().MatchString(word) {
+	if r.vocabulary[lower] || r.inMessage && r.english[lower] || quantity().MatchString(word) {
 		return true
 	}
 	link := numberedLink().FindStringSubmatch(word)

@@ -65,8 +65,26 @@ func TestText(t *testing.T) {
 			}
 			return r.Addr(netip.MustParseAddr(original)).String()
 		})
-		if got := r.Text(test.text); got != want {
+		if got := r.Message(test.text); got != want {
 			t.Errorf("%s\n got %s\nwant %s", test.text, got, want)
+		}
+	}
+}
+
+func TestEnglishWordsStayOnlyInMessages(t *testing.T) {
+	r := New()
+	if rule, message := r.Text("-j login"), r.Message("the login failed"); rule != "-j name-a" || message != "the login failed" {
+		t.Errorf("got %q and %q", rule, message)
+	}
+}
+
+func TestValueTakesANameWithASlashForAnObject(t *testing.T) {
+	for value, want := range map[string]string{
+		"internal/proxy:https": "ns-a/name-a:https", "default/web": "default/name-a", "nat/LIBVIRT_PRT": "nat/LIBVIRT_PRT",
+		"firewalld/filter_IN_public": "firewalld/filter_IN_public",
+	} {
+		if got := New().Value(value); got != want {
+			t.Errorf("%s became %s, want %s", value, got, want)
 		}
 	}
 }
@@ -74,7 +92,7 @@ func TestText(t *testing.T) {
 func TestTextReplacesMACs(t *testing.T) {
 	r := New()
 	want := "from " + r.MAC(packet.MAC{0x52, 0x54, 0, 0xab, 0xcd, 0xef}).String() + ": no"
-	if got := r.Text("from 52:54:00:AB:cd:ef: no"); got != want {
+	if got := r.Message("from 52:54:00:AB:cd:ef: no"); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

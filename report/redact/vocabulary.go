@@ -6,18 +6,18 @@ import (
 )
 
 var (
-	// ownWords are those in the string literals of the packages that write findings and notices.
-	//go:embed words_generated.txt
-	ownWords string
-	// systemWords are the keywords of netfilter, and what common programs call their chains, links and errors.
+	// systemWords are the keywords of netfilter and iproute2, and what common programs call their chains and links.
 	//go:embed words_system.txt
 	systemWords string
+	// messageWords are the plain English of error messages. They count only in a Message, and never in a rule or a name.
+	//go:embed words_messages.txt
+	messageWords string
 )
 
-func loadVocabulary() map[string]bool {
-	vocabulary := make(map[string]bool, len(ownWords)/6)
-	for word := range strings.FieldsSeq(ownWords + systemWords) {
-		vocabulary[word] = true
+func wordSet(words string) map[string]bool {
+	set := map[string]bool{}
+	for word := range strings.FieldsSeq(words) {
+		set[word] = true
 	}
-	return vocabulary
+	return set
 }
