@@ -134,7 +134,7 @@ func hasOwnProof(fix finding.Fix) bool { return fix.Proof != nil }
 // followsFromState reports whether the saved state alone predicts an end. A replay repeats any other end until the
 // namespace is edited in any way, so that only a fix for that very fault may count as its cure.
 func followsFromState(kind forward.EndKind) bool {
-	return kind == forward.Filtered || kind == forward.Unrouted || kind == forward.Loop || kind == forward.WrongReply
+	return kind == forward.Filtered || kind == forward.Unrouted || kind == forward.Loop
 }
 
 // tryEach applies each fix in turn, and goes on from there. It returns the attempt that cures the flow in the fewest steps

@@ -18,6 +18,11 @@ func filtered(v *Visit) *End {
 	if stop := CertainStop(*v.Firewall()); stop != nil && v.agreesWith(*stop) {
 		return &End{Kind: Filtered, Visit: v, Rule: stop}
 	}
+	// A prediction must not go on where every branch ends at some rule. The last one stops what the others let pass, as a
+	// final reject does behind a rate limit.
+	if stops := v.Firewall().Stops(); v.Trace.original != nil && v.stoppedEveryWay() && v.agreesWith(Last(stops)) {
+		return &End{Kind: Filtered, Visit: v, Rule: new(Last(stops))}
+	}
 	return nil
 }
 

@@ -25,6 +25,9 @@ func noListener(v *Visit) *End {
 	if t.isSample || v.Proto == correlate.ICMPEcho || !v.couldHaveEnded() || !v.isDelivered() {
 		return nil
 	}
+	if v.DropReason() == NetfilterDrop || v.stoppedEveryWay() {
+		return nil // It never got to the sockets, so a listener would not have helped.
+	}
 	// ICMP errors are rate-limited, so a closed UDP port may be silent. So is a TCP port whose reset a rule drops.
 	kernelSaysSo := v.DropReason() == "NO_SOCKET"
 	if !v.soundsClosed() && !v.predicted() && !kernelSaysSo && (v.Proto != correlate.UDP || t.WasRefused()) {
