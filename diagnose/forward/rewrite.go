@@ -54,7 +54,9 @@ func (v *Visit) made(r *correlate.Rewrite) bool {
 	if r.Field == correlate.Src {
 		from = v.Src
 	}
-	return r.After == v.Host && r.Before == v.Host && !v.IsOuter() && r.From == from
+	// A pod hands the packet on unchanged, and its host then rewrites it.
+	leftUnchanged := v.Inner != nil && v.Left != nil && v.Left.Src == v.Src && v.Left.Dst == v.Dst
+	return r.After == v.Host && r.Before == v.Host && !v.IsOuter() && r.From == from && !leftUnchanged
 }
 
 // addSeenRewrites adds one Rewrite for each of the path's, at the same index.
