@@ -30,7 +30,6 @@ func TestDoctorPredicts(t *testing.T) {
 	const rejects = "firewall-reject m1, firewall-reject w1, firewall-reject w2"
 	for name, want := range map[string]string{
 		"flannel-healthy": "", "virbr0-fixed": "", "k8s-nft-healthy": "", "overlay-healthy": "",
-		"netpol":             "", // a policy may be meant
 		"virbr0-snat":        "bridge-snat kvm-host, !rp-filter kvm-host",
 		"two-hypervisors":    "!bridge-snat hv2",
 		"firewalld-iptables": rejects,

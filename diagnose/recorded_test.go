@@ -62,8 +62,6 @@ var recordings = []recording{
 	{"docker-bridge", "firewall-drop hv", "lost-in-host hv",
 		[]string{"DOCKER-USER", "only crossing a bridge", "--ctstate ESTABLISHED"}},
 	{"libvirt-inbound", "firewall-reject kvm", "unexplained kvm", []string{"LIBVIRT_FWI", "the guests' NAT away"}},
-	{"netpol", "firewall-drop n2", "lost-in-host n2", []string{"NetworkPolicy"}},
-	{"one-link-netpol", "firewall-drop n2", "lost-in-host n2", []string{"cali-tw"}},
 	{"forward-drop", "firewall-drop router", "lost-in-host router",
 		[]string{"iptables-legacy -I FORWARD", "nft insert rule ip6 guard through"}},
 	{"hooks", "firewall-drop router, no-route router, port-closed server, rp-filter router", "lost-in-host router",

@@ -92,7 +92,7 @@ func isStaleBackend(n *topology.Network, node *topology.Namespace, front *cluste
 
 // calicoBehind finds a failed request that passes a node on which Calico's agent has not set up the pod, or any pod.
 func calicoBehind(t *forward.Trace) *finding.Candidate {
-	if t.End.Kind == forward.Filtered && t.End.Rule.IsUnknownPod() {
+	if t.End.Kind == forward.Filtered && t.End.Rule.IsUnknownPod() && !t.End.Rule.HasCopyInOtherBackend() {
 		node := t.End.Visit.Namespace
 		return notProgrammed(t.Network, node, cluster.CalicoNode, func(f *finding.Finding) {
 			link := t.End.Rule.Packet.Out

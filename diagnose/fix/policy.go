@@ -2,6 +2,8 @@ package fix
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 
 	"synpath/capture/cluster"
 	"synpath/diagnose/describe"
@@ -35,14 +37,36 @@ func AdmitByPolicy(f *finding.Finding, t *forward.Trace, check *forward.PolicyCh
 		}
 		return
 	}
-	apply := finding.Run(nil, phrase.Command("echo %s | kubectl apply -f -", policy.Manifest(admitting)))
+	apply := finding.Run(nil, phrase.Command("echo %s | kubectl apply -f -", quotedManifest(admitting)))
 	apply.Undo = phrase.Command("kubectl -n %s delete networkpolicy %s", admitting.Namespace, admitting.Name)
-	apply.Edits = []topology.Edit{{Policy: admitting}}
-	if t.End.Kind == forward.Filtered { // The enforcer then lets the packet past its rule.
+	apply.Edits, apply.Lasting = []topology.Edit{{Policy: admitting}}, true
+	if t.End.Kind == forward.Filtered {
+		// The model cannot write the enforcer's new rules, so it drops the old one. The policy itself opens only this flow.
+		apply.IsWide = true
 		apply.Edits = append(apply.Edits,
 			topology.Edit{Namespace: t.End.Visit.Namespace, Rules: firewall.Without(t.End.Rule.Rule)})
 	}
 	f.AddFix(apply, "If this traffic is meant to pass, add the NetworkPolicy %s, which admits just that.", admitting.String())
+}
+
+// manifestWords are the API's own words in a NetworkPolicy.
+var manifestWords = strings.Fields(`apiVersion networking.k8s.io/v1 kind NetworkPolicy metadata name namespace spec
+	policyTypes Ingress Egress ingress egress from to ports port protocol TCP UDP SCTP ipBlock cidr
+	podSelector namespaceSelector matchLabels matchExpressions key operator values In NotIn Exists DoesNotExist app k8s-app`)
+
+// quotedManifest is one word of shell, in which redaction can replace the user's names and leave the rest.
+func quotedManifest(p *cluster.Policy) phrase.Text {
+	var parts []phrase.Text
+	for i, part := range strings.Split(strings.ReplaceAll(policy.Manifest(p), "'", `\u0027`), `"`) {
+		if isString := i%2 == 1; !isString {
+			parts = append(parts, phrase.Value(phrase.Word(part)))
+		} else if slices.Contains(manifestWords, part) {
+			parts = append(parts, phrase.F(`"%s"`, phrase.Word(part)))
+		} else {
+			parts = append(parts, phrase.F(`"%s"`, part))
+		}
+	}
+	return phrase.F("'%s'", phrase.Join("", parts...))
 }
 
 // KeepSourceForPolicy is for an ingress policy that sees a SNAT's address. To admit that would admit every client behind it.

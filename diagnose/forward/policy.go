@@ -106,7 +106,8 @@ func (t *Trace) sourceOnArrival(v *Visit) netip.Addr {
 
 // deniedByPolicy ends a request where an enforcer whose drops no rule shows must have dropped it.
 func (t *Trace) deniedByPolicy() *End {
-	isOpen := t.End.IsPlaceOnly() || t.Basis == Predicted && !t.End.Failed()
+	// A policy may well be meant to stop a sample packet.
+	isOpen := t.End.IsPlaceOnly() || t.Basis == Predicted && !t.End.Failed() && !t.isSample
 	if t.Cluster == nil || len(t.Cluster.Policies) == 0 || !isOpen {
 		return nil
 	}

@@ -131,6 +131,8 @@ func sameEndAgain(v *Visit) *End {
 		return e.Rule.Chain == end.Rule.Rule.Chain && e.Rule.Text() == end.Rule.Rule.Text()
 	}
 	switch {
+	case end.Kind == DeniedByPolicy: // The policies are asked again.
+		return nil
 	case end.Waiting != nil && end.Visit != twin && v.Trace.Same(end.Visit.Namespace).Edited:
 		return nil // What stopped the look-up has been changed.
 	case end.Kind == Filtered && end.Visit == twin && !slices.ContainsFunc(v.Firewall().Stops(), stillMayStop):
