@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"path"
+	"strings"
 
 	"synpath/capture/cluster"
 	"synpath/capture/host"
@@ -68,7 +69,7 @@ func (ns *Namespace) Qualify(iface string) string {
 	if ns == nil {
 		return iface
 	}
-	return path.Base(ns.Name) + "/" + iface
+	return strings.TrimSuffix(path.Base(ns.Name)+"/"+iface, "/")
 }
 
 // State returns the saved state of the namespace in which the packet was seen, or nil.

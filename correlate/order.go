@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"synpath/capture"
 	"synpath/capture/packet"
 	"synpath/internal/netfacts"
 )
@@ -171,9 +172,9 @@ func (s *evidenceIndex) compareAcrossFiles(a, b *pendingHop) int {
 func depthInStack(st *pendingHop) int {
 	const wrapped, port, bridge, sent = 0, 1, 2, 5
 	depth := port
-	if link := st.point.State().Link(st.point.Iface); st.tunnelled {
+	if st.tunnelled {
 		depth = wrapped
-	} else if link != nil && link.Kind == "bridge" || netfacts.IfaceIs(st.point.Iface, netfacts.PodBridge) {
+	} else if isBridge(st.point) {
 		depth = bridge
 	}
 	if st.dir == packet.Out {
@@ -209,9 +210,31 @@ func keepLegsTogether(hops []pendingHop) (changed bool) {
 	return changed
 }
 
+// withoutBridgeCopies drops the copy that a promiscuous bridge gives its host after it has passed a frame from port to port.
+// The host discards that copy, and the frame goes on.
+func withoutBridgeCopies(hops []pendingHop) []pendingHop {
+	for i := len(hops) - 1; i > 0; i-- {
+		st := &hops[i]
+		passedOn := func(o pendingHop) bool {
+			samePacket := o.TTL == st.TTL && o.tuple == st.tuple && o.tunnelled == st.tunnelled
+			return samePacket && o.stack == st.stack && o.dir == packet.Out
+		}
+		if st.dir == packet.Transit && slices.ContainsFunc(hops[:i], passedOn) && isBridge(st.point) {
+			hops = slices.Delete(hops, i, i+1)
+		}
+	}
+	return hops
+}
+
+func isBridge(point *capture.Point) bool {
+	link := point.State().Link(point.Iface)
+	return link != nil && link.Kind == "bridge" || netfacts.IfaceIs(point.Iface, netfacts.PodBridge)
+}
+
 // withoutFloodedCopies drops a host that merely overheard a frame which a switch flooded to every port: the frame went no
 // further there, and arrived just the same at the host that it was for.
 func withoutFloodedCopies(hops []pendingHop) []pendingHop {
+	hops = withoutBridgeCopies(hops)
 	startsHost := func(i int) bool { return i == 0 || i == len(hops) || hops[i-1].host != hops[i].host }
 	for i := 0; i < len(hops); i++ {
 		st := &hops[i]

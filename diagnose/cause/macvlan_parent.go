@@ -1,7 +1,6 @@
 package cause
 
 import (
-	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
@@ -23,7 +22,7 @@ func macvlanParent(t *forward.Trace) *finding.Candidate {
 	c := finding.AtEnd(t, finding.MacvlanParent, childAddr, func(f *finding.Finding) {
 		f.SetBrief("a %s link and its parent cannot talk", kind)
 		f.Summarize("%s and its own %s cannot reach each other, because of the %s link on the host's %s.",
-			own.Name, describe.Container(child, childAddr), kind, parent.Name)
+			own.Name, child.ShortName(), kind, parent.Name)
 		f.AddEvidence("The kernel passes nothing between a %s link and its parent. Other machines on the network reach both.",
 			kind)
 		if entry := v.State.Neighbour(v.NextHop(), ""); entry != nil && entry.Unanswered() {

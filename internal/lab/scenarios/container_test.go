@@ -127,7 +127,8 @@ func TestDockersContainers(t *testing.T) {
 	lab.Long(t)
 	t.Parallel()
 	n := newNetwork(t)
-	_, server, _ := n.pair()
+	client, server, _ := n.pair()
+	client.ServeWeb(80)
 	server.Docker()
 	server.Sh(`docker network create front; docker network create back; docker network create --internal inside
 		docker run -d --name app --network front -e TOKEN=hunter2 -l key=hunter2 busybox sleep 600
@@ -151,7 +152,7 @@ func TestDockersContainers(t *testing.T) {
 		{name: "localhost", probe: curl("server", "http://localhost"), flags: in("app"), causes: closed("host-gateway")},
 		{
 			name: "internal", probe: curl("server", "http://10.1.0.2"), flags: in("cut"),
-			causes: []cause{{host: "server", says: "internal network inside"}},
+			causes: []cause{{code: "firewall-drop", host: "server", says: "internal network inside"}},
 		},
 		{
 			name: "name on another network", probe: curl("server", "http://db"), flags: in("app"),
