@@ -137,8 +137,8 @@ func sameEndAgain(v *Visit) *End {
 		return nil // What stopped the look-up has been changed.
 	case end.Kind == Filtered && end.Visit == twin && !slices.ContainsFunc(v.Firewall().Stops(), stillMayStop):
 		return nil
-	case end.Kind == Unrouted && end.Visit == twin && twin.Route().Verdict.Drops():
-		return nil // The routes predict this end, and have not done so now.
+	case end.Kind == CutOffFromParent, end.Kind == Unrouted && end.Visit == twin && twin.Route().Verdict.Drops():
+		return nil // The links and routes predict this end, and have not done so now.
 	case end.Kind != Filtered && v.Edited && (end.Kind != NoNeighbour || v.NextHop() != twin.NextHop()):
 		return nil
 	case v.Edited && end.Kind == NoNeighbour && v.OutIface() != twin.OutIface():
