@@ -100,3 +100,19 @@ func TestAProbeThatWorksLaterDoesNotHideADrop(t *testing.T) {
 	s.contains(s.trace("10.0.2.2:80").String(), "--every 99")
 	s.admin.Shf(`[ -z "$(find %s -name '.*')" ]`, s.saved)
 }
+
+func TestDiscoverFindsAHypervisorThatIsNoGateway(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, "iptables")
+	l.InstallSynpath()
+	s := &site{T: t, lab: l, admin: l.Workstation("admin"), client: l.Host("client"), saved: t.TempDir() + "/saved"}
+	hypervisor, guest := l.Host("hypervisor"), l.Host("guest")
+	bridge := hypervisor.Bridge("br0", "192.168.1.10/24")
+	hypervisor.IP = "192.168.1.10"
+	for i, h := range []*lab.Host{s.admin, s.client, guest} {
+		bridge.Plug(h, "eth0", fmt.Sprintf("192.168.1.%d/24", 20+i))
+	}
+	hypervisor.Sh("sysctl -qw net.bridge.bridge-nf-call-iptables=1; iptables -A FORWARD -p tcp --dport 80 -j DROP")
+	s.admin.SSH(s.client, hypervisor, guest)
+	s.ended(s.discover("192.168.1.22:80"), 1, "adding guest", "adding hypervisor: perhaps", "firewall-drop on hypervisor")
+}

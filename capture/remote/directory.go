@@ -108,6 +108,18 @@ func (d *Directory) Find(ctx context.Context, addr netip.Addr) (Target, bool) {
 	return Target{}, false
 }
 
+// Within returns the hosts that have an address in a subnet, each once.
+func (d *Directory) Within(ctx context.Context, subnet netip.Prefix) map[netip.Addr]Target {
+	d.resolve.Do(func() { d.lookUpNames(ctx) })
+	found := map[netip.Addr]Target{}
+	for _, entry := range d.entries {
+		if at := slices.IndexFunc(entry.addrs, subnet.Contains); at >= 0 {
+			found[entry.addrs[at]] = d.holder(entry.addrs[at]).target
+		}
+	}
+	return found
+}
+
 func (d *Directory) holder(addr netip.Addr) (found *directoryEntry) {
 	for i := range d.entries {
 		if entry := &d.entries[i]; slices.Contains(entry.addrs, addr) && (found == nil || found.otherPort && !entry.otherPort) {

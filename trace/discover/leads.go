@@ -2,11 +2,11 @@
 package discover
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"synpath/capture/cluster"
+	"synpath/capture/packet"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/forward"
 )
@@ -18,9 +18,20 @@ type Lead struct {
 	Node *cluster.Node
 	// Role says what the machine is to the packet, as in "the next hop from master".
 	Role string
-	// IsGuess means that the packet need not have touched the machine.
-	IsGuess bool
+	// Subnet is set in place of Addr if the machine is only known to be on that LAN.
+	Subnet   netip.Prefix
+	Strength Strength
 }
+
+// Strength is how sure it is that the packet touches a machine. Weaker leads are for when the stronger ones are used up.
+type Strength int
+
+// The strengths, from the strongest.
+const (
+	OnTheWay Strength = iota
+	Likely
+	Possible
+)
 
 // Leads returns the machines that a trace points at, in the order of the packet's way.
 func Leads(t *forward.Trace) []Lead {
@@ -39,7 +50,9 @@ func Leads(t *forward.Trace) []Lead {
 	if f.leftHost {
 		f.add(t.Server().Addr.IP(), "the target")
 	}
-	f.followGap()
+	if f.End.IsPlaceOnly() || slices.Contains(endsOnALink, f.End.Kind) {
+		f.followGap()
+	}
 	return f.leads
 }
 
@@ -51,9 +64,10 @@ type finder struct {
 }
 
 func (f *finder) followVisit(v *forward.Visit) {
-	endsHere := f.End.HasCause() && f.End.Visit == v && f.End.Waiting != v
+	f.addSender(v)
+	// The way is followed beyond a drop too, since the next host may hold the next fault.
 	way := v.WayOut()
-	if v.Entry == firewall.Bridged || way == nil || endsHere && v.Left == nil || v.Inner != nil || v.LeadsToPods(way.Iface) {
+	if v.Entry == firewall.Bridged || way == nil || v.Inner != nil || v.LeadsToPods(way.Iface) {
 		return
 	}
 	f.leftHost = true
@@ -64,9 +78,8 @@ func (f *finder) followVisit(v *forward.Visit) {
 		return
 	}
 	if wireGuard := v.State.WireGuardOn(way.Iface); wireGuard != nil {
-		// The user may know the peer by its address outside the tunnel, or inside.
 		if peer := wireGuard.PeerFor(v.RoutedTo()[0].Addr()); peer != nil {
-			f.addGuess(peer.Endpoint.Addr(), "the WireGuard peer of "+name)
+			f.add(peer.Endpoint.Addr(), "the WireGuard peer of "+name)
 		}
 	} else if !v.IsTunnel(way.Iface) {
 		f.addGateway(v, name)
@@ -82,32 +95,56 @@ func (f *finder) addGateway(v *forward.Visit, name string) {
 	}
 }
 
-// followGap is for a packet that got lost or changed between two captured hosts. On a virtual network the guests' gateway is
-// often the hypervisor, whose bridge carries their packets too.
-func (f *finder) followGap() {
-	v := f.End.Visit
-	lostBetween := f.End.Kind == forward.LeftHost || f.End.Kind == forward.LostInUnderlay || f.End.Kind == forward.NoNeighbour ||
-		f.End.Kind == forward.TooLarge || f.End.Kind == forward.Stalled
-	if v == nil && len(f.Request) > 0 {
-		v = f.Request[0]
-	}
-	if len(f.leads) > 0 || !lostBetween || v == nil {
+// addSender finds the neighbour that handed the packet over, by the frame's source MAC.
+func (f *finder) addSender(v *forward.Visit) {
+	if v.Arrived == nil || v.Arrived.SrcMAC == (packet.MAC{}) || v.State == nil || v.Inner != nil || v.IsReply {
 		return
 	}
-	own := f.Of(v.Host)
-	link, _ := own.SubnetOf(v.NextAddress().IP())
-	for _, hop := range own.DefaultHops() {
-		if near, _ := own.SubnetOf(hop.Gateway); near != nil && near == link {
-			f.addGuess(hop.Gateway, fmt.Sprintf("the gateway of %s, which may also carry its link", v.Host.Name))
+	if f.MACOwner(v.Arrived.SrcMAC) != nil || v.LeadsToPods(v.Arrived.Iface) || v.IsTunnel(v.Arrived.Iface) {
+		return
+	}
+	for _, neighbour := range v.State.Neighbours {
+		if neighbour.MAC == v.Arrived.SrcMAC && neighbour.Addr.IsGlobalUnicast() && neighbour.Addr.Is4() == v.Source().Is4() {
+			f.add(neighbour.Addr, "the hop before "+v.Host.Name)
+			return
 		}
 	}
 }
 
-func (f *finder) add(addr netip.Addr, role string) { f.addLead(Lead{Addr: addr, Role: role}) }
+// endsOnALink are the causes that may lie on a machine between two captured hosts.
+var endsOnALink = []forward.EndKind{forward.LostInUnderlay, forward.NoNeighbour, forward.TooLarge}
 
-func (f *finder) addGuess(addr netip.Addr, role string) {
-	f.addLead(Lead{Addr: addr, Role: role, IsGuess: true})
+// followGap is for a packet that got lost between captured hosts.
+func (f *finder) followGap() {
+	v := f.End.Visit
+	if v == nil || v.Left == nil && f.End.Kind != forward.NoNeighbour {
+		return
+	}
+	// The hosts that it did not reach lead back towards the place.
+	for _, ns := range f.Namespaces {
+		if ns.Inner != nil || forward.Passes(f.Request, ns) {
+			continue
+		}
+		for _, way := range ns.WaysTo(v.Source()) {
+			f.addLead(Lead{Addr: way.Gateway, Role: "the way back from " + ns.Host.Name, Strength: Likely})
+		}
+	}
+	// Between two neighbours lies a switch, or a hypervisor's bridge. Under libvirt the hypervisor is their gateway.
+	own, next := f.Of(v.Host), v.NextAddress().IP()
+	link, subnet := own.SubnetOf(next)
+	if link == nil || f.Holder(next) == nil {
+		return
+	}
+	role := "perhaps a hypervisor between " + v.Host.Name + " and " + f.Holder(next).Host.Name
+	for _, hop := range own.DefaultHops() {
+		if subnet.Contains(hop.Gateway) {
+			f.addLead(Lead{Addr: hop.Gateway, Role: role, Strength: Likely})
+		}
+	}
+	f.leads = append(f.leads, Lead{Subnet: subnet.Masked(), Role: role, Strength: Possible})
 }
+
+func (f *finder) add(addr netip.Addr, role string) { f.addLead(Lead{Addr: addr, Role: role}) }
 
 func (f *finder) addLead(lead Lead) {
 	if lead.Node = f.Cluster.NodeAt(lead.Addr); lead.Node == nil {
