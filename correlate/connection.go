@@ -107,8 +107,12 @@ func (b *builder) followConnection() {
 		return
 	}
 	f.Ending, b.ending = &b.ending, Ending{}
-	for _, v := range b.views {
-		b.ending.Sent, b.ending.Received = max(b.ending.Sent, v.client.Bytes()), max(b.ending.Received, v.server.Bytes())
+	// Near the receiver, a stray segment that never got there does not count.
+	if v, found := b.nearestTo(true, false, sentData); found {
+		b.ending.Sent = v.client.Bytes()
+	}
+	if v, found := b.nearestTo(false, true, sentData); found {
+		b.ending.Received = v.server.Bytes()
 	}
 	reset := b.firstReset()
 	if reset != nil {
@@ -125,10 +129,14 @@ func (b *builder) followConnection() {
 	}
 }
 
-// nearest returns the view nearest to the client or to the server that has that side's FIN, or else its segments.
+// nearest returns the view nearest to the client, or to the server, in which that side passes a test.
 func (b *builder) nearest(server bool, test func(*capture.StreamSide) bool) (streamView, bool) {
+	return b.nearestTo(server, server, test)
+}
+
+func (b *builder) nearestTo(serverEnd, server bool, test func(*capture.StreamSide) bool) (streamView, bool) {
 	for i := range b.views {
-		if server {
+		if serverEnd {
 			i = len(b.views) - 1 - i
 		}
 		if test(b.views[i].side(server)) {

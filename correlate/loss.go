@@ -20,6 +20,10 @@ type Loss struct {
 	// no such place. Both are nil if the captures do not tell.
 	Reached, Missed *capture.Point
 
+	// AllFlows, AllLost and AllCost add up the loss of all flows to the same server. Only a Path has them.
+	AllFlows, AllLost int
+	AllCost           time.Duration
+
 	place int // where Reached is on their way
 }
 
@@ -101,11 +105,16 @@ func (r *Result) countToServers() {
 		capture.Endpoint
 		proto Proto
 	}
-	counts := map[server]int{}
+	counts, losses := map[server]int{}, map[server]Loss{}
 	serverOf := func(p *Path) server { return server{p.Hops[0].Dst, p.Proto} }
 	troubled := slices.DeleteFunc(slices.Clone(r.Paths), func(p *Path) bool { return p.Loss == nil && p.Fault == NoFault })
 	for _, p := range troubled {
-		counts[serverOf(p)] = 0
+		if counts[serverOf(p)] = 0; p.Loss != nil {
+			all := losses[serverOf(p)]
+			all.AllFlows, all.AllLost = all.AllFlows+p.Count, all.AllLost+p.Count*p.Loss.Lost
+			all.AllCost += time.Duration(p.Count) * p.Loss.Cost
+			losses[serverOf(p)] = all
+		}
 	}
 	if len(counts) == 0 {
 		return
@@ -120,6 +129,9 @@ func (r *Result) countToServers() {
 	})
 	for _, p := range troubled {
 		p.ToServer = max(counts[serverOf(p)], p.Count)
+		if all := losses[serverOf(p)]; p.Loss != nil {
+			p.Loss.AllFlows, p.Loss.AllLost, p.Loss.AllCost = all.AllFlows, all.AllLost, all.AllCost
+		}
 	}
 }
 

@@ -41,7 +41,10 @@ func (d *Diagnosis) examineCommand() {
 			d.found.addTrace(t, examine(t), phrase.Text{})
 		}
 	}
-	explainsFailure := func(e *entry) bool { return e.Severity == finding.Error || e.Code == finding.ConnectionReset }
+	explainsFailure := func(e *entry) bool {
+		brokeFlow := e.Severity == finding.Warning && slices.ContainsFunc(e.Paths, (*correlate.Path).Failed)
+		return e.Severity == finding.Error || brokeFlow
+	}
 	if answered := n.Result.Outcomes[correlate.OK]; answered > 0 && !slices.ContainsFunc(d.found.order, explainsFailure) {
 		d.found.add(finding.New(finding.Unexplained, finding.Warning, ns, nil, func(f *finding.Finding) {
 			f.Summarize("The command failed although the network answered it: the fault seems to lie above TCP and UDP.")
@@ -49,8 +52,7 @@ func (d *Diagnosis) examineCommand() {
 			if n.Run.HandshakeOnly {
 				f.AddEvidence("Only handshakes were captured, so a connection that stalls later would not show.")
 			}
-			f.AddNext("Read the command's own error. A name that DNS does not know, a certificate, " +
-				"an HTTP status or a slow server fails this way.")
+			f.AddNext("Read the command's own error. A certificate, a password or an HTTP status fails this way.")
 		}))
 	}
 }

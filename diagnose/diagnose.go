@@ -21,18 +21,23 @@ type Diagnosis struct {
 	// Unchecked says what doctor could not look at. With any of these, it cannot say that all is well.
 	Unchecked []phrase.Text
 
-	network   *topology.Network
-	found     findingSet
-	strangers map[*correlate.Path]bool
+	network           *topology.Network
+	found             findingSet
+	strangers, oneWay map[*correlate.Path]bool
 }
 
 // Diagnose explains the paths. The ranges are those given as flags.
 func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges capture.Ranges) *Diagnosis {
 	d := &Diagnosis{network: topology.New(evidence, result, ranges)}
+	d.oneWay = map[*correlate.Path]bool{}
 	d.findStrangers()
 	for _, path := range result.Paths {
 		if d.isWorthFollowing(path) {
 			t := forward.Follow(d.network, path)
+			if t.IsOneWay() {
+				d.oneWay[path] = true
+				continue
+			}
 			d.found.addTrace(t, examine(t), phrase.Text{})
 		}
 	}
@@ -45,12 +50,13 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 // isWorthFollowing leaves out what can show no fault: a TCP request that was answered at once, untouched. For any other
 // request that was answered, or that the capture cut short, only the hosts' state can.
 func (d *Diagnosis) isWorthFollowing(path *correlate.Path) bool {
-	isEventful := path.Outcome.Failed() || len(path.Rewrites) > 0 || path.Attempts > 1 || path.Next != nil || path.Cutoff != nil
+	isEventful := path.Failed() || path.Cutoff != nil || path.Loss != nil || path.Attempts > 1 ||
+		len(path.Rewrites) > 0 || path.Next != nil
 	stateMayTell := d.network.HasState && (path.Outcome == correlate.Unknown || path.Proto != correlate.TCP)
 	c := d.network.Cluster
 	mayBeForbidden := c != nil && len(c.Policies) > 0 &&
 		(c.PodAt(path.Origin.Src.Addr.IP()) != nil || c.PodAt(path.Origin.Dst.Addr.IP()) != nil)
-	return (isEventful || stateMayTell || mayBeForbidden) && !d.strangers[path]
+	return (isEventful || stateMayTell || mayBeForbidden) && !d.strangers[path] && !path.FellBack
 }
 
 func (d *Diagnosis) conclude() *Diagnosis {
@@ -82,6 +88,9 @@ func (d *Diagnosis) conclude() *Diagnosis {
 	}
 	return d
 }
+
+// IsOneWay reports whether a path's datagrams reached a listener that is not meant to answer. It then has not failed.
+func (d *Diagnosis) IsOneWay(path *correlate.Path) bool { return d.oneWay[path] }
 
 // Name says what an address is: "pod default/nginx on node-2", "node-2's flannel.1". It is empty if nothing is known.
 func (d *Diagnosis) Name(addr capture.Addr) phrase.Text {

@@ -77,8 +77,8 @@ var recordings = []recording{
 	{"reject-reset", "firewall-reject router, firewall-reject server, port-closed server",
 		"unexplained router, unexplained server",
 		[]string{"10.2.0.2:83/tcp", "open only on 127.0.0.1", "10.2.0.2:53/udp"}},
-	{"local", "firewall-drop server, lost-in-host server, port-closed server", "lost-in-host server, unexplained server",
-		[]string{"10.1.0.3:8001/tcp", "does not accept them"}},
+	{"local", "accept-queue-full server, firewall-drop server, port-closed server", "lost-in-host server, unexplained server",
+		[]string{"10.1.0.3:8001/tcp", "does not accept connections"}},
 	{"proxy-dead-backend", "port-closed m1", "unexplained m1", []string{"The proxy's own connection failed"}},
 
 	{"vxlan-blocked", "tunnel-blocked worker-b", "tunnel-blocked worker-b",

@@ -162,7 +162,7 @@ func (h *connectionPaths) outcomes() (words string, failed bool) {
 	var all []string
 	for p := range h.paths {
 		if p.Outcome != correlate.Unknown {
-			all, failed = append(all, outcomeWords(p.Outcome.String())), failed || p.Outcome.Failed()
+			all, failed = append(all, resultWords(&p.Flow)), failed || p.Failed()
 		}
 	}
 	slices.Sort(all)
@@ -172,7 +172,7 @@ func (h *connectionPaths) outcomes() (words string, failed bool) {
 // stallIsHiddenIn reports whether the connection stalled, and a later capture could not have shown that.
 func (h *connectionPaths) stallIsHiddenIn(later *comparedSide) bool {
 	for p := range h.paths {
-		if p.Stall != nil && later.lacksLaterSegments(p) {
+		if (p.Stall != nil || p.Fault != correlate.NoFault) && later.lacksLaterSegments(p) {
 			return true
 		}
 	}
@@ -183,7 +183,7 @@ func (h *connectionPaths) stallIsHiddenIn(later *comparedSide) bool {
 func (e *comparedSide) lacksLaterSegments(p *correlate.Path) bool {
 	hasSegments := func(chunk []capture.Stream) bool { return len(chunk) > 0 }
 	handshakeOnly := e.run().HandshakeOnly || !slices.ContainsFunc(e.Evidence.Sightings.Streams, hasSegments)
-	return handshakeOnly && (p.Stall != nil || p.Cutoff != nil)
+	return handshakeOnly && (p.Stall != nil || p.Cutoff != nil || p.Fault != correlate.NoFault && p.Proto == correlate.TCP)
 }
 
 func (h *connectionPaths) passes(host string) bool {

@@ -269,7 +269,7 @@ func (b *builder) addPaths() {
 		}
 		b.view.Unlisted.Paths++
 		b.view.Unlisted.Flows += source.Count
-		if source.Outcome.Failed() {
+		if source.Failed() {
 			b.view.Unlisted.FailedPaths++
 		}
 	}
@@ -289,7 +289,7 @@ func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]b
 	for _, failedOrRewritten := range []bool{true, false} {
 		for _, p := range listed {
 			hasRoom := len(draw) < room-len(b.view.Sections)
-			if hasRoom && !b.paths[p].InSection && (p.Outcome.Failed() || len(p.Rewrites) > 0) == failedOrRewritten {
+			if hasRoom && !b.paths[p].InSection && (p.Failed() || len(p.Rewrites) > 0) == failedOrRewritten {
 				draw[p] = true
 			}
 		}

@@ -82,8 +82,9 @@ func (e *flowEncoder) appendFlow(b []byte, flow *correlate.Flow, pathID int) []b
 		b = append(e.appendEndpoint(e.appendEndpoint(b, `,"src":`, other.Src), `,"dst":`, other.Dst), '}')
 	}
 	if flow.Cutoff != nil {
-		b = append(append(append(b, `,"later_reset":`...), e.point(flow.Cutoff.At).place...), '}')
+		b = e.appendPlace(b, `,"later_reset":`, flow.Cutoff.At)
 	}
+	b = e.appendConnection(b, flow)
 	return append(e.appendStall(e.appendICMP(b, flow.ICMP), flow.Stall), '}')
 }
 
@@ -185,13 +186,10 @@ func (e *flowEncoder) appendStall(b []byte, stall *correlate.Stall) []byte {
 	b = strconv.AppendBool(append(b, `,"stall":{"from_server":`...), stall.FromServer)
 	b = appendInt(appendInt(b, `,"size":`, stall.Size), `,"resends":`, stall.Resends)
 	b = appendInt(b, `,"largest_passed":`, stall.Passed)
-	if stall.Reached != nil {
-		b = append(append(append(b, `,"reached":`...), e.point(stall.Reached).place...), '}')
+	if stall.Idle > 0 {
+		b = appendInt(b, `,"idle_ns":`, stall.Idle)
 	}
-	if stall.Missed != nil {
-		b = append(append(append(b, `,"missed":`...), e.point(stall.Missed).place...), '}')
-	}
-	return append(b, '}')
+	return append(e.appendPlace(e.appendPlace(b, `,"reached":`, stall.Reached), `,"missed":`, stall.Missed), '}')
 }
 
 func (e *flowEncoder) appendEndpoint(b []byte, key string, endpoint capture.Endpoint) []byte {

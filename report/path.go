@@ -17,6 +17,9 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 	p.Count, p.Outcome, p.Mixed = source.Count, keyword(source.Outcome.String()), source.Mixed
 	p.Route, p.Status = route(source.Hops), pathStatus(source, explanation)
 	p.Codes, p.Rewrites = []keyword{}, []annotation{}
+	if b.Diagnosis.IsOneWay(source) {
+		p.Status, explanation.End = statusOK, nil
+	}
 	for _, f := range explanation.Findings {
 		p.Codes = append(p.Codes, keyword(f.Code))
 	}
@@ -34,7 +37,7 @@ func (b *builder) fillPath(p *path, source *correlate.Path, draw bool) {
 		p.ReplyKind = keyword(replyKind(&source.Flow))
 		b.markEnd(p, source, explanation)
 		last := source.Hops[len(source.Hops)-1]
-		unanswered := source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected
+		unanswered := p.Status == statusFailed && (source.Outcome == correlate.NoReply || source.Outcome == correlate.Rejected)
 		if unanswered && !hasAddress(last.Host, last.Dst.Addr) {
 			p.Goal, p.GoalName = last.Dst.String(), b.name(last.Dst.Addr)
 		}
@@ -83,9 +86,14 @@ func route(hops []correlate.Hop) []string {
 }
 
 func pathStatus(source *correlate.Path, explanation diagnose.Explanation) keyword {
+	isError := func(f *found.Finding) bool { return f.Severity == found.Error }
 	switch {
-	case source.Outcome.Failed():
+	case source.FellBack:
+		return statusOK
+	case source.Outcome.Failed() || slices.ContainsFunc(explanation.Findings, isError) && source.Failed():
 		return statusFailed
+	case source.Failed():
+		return statusWarning
 	case slices.ContainsFunc(explanation.Findings, func(f *found.Finding) bool { return f.Severity != found.Info }):
 		return statusWarning
 	case source.Outcome == correlate.OK:
@@ -150,9 +158,9 @@ func distinction(flow *correlate.Flow) phrase.Text {
 }
 
 func (b *builder) about(source *correlate.Path) keyword {
-	parts := []string{outcomeWords(source.Outcome.String())}
-	if source.Cutoff != nil {
-		parts = []string{"connected, then reset"}
+	parts := []string{resultWords(&source.Flow)}
+	if b.Diagnosis.IsOneWay(source) {
+		parts = []string{"delivered, no reply expected"}
 	}
 	switch {
 	case source.OtherQuestions:

@@ -158,7 +158,7 @@ func (e *exporter) comment(f *flowFrame, iface string) *correlate.Hop {
 		hops, part = flow.ReplyHops, "reply"
 	}
 	e.note = appendInt(appendInt(e.note[:0], "flow ", f.match.Number), " (path ", f.match.Path.Number)
-	e.write(", ", outcomeWords(flow.Outcome.String()), "): ")
+	e.write(", ", resultWords(flow), "): ")
 	at := findHop(hops, f, iface)
 	if at < 0 {
 		e.write(part, " direction")

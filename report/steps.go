@@ -129,7 +129,7 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	switch {
 	case source.Stall != nil:
 		p.Notes = append(p.Notes, end)
-	case source.Outcome.Failed():
+	case source.Outcome.Failed() && p.Status == statusFailed:
 		last.Events = append(last.Events, end)
 	}
 	addNote := func(format string, values ...any) {
@@ -138,13 +138,13 @@ func (b *builder) markEnd(p *path, source *correlate.Path, explanation diagnose.
 	if icmp := source.ICMP; icmp != nil && source.Reply != correlate.ICMPError {
 		addNote("%s from %s, first seen on %s", describe.ICMP(icmp), icmp.From, icmp.At.Host.Name)
 	}
-	if source.Cutoff != nil {
-		addNote("reset before any answer, first seen on %s", place(source.Cutoff.At))
-	}
+	p.Notes = append(p.Notes, connectionNotes(&source.Flow)...)
 	if source.Loops {
 		addNote("the same packet passed these places more than once")
 	}
-	if next := source.Next; next != nil {
+	if next := source.Next; next != nil && source.Question != "" {
+		addNote("the resolver on %s asked %s in turn", next.Hops[0].Host.Name, next.Origin.Dst.Addr)
+	} else if next != nil {
 		addNote("a proxy on %s seems to pass it on to %s (inferred)", next.Hops[0].Host.Name, next.Origin.Dst)
 	}
 	if source.Guessed {

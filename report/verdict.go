@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,7 +25,7 @@ func (a *Analysis) ExitStatus() int {
 		return ExitFault
 	case a.commandFailed() || len(a.gaps()) > 0:
 		return ExitInconclusive
-	case a.Doctor || a.Result.Outcomes[correlate.OK] > 0:
+	case a.Doctor || a.flowCounts().answered > 0:
 		return ExitClean
 	}
 	return ExitInconclusive
@@ -41,9 +42,36 @@ func (a *Analysis) count(severity found.Severity) (n int) {
 
 func (a *Analysis) faults() int { return a.count(found.Error) + a.count(found.Warning) }
 
-func (a *Analysis) failedFlows() int {
-	return a.Result.Flows - a.Result.Outcomes[correlate.OK] - a.Result.Outcomes[correlate.Unknown]
+// flowCounts divides the flows by what became of them. An attempt that was never meant to get a reply counts as answered.
+type flowCounts struct {
+	answered, failed int
+	byOutcome        map[correlate.Outcome]int // of those that failed
+	// broken counts the answered flows that failed later, by how.
+	broken map[correlate.Fault]int
 }
+
+func (a *Analysis) flowCounts() flowCounts {
+	counts := flowCounts{byOutcome: map[correlate.Outcome]int{}, broken: map[correlate.Fault]int{}}
+	for i, n := range a.Result.Outcomes {
+		if outcome := correlate.Outcome(i); outcome.Failed() {
+			counts.byOutcome[outcome] = n
+		}
+	}
+	counts.answered = a.Result.Outcomes[correlate.OK]
+	for _, p := range a.Result.Paths {
+		if p.Fault != correlate.NoFault {
+			counts.broken[p.Fault] += p.Count
+		} else if p.FellBack || p.Proto == correlate.UDP && a.Diagnosis.IsOneWay(p) {
+			counts.answered += p.Count
+			counts.byOutcome[p.Outcome] -= p.Count
+		}
+	}
+	maps.DeleteFunc(counts.byOutcome, func(_ correlate.Outcome, n int) bool { return n <= 0 })
+	counts.failed = total(counts.byOutcome)
+	return counts
+}
+
+func (a *Analysis) failedFlows() int { return a.flowCounts().failed }
 
 func (a *Analysis) commandFailed() bool { return a.run().Command != nil && a.run().Command.Failed() }
 
@@ -73,6 +101,7 @@ func (a *Analysis) verdict() verdict {
 	case a.Doctor:
 		text = list(faults) + " in the configuration"
 	case a.failedFlows() > 0:
+	case len(a.flowCounts().broken) > 0 && len(faults) > 0:
 	case len(faults) > 0 && a.Result.Outcomes[correlate.OK] == 0:
 		text = "Found " + list(faults) + ". " + text
 	case len(faults) > 0:
@@ -87,14 +116,24 @@ func (a *Analysis) verdict() verdict {
 }
 
 func (a *Analysis) flowVerdict() string {
-	flows, ok, failed := a.Result.Flows, a.Result.Outcomes[correlate.OK], a.failedFlows()
+	counts := a.flowCounts()
+	flows, ok, failed, worked := a.Result.Flows, counts.answered, counts.failed, " worked"
+	if a.commandFailed() {
+		worked = " got a reply"
+	}
 	switch {
 	case flows == 0 && a.Result.LeftOut > 0:
 		return "No flow matches the selection"
 	case flows == 0:
 		return "No connection attempt, DNS query or ping in " + plural(int(a.Evidence.Packets), "packet")
 	case failed > 0:
-		return shareOfFlows(failed, flows) + " failed: " + a.failures()
+		return shareOfFlows(failed, flows) + " failed: " + kindsOf(counts.byOutcome, func(o correlate.Outcome) string {
+			return outcomeWords(o.String())
+		})
+	case len(counts.broken) > 0:
+		return shareOfFlows(total(counts.broken), flows) + " failed: " + kindsOf(counts.broken, func(f correlate.Fault) string {
+			return faultWords[f]
+		})
 	case ok == 0 && flows == 1:
 		return "The captures cannot tell how the flow ended"
 	case ok == 0:
@@ -102,9 +141,9 @@ func (a *Analysis) flowVerdict() string {
 	case slices.ContainsFunc(a.Result.Paths, func(p *correlate.Path) bool { return p.Cutoff != nil }):
 		return shareOfFlows(ok, flows) + " connected"
 	case ok < flows:
-		return shareOfFlows(ok, flows) + " worked, and the captures cannot tell how the rest ended"
+		return shareOfFlows(ok, flows) + worked + ", and the captures cannot tell how the rest ended"
 	}
-	return shareOfFlows(ok, flows) + " worked"
+	return shareOfFlows(ok, flows) + worked
 }
 
 func shareOfFlows(part, flows int) string {
@@ -119,16 +158,21 @@ func shareOfFlows(part, flows int) string {
 	return "All " + plural(flows, "flow")
 }
 
-func (a *Analysis) failures() string {
+func total[K comparable](counts map[K]int) (sum int) {
+	for _, n := range counts {
+		sum += n
+	}
+	return sum
+}
+
+// kindsOf lists kinds of failure, with their numbers if there are several.
+func kindsOf[K ~uint8](counts map[K]int, words func(K) string) string {
 	var kinds []string
-	for i, n := range a.Result.Outcomes {
-		switch outcome := correlate.Outcome(i); {
-		case !outcome.Failed() || n == 0:
-		case n == a.failedFlows():
-			return outcomeWords(outcome.String())
-		default:
-			kinds = append(kinds, fmt.Sprintf("%s (%s)", outcomeWords(outcome.String()), number(n)))
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		if len(counts) == 1 {
+			return words(kind)
 		}
+		kinds = append(kinds, fmt.Sprintf("%s (%s)", words(kind), number(counts[kind])))
 	}
 	return strings.Join(kinds, ", ")
 }
@@ -158,7 +202,8 @@ func (a *Analysis) gaps() (gaps []phrase.Text) {
 // caveats say what the verdict does not cover.
 func (a *Analysis) caveats() []phrase.Text {
 	caveats := append([]phrase.Text{}, a.gaps()...)
-	if a.run().HandshakeOnly && a.Result.Outcomes[correlate.OK] > 0 && slices.ContainsFunc(a.Result.Paths, isTCP) {
+	handshakeOnly := a.run().HandshakeOnly || a.Evidence.Run != nil && !slices.ContainsFunc(a.Result.Paths, hasEnding)
+	if handshakeOnly && slices.ContainsFunc(a.Result.Paths, isConnected) {
 		caveats = append(caveats, phrase.F("Only handshakes were observed: a connection that stalls later counts as working."))
 	}
 	if a.Result.LeftOut > 0 {
@@ -167,7 +212,11 @@ func (a *Analysis) caveats() []phrase.Text {
 	return caveats
 }
 
-func isTCP(path *correlate.Path) bool { return path.Proto == correlate.TCP }
+func isConnected(path *correlate.Path) bool {
+	return path.Proto == correlate.TCP && path.Outcome == correlate.OK
+}
+
+func hasEnding(path *correlate.Path) bool { return path.Ending != nil }
 
 func (a *Analysis) command() *command {
 	traced := a.run().Command

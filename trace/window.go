@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -44,7 +45,8 @@ func (w *window) watch() {
 	}
 	started := time.Now()
 	if failed := w.failedFlow(); failed != nil {
-		w.Console.Printf("a flow failed: %s %v → %v, %v", failed.Proto, failed.Origin.Src, failed.Origin.Dst, failed.Outcome)
+		how := cmp.Or(failed.Fault.String(), failed.Outcome.String())
+		w.Console.Printf("a flow failed: %s %v → %v, %s", failed.Proto, failed.Origin.Src, failed.Origin.Dst, how)
 		w.Halt(nil)
 		return
 	}

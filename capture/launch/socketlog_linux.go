@@ -13,6 +13,7 @@ import (
 	"synpath/capture/host"
 	"synpath/capture/netns"
 	"synpath/capture/stream"
+	"synpath/internal/netfacts"
 )
 
 // socketLog turns system calls into the list of what the command tried to reach.
@@ -27,11 +28,15 @@ type socketLog struct {
 	failedRouteQuery *attempt
 	connected        bool  // over TCP
 	lastAnswer       int64 // to a datagram
+	// untried are addresses that the command asked a route for, and has not connected to. A resolver does that to sort a
+	// name's addresses, so the command may yet go on to one of them.
+	untried map[netip.Addr]bool
 }
 
 type attempt struct {
 	host.CommandSocket
-	socket *socket
+	socket  *socket
+	awaited bool // the command has tried to receive on it
 }
 
 // namespaceOf returns the id of a thread's network namespace, or "" for the host's own. The observer is told of any other.
@@ -67,7 +72,13 @@ func (l *socketLog) socketOf(c *call) *socket {
 func (l *socketLog) entered(c *call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.socket = l.socketOf(c); c.socket == nil || c.kind > sendMessage {
+	if c.socket = l.socketOf(c); c.socket == nil {
+		return
+	}
+	if c.kind > sendMessage {
+		for _, a := range c.socket.attempts {
+			a.awaited = a.awaited || c.kind != getOption
+		}
 		return
 	}
 	s, remote := c.socket, c.destination()
@@ -82,6 +93,7 @@ func (l *socketLog) entered(c *call) {
 		return
 	}
 	next := newAttempt(c, remote)
+	delete(l.untried, remote.Addr())
 	if at := slices.IndexFunc(s.attempts, func(a *attempt) bool { return a.Remote == next.Remote }); at >= 0 {
 		c.attempt = s.attempts[at]
 	} else if len(l.attempts) < stream.MaxSockets {
@@ -104,7 +116,7 @@ func newAttempt(c *call, remote netip.AddrPort) *attempt {
 			proto = "tcp"
 		}
 	}
-	a := &attempt{host.NewCommandSocket(proto, remote, time.Now().UnixNano()), c.socket}
+	a := &attempt{CommandSocket: host.NewCommandSocket(proto, remote, time.Now().UnixNano()), socket: c.socket}
 	a.Local, a.Namespace = netip.AddrPortFrom(a.Local.Addr(), id), c.socket.namespace
 	return a
 }
@@ -117,6 +129,11 @@ func (l *socketLog) returned(c *call, result int) {
 		if errno != 0 && s.peer.IsValid() {
 			l.failedRouteQuery = newAttempt(c, s.peer)
 			l.failedRouteQuery.Returned, l.failedRouteQuery.Errno = l.failedRouteQuery.Began, unix.ErrnoName(errno)
+		} else if s.peer.IsValid() && len(l.untried) < stream.MaxSockets {
+			if l.untried == nil {
+				l.untried = map[netip.Addr]bool{}
+			}
+			l.untried[s.peer.Addr()] = true
 		}
 		return
 	}
@@ -171,19 +188,32 @@ func (l *socketLog) refresh(a *attempt) {
 	}
 }
 
-// longestWait returns how long a command that never connected has been waiting for an answer.
+// longestWait returns how long a command that never connected has been waiting for an answer, with nothing else to try.
 func (l *socketLog) longestWait() (longest time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	firstAsked, newestServer := map[netip.AddrPort]bool{}, int64(0)
+	for _, a := range l.attempts {
+		if a.Remote.Port() == netfacts.DNSPort && !firstAsked[a.Remote] {
+			firstAsked[a.Remote], newestServer = true, a.Began
+		}
+	}
 	for _, a := range l.attempts {
 		age := time.Duration(time.Now().UnixNano() - a.Began)
 		finished := a.Answered || a.Errno != "" && a.Proto == "tcp"
 		if finished || age < checkInterval || !a.socket.open() {
 			continue
 		}
-		if a.socket.is("tcp") {
-			l.refresh(a)
-		} else if a.Began < l.lastAnswer {
+		switch {
+		case a.socket.is("tcp"):
+			if l.refresh(a); len(l.untried) > 0 {
+				continue
+			}
+		case a.Began < l.lastAnswer:
+			continue
+		case a.Remote.Port() == netfacts.DNSPort:
+			age = min(age, time.Duration(time.Now().UnixNano()-newestServer)) - netfacts.ResolverRetries
+		case a.Proto == "udp" && !a.awaited: // it may be one-way, like syslog
 			continue
 		}
 		longest = max(longest, age)

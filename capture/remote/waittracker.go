@@ -2,9 +2,13 @@ package remote
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"synpath/internal/netfacts"
 )
 
 const pollInterval = 200 * time.Millisecond
@@ -17,6 +21,7 @@ type waitTracker struct {
 	longest time.Duration
 
 	connected bool
+	servers   []netip.AddrPort     // the name servers that were asked
 	opening   map[string]time.Time // when each socket was first seen with its SYN unanswered
 	asked     time.Time            // of the first datagram since the last answer
 }
@@ -28,9 +33,7 @@ func (w *waitTracker) note(e event, calls *straceLog, now time.Time) bool {
 		w.session, _ = strconv.Atoi(e.rest)
 		return true
 	case "call":
-		if w.asked = cmp.Or(w.asked, now); !calls.awaitsDatagram() {
-			w.asked = time.Time{}
-		}
+		w.noteCall(calls, now)
 	case "sockets":
 		if w.session == 0 { // the answer to a poll of the run before
 			return false
@@ -42,6 +45,19 @@ func (w *waitTracker) note(e event, calls *straceLog, now time.Time) bool {
 		return !w.connected
 	}
 	return false
+}
+
+// noteCall starts the wait for a datagram's answer. A resolver first gets the time for its own retries, with each server.
+func (w *waitTracker) noteCall(calls *straceLog, now time.Time) {
+	if !calls.awaitsDatagram() {
+		w.asked = time.Time{}
+		return
+	}
+	server := calls.attempts[len(calls.attempts)-1].Remote
+	if server.Port() == netfacts.DNSPort && !slices.Contains(w.servers, server) {
+		w.asked, w.servers = now.Add(netfacts.ResolverRetries), append(w.servers, server)
+	}
+	w.asked = cmp.Or(w.asked, now)
 }
 
 // update takes words of the form STATE:INODE, where the state is TCP's as /proc/net has it, or "datagram".

@@ -55,5 +55,6 @@ func shortCutBy(t *forward.Trace) *forward.Visit {
 }
 
 func endedUnanswered(t *forward.Trace) bool {
-	return t.End.Kind == forward.Reset && t.Path.Cutoff.Request > 0
+	silent := t.Fault() == correlate.Unanswered || t.Fault() == correlate.ClosedUnanswered
+	return silent && t.Path.Ending.Received == 0 || t.End.Kind == forward.Reset && t.Path.Cutoff.Request > 0
 }

@@ -14,7 +14,8 @@ var All = []Cause{
 	{Check: emptyService, Replaces: codes{TheEnd}, Audit: emptyServices},
 	{Check: proxyBehind, Replaces: codes{TheEnd, finding.NoRoute}, Audit: nodesBehind},
 	{Check: calicoBehind, Replaces: codes{TheEnd, finding.NoRoute, finding.AsymmetricRoute}},
-	{Check: balancerBypassed, Explains: codes{TheEnd}, Replaces: codes{finding.ConnectionReset, finding.SourceIPHidden}},
+	{Check: balancerBypassed, Explains: codes{TheEnd},
+		Replaces: codes{finding.ConnectionReset, finding.ServerSilent, finding.SourceIPHidden}},
 	{Check: untranslatedService, Replaces: codes{TheEnd}},
 	{Check: podRouteMissing, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: tunnelMissesNode, Replaces: codes{TheEnd}, Audit: wrongTunnelEnds},
@@ -54,7 +55,17 @@ var All = []Cause{
 	{Check: portClosed},
 	{Check: closedInContainer, Replaces: codes{finding.PortClosed}},
 	{Check: publishedElsewhere, Replaces: codes{finding.PortClosed}, Explains: codes{TheEnd}},
+	{Check: acceptQueueFull, Replaces: codes{finding.PacketLoss}},
+	{Check: portsExhausted},
+
+	// After the reply.
+	{Check: conntrackExpired, Replaces: codes{TheEnd, finding.ConnectionReset}},
+	{Check: conntrackInvalid, Replaces: codes{finding.ConnectionReset}},
 	{Check: connectionReset},
+	{Check: laterReset},
+	{Check: largeSegmentsMissing},
+	{Check: serverSilent},
+	{Check: dnsError, Replaces: codes{TheEnd}},
 
 	// Places, where no cause is known.
 	{Check: lostInHost},
@@ -62,6 +73,7 @@ var All = []Cause{
 	{Check: unexplained},
 
 	// Remarks, and faults that traffic survives.
+	{Check: packetLoss},
 	{Check: unexpectedSNAT, Replaces: codes{finding.SourceIPHidden}},
 	{Check: policyNotEnforced, Audit: nodesWithoutEnforcer},
 	{Check: sourceHidden},

@@ -1,13 +1,14 @@
 package cause
 
 import (
+	"synpath/correlate"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/forward"
 )
 
 // proxyHandoff remarks on a connection that a proxy carries on as a second one.
 func proxyHandoff(t *forward.Trace) *finding.Candidate {
-	if t.Path == nil || t.Path.Next == nil {
+	if t.Path == nil || t.Path.Next == nil || t.Proto != correlate.TCP {
 		return nil
 	}
 	next := t.Path.Next
@@ -19,8 +20,9 @@ func proxyHandoff(t *forward.Trace) *finding.Candidate {
 		if next.Origin.Src.Addr != t.Src.Addr {
 			f.AddEvidence("The server sees %s, and not the client's address %s.", next.Origin.Src.Addr, t.Src.Addr)
 		}
-		if next.Outcome.Failed() {
-			f.AddEvidence("The proxy's own connection failed, so the client connects and gets no answer.")
+		if next.Failed() {
+			f.AddEvidence("The proxy's own connection failed, so the client connects and gets an error from the proxy, " +
+				"or no answer.")
 		}
 		f.AddAdvice("If the server needs the client's address, " +
 			"have the proxy pass it on by the PROXY protocol or X-Forwarded-For.")

@@ -1,9 +1,6 @@
 package describe
 
 import (
-	"cmp"
-
-	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
@@ -115,12 +112,7 @@ func silentSocket(f *finding.Finding, v *forward.Visit) bool {
 		f.AddEvidence("A program listens on %s, so it most likely got the request and did not answer.", dst)
 		f.AddNext("Read that program's log. A DNS server is often waiting for its own upstream, or does not serve this client.")
 		return true
-	case Growth(f, v.Namespace, host.ListenOverflows) || listener.Queued > listener.Backlog:
-		f.AddEvidence("The queue of the socket on %s is full, with %s waiting: its program does not accept them.",
-			dst, Count(listener.Queued, "connection"))
-		f.AddAdvice("Find out why %s is stuck or overloaded, or raise its listen backlog.",
-			cmp.Or(listener.Process, "that program"))
-		return true
+
 	}
 	return false
 }

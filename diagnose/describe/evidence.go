@@ -95,6 +95,7 @@ func LargeDatagram(f *finding.Finding, t *forward.Trace) {
 
 // End adds what is known of a trace's end whatever its cause: the kernel's record of the drop, and what a tunnel carried.
 func End(f *finding.Finding, t *forward.Trace) {
+	Failover(f, t)
 	v := t.End.Visit
 	if v == nil {
 		return

@@ -67,7 +67,7 @@ func (v *Visit) UntrackedBy() *firewall.Event {
 
 // missedHandshake reports whether the client's data meets a host that saw its SYN and never the answer.
 func (v *Visit) missedHandshake() bool {
-	if v.Segment == 0 || v.IsReply {
+	if v.Segment == 0 || v.IsReply || v.Trace.Path != nil && v.Trace.Path.MidStream {
 		return false
 	}
 	if entry := v.ConntrackEntry(); entry != nil {

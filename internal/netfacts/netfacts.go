@@ -10,6 +10,10 @@ import (
 // apart, and then gives up. The rest is a margin for other systems and busy hosts.
 const LongestARPWait = 5 * time.Second
 
+// ResolverRetries is how long a resolver may need to ask again or to go on to its next server. It waits 5 s by default, and
+// a stub such as systemd-resolved needs a little more.
+const ResolverRetries = 7 * time.Second
+
 // DNSPort is the port on which UDP is read as DNS.
 const DNSPort = 53
 
