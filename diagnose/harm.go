@@ -6,11 +6,13 @@ import (
 
 	"synpath/capture"
 	"synpath/correlate"
+	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/forward"
 	"synpath/diagnose/topology"
 	"synpath/internal/netfacts"
+	"synpath/internal/phrase"
 )
 
 const (
@@ -30,8 +32,9 @@ type harmCheck struct {
 	working map[int][]*forward.Trace // by the index of a namespace that they pass
 }
 
-// isDoneBy compares the networks before and after a fix. The trace is the flow that the fix is for, or nil.
-func (h *harmCheck) isDoneBy(fix finding.Fix, before, after *topology.Network, flow *forward.Trace) bool {
+// of compares the networks before and after a fix, and says what harm it does, if any. The trace is the flow that the fix
+// is for, or nil.
+func (h *harmCheck) of(fix finding.Fix, before, after *topology.Network, flow *forward.Trace) phrase.Text {
 	breaks := func(t *forward.Trace) bool {
 		return t.Replay(before).End.Kind == forward.Answered && t.Replay(after).End.Kind != forward.Answered
 	}
@@ -40,14 +43,32 @@ func (h *harmCheck) isDoneBy(fix finding.Fix, before, after *topology.Network, f
 		if ns == nil {
 			continue // It changes the cluster, and no host.
 		}
-		if slices.ContainsFunc(h.workingAt(ns), breaks) {
-			return true
+		if i := slices.IndexFunc(h.workingAt(ns), breaks); i >= 0 {
+			return phrase.F("break %s", describe.Flow(h.workingAt(ns)[i]))
 		}
 		if edit.Rules != nil && flow != nil && opensMore(fix, flow, before.Same(ns), after.Same(ns)) {
-			return true
+			return phrase.F("open other ports or sources on %s", ns.Name)
 		}
 	}
-	return false
+	return phrase.Text{}
+}
+
+// withdrawHarmfulFixes takes the command out of each of a finding's fixes that would do harm, and says why.
+func (h *harmCheck) withdrawHarmfulFixes(e *entry) {
+	for _, t := range e.traces {
+		for _, fix := range e.fixesFor(t) {
+			at := slices.IndexFunc(e.Fixes, func(listed finding.Fix) bool {
+				return listed.Command.String() == fix.Command.String()
+			})
+			if at < 0 || len(fix.Edits) == 0 {
+				continue
+			}
+			if harm := h.of(fix, h.network, h.network.With(fix.Edits...), t); !harm.IsZero() {
+				e.Fixes[at] = finding.Fix{Text: phrase.F("%s No command is given, since in the model it would %s.",
+					fix.Text, harm)}
+			}
+		}
+	}
 }
 
 // workingAt returns what must go on working in a namespace: the captured flows that did, and ssh.
@@ -94,7 +115,7 @@ func (h *harmCheck) sshTo(ns *topology.Namespace) (traces []*forward.Trace) {
 	}
 	for _, client := range clients {
 		if ways := ns.WaysTo(client); len(ways) > 0 && ways[0].Src.IsValid() {
-			from := forward.Origin{Namespace: ns, Entry: firewall.Received, In: ways[0].Iface}
+			from := forward.Origin{Namespace: ns, Entry: firewall.Received, In: ways[0].Iface, IsSample: true}
 			login := forward.Packet{
 				Proto: correlate.TCP, Src: capture.Endpoint{Addr: capture.AddrOf(client), Port: sampleSourcePort},
 				Dst: capture.Endpoint{Addr: capture.AddrOf(ways[0].Src), Port: sshPort},

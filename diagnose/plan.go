@@ -54,6 +54,9 @@ func (d *Diagnosis) makePlan() {
 		if e.Severity == finding.Info || e.isConsequence {
 			continue
 		}
+		if budget > 0 {
+			p.harm.withdrawHarmfulFixes(e)
+		}
 		isCured := len(e.traces) > 0 && e.folded == nil && !e.Code.IsPlaceOnly()
 		for i, t := range e.traces {
 			budget--
@@ -121,7 +124,7 @@ func (p *planner) cureSetting(f *finding.Finding) bool {
 		if fix.Proof(p.edited) {
 			return true
 		}
-		if edited := p.edited.With(fix.Edits...); fix.Proof(edited) && !p.harm.isDoneBy(fix, p.edited, edited, nil) {
+		if edited := p.edited.With(fix.Edits...); fix.Proof(edited) && p.harm.of(fix, p.edited, edited, nil).IsZero() {
 			p.edited, p.steps = edited, append(p.steps, fix)
 			return true
 		}
@@ -134,7 +137,7 @@ func hasOwnProof(fix finding.Fix) bool { return fix.Proof != nil }
 // followsFromState reports whether the saved state alone predicts an end. A replay repeats any other end until the
 // namespace is edited in any way, so that only a fix for that very fault may count as its cure.
 func followsFromState(kind forward.EndKind) bool {
-	return kind == forward.Filtered || kind == forward.Unrouted || kind == forward.Loop
+	return kind == forward.Filtered || kind == forward.Unrouted || kind == forward.Loop || kind == forward.DeniedByPolicy
 }
 
 // tryEach applies each fix in turn, and goes on from there. It returns the attempt that cures the flow in the fewest steps
@@ -153,7 +156,7 @@ func (p *planner) tryEach(now *forward.Trace, fixes []finding.Fix, depth int) (b
 		if hasOwnProof(fix) {
 			helps = fix.Proof(next.Network)
 		}
-		if !helps || p.harm.isDoneBy(fix, now.Network, next.Network, now) {
+		if !helps || !p.harm.of(fix, now.Network, next.Network, now).IsZero() {
 			continue
 		}
 		a := p.goOn(next, depth+1)
@@ -180,7 +183,8 @@ func (p *planner) goOn(t *forward.Trace, depth int) attempt {
 	if t.End.Kind == forward.Answered {
 		return attempt{cured: t.Network}
 	}
-	if !t.End.HasCause() || !isFullyKnown(t) || depth == maxFaultsInARow {
+	// A fix that only sends the packet round in a loop has not brought it any nearer.
+	if !t.End.HasCause() || t.End.Kind == forward.Loop || !isFullyKnown(t) || depth == maxFaultsInARow {
 		return attempt{}
 	}
 	results := examine(t)
@@ -219,6 +223,8 @@ func sameEnd(a, b *forward.Trace) bool {
 		return false
 	case x.Rule != nil && y.Rule != nil:
 		return x.Rule.Rule.IsSameAs(y.Rule.Rule) && x.Rule.Hook == y.Rule.Hook
+	case x.Policy != nil && y.Policy != nil:
+		return x.Policy.Direction == y.Policy.Direction
 	case x.Route != nil && y.Route != nil:
 		return x.Route.Verdict == y.Route.Verdict && x.Route.Reason.String() == y.Route.Reason.String()
 	}

@@ -33,7 +33,7 @@ func droppedAsUnknown(t *forward.Trace) *finding.Candidate {
 			fix.MasqueradeDNAT(f, dnat, v.Dst.Addr.IP(), v.Source())
 			return
 		}
-		f.AddFix(fix.Bypass(v.Namespace, e, fix.ClassOf(v, e)),
+		f.AddFix(fix.LetPast(v, e),
 			"Or, until the rules are reloaded, let this traffic pass whatever its state.")
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
+	"synpath/diagnose/topology"
 	"synpath/internal/phrase"
 )
 
@@ -122,7 +123,7 @@ func admitTooBig(f *finding.Finding, t *forward.Trace) {
 		}
 		if e := forward.StopsICMP(v.Namespace, v.Out, icmp.From.IP(), v.Source(), message); e != nil {
 			f.AddEvidence("On %s, %s stops those errors.", v.Name, describe.RuleName(*e))
-			admitICMP(f, v, *e, icmp.Type)
+			admitICMP(f, v, *e, message)
 			return
 		}
 	}
@@ -143,14 +144,35 @@ func sendTooBig(f *finding.Finding, v *forward.Visit) {
 	}
 	if e := forward.StopsICMP(v.Namespace, "", back[0].Src, v.Source(), message); e != nil {
 		f.AddEvidence("%s would tell the sender so by ICMP, but %s stops that error.", v.Name, describe.RuleName(*e))
-		admitICMP(f, v, *e, message.ICMPType)
+		admitICMP(f, v, *e, message)
 	}
 }
 
-func admitICMP(f *finding.Finding, v *forward.Visit, e firewall.Event, icmpType uint8) {
-	class := e.Class()
-	class.ICMPType, f.Rule = icmpType, describe.Rule(e)
-	f.AddFix(fix.Bypass(v.Namespace, e, class), "Until the rules are reloaded, admit them from %s.", e.Packet.Src.Addr())
+func admitICMP(f *finding.Finding, v *forward.Visit, e firewall.Event, message firewall.Packet) {
+	class, router := e.Class(), e.Packet.Src.Addr()
+	class.ICMPType, f.Rule = message.ICMPType, describe.Rule(e)
+	admit := fix.Bypass(v.Namespace, e, class)
+	// The sender makes its segments smaller once the error gets past every host on the way back to it.
+	admit.Proof = func(n *topology.Network) bool {
+		direction := v.Trace.Request
+		if v.IsReply {
+			direction = v.Trace.Reply
+		}
+		for _, hop := range direction {
+			isRouter, in := hop.Holds(router), hop.Out
+			if isRouter {
+				in = ""
+			}
+			if (isRouter || in != "") && forward.StopsICMP(n.Same(hop.Namespace), in, router, hop.Source(), message) != nil {
+				return false
+			}
+			if isRouter {
+				break
+			}
+		}
+		return true
+	}
+	f.AddFix(admit, "Until the rules are reloaded, admit the ICMP errors from %s.", router)
 }
 
 // clampMSS lowers the MSS in the handshake packet that the stalled sender goes by.

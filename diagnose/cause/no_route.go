@@ -110,7 +110,9 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 			if near, _ := v.SubnetOf(at); near == nil || !usable || !leadsThere(ns) {
 				continue
 			}
-			if ns.State.Holder(dst) == link || ns.Node != nil && slices.Contains(ns.Node.Addrs, at) {
+			near, _ := v.SubnetOf(at)
+			isNodeAddress := ns.Node != nil && slices.Contains(ns.Node.Addrs, at)
+			if ns.State.Holder(dst) == link || isNodeAddress || near.Name == v.InIface() {
 				return at
 			}
 			gateway = cmp.Or(gateway, at)

@@ -26,11 +26,19 @@ func CaptureNext(f *finding.Finding, t *forward.Trace, further, format string, v
 		f.AddCheck(nil, trace, "%s COMMAND stands for the client.", phrase.Sentence(format, values...))
 		return
 	}
-	if command := rerun(t.Run, hosts); !command.IsZero() {
+	if command := rerun(t.Run, hosts); !command.IsZero() && !hasJustRun(t, hosts) {
 		f.AddCheck(nil, command, format, values...)
 	} else {
 		f.AddNext(format, values...)
 	}
+}
+
+// hasJustRun reports whether synpath itself has captured on all the hosts. The same command would show nothing new.
+func hasJustRun(t *forward.Trace, hosts []string) bool {
+	isNew := func(name string) bool {
+		return !slices.ContainsFunc(t.Run.Hosts, func(h capture.RunHost) bool { return h.Name == name && h.Failure == "" })
+	}
+	return t.Run != nil && !slices.ContainsFunc(hosts, isNew)
 }
 
 // CaptureAt advises a new capture with the host at an address, if that can be one of the user's.

@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"fmt"
+	"hash/crc32"
 	"net/netip"
 	"slices"
 	"strings"
@@ -69,15 +70,12 @@ func (e Event) exemptIn(into *chain, c Class) Change {
 
 // nftAccept gives the new rule a comment, by which the undo finds its handle.
 func nftAccept(into *chain, rules []*Rule, at int, c Class) Change {
-	number := 1
-	for slices.ContainsFunc(rules, func(r *Rule) bool { return r.comment == fmt.Sprint("synpath-", number) }) {
-		number++
-	}
-	comment, model := fmt.Sprint("synpath-", number), c.IPTablesMatches().String()+" -j ACCEPT"
-	name, rule := into.nftName(), phrase.F("%s accept comment synpath-%d", c.nftMatches(), number)
+	model := c.IPTablesMatches().String() + " -j ACCEPT"
+	comment := fmt.Sprintf("synpath%08x", crc32.ChecksumIEEE([]byte(model))) // Each class gets its own.
+	name, rule := into.nftName(), phrase.F("%s accept comment %s", c.nftMatches(), comment)
 	change := Change{
-		Undo: phrase.F(`nft delete rule %s handle "$(nft -a list chain %s | sed -n 's/.*"synpath-%d" # handle //p')"`,
-			name, name, number),
+		Undo: phrase.F(`nft delete rule %s handle "$(nft -a list chain %s | sed -n 's/.*"%s" # handle //p')"`,
+			name, name, comment),
 	}
 	switch {
 	case at == 0:

@@ -120,6 +120,20 @@ func (b blocked) withScope(fix finding.Fix) finding.Fix {
 		fix.SideEffect = phrase.F("It holds for every address in %s.", c.Dst)
 	}
 	fix.IsWide = wideSrc || wideDst || c.Proto == 0
+	return withSegmentProof(fix, b.Visit)
+}
+
+// LetPast is Bypass for the class of a visit's packet.
+func LetPast(v *forward.Visit, e firewall.Event) finding.Fix {
+	b := blocked{Visit: v, stop: e, class: ClassOf(v, e)}
+	return b.withScope(Bypass(v.Namespace, e, b.class))
+}
+
+// withSegmentProof gives a fix its own proof where the rule stops later data, which a replay of the handshake would miss.
+func withSegmentProof(fix finding.Fix, v *forward.Visit) finding.Fix {
+	if v.Segment > 0 {
+		fix.Proof = func(n *topology.Network) bool { return len(n.Same(v.Namespace).Rules().Walk(v.Trip()).Stops()) == 0 }
+	}
 	return fix
 }
 

@@ -48,7 +48,7 @@ func Forwarding(f *finding.Finding, ns *topology.Namespace, sysctl string) {
 	}
 	f.AddAdvice("Set %s in a file in /etc/sysctl.d on %s, and check that no later file sets it back.", lasting, ns.Name)
 	fix := All(append(steps, Sysctl(ns, sysctl, 1))...)
-	fix.SideEffect = phrase.F("%s then routes between its networks whatever its firewall lets through.", ns.Name)
+	fix.SideEffect = phrase.Sentence("%s then routes between its networks whatever its firewall lets through.", ns.Name)
 	f.AddFix(fix, "Until the next boot, turn forwarding on.")
 }
 

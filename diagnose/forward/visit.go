@@ -164,6 +164,11 @@ func (v *Visit) Later() []*Visit {
 
 // Request returns the request's visit to the same namespace, or nil.
 func (v *Visit) Request() (found *Visit) {
+	// A pod that reaches itself through a Service is both the client and the server. The reply ends at the client.
+	if first := v.Trace.Request[0]; v.IsReply && v.Entry != firewall.Sent && first.Entry == firewall.Sent &&
+		first.Namespace == v.Namespace && !first.IsOuter() && v.Src == first.Dst {
+		return first
+	}
 	for earlier := v; earlier != nil; earlier = earlier.Previous {
 		if !earlier.IsReply && !earlier.IsOuter() && earlier.Namespace == v.Namespace {
 			return earlier

@@ -40,7 +40,8 @@ var _ = register([]scenario{
 			r.router.Sh("iptables -t nat -R PREROUTING 1 -p udp --dport 53 -j DNAT --to 10.2.0.2")
 		},
 		probe: fromOnePort, outcome: "rejected",
-		causes: []cause{{code: "stale-conntrack", host: "router", says: "older than the rules"}}, alsoTrue: []string{"port-closed"},
+		causes: []cause{{code: "stale-conntrack", host: "router",
+			says: "older than the rules"}}, alsoTrue: []string{"port-closed"},
 	},
 	{
 		name: "dns-to-another-port",
@@ -50,7 +51,7 @@ var _ = register([]scenario{
 			r.server.Sh("iptables -A INPUT -p udp --dport 1053 -j DROP")
 		},
 		probe: fromOnePort, outcome: "no_reply",
-		causes: []cause{{code: "firewall-drop", host: "server"}},
+		causes: []cause{{code: "firewall-drop", host: "server"}, {code: "port-closed", host: "server"}},
 		repair: func(n *network) {
 			n.hosts["server"].ServeDNS("203.0.113.7")
 			n.hosts["router"].Sh("iptables -t nat -R PREROUTING 1 -p udp --dport 53 -j DNAT --to 10.2.0.2; conntrack -F")
