@@ -65,7 +65,8 @@ type Command struct {
 	Netns     string   `json:"netns,omitempty"`
 	Pod       string   `json:"pod,omitempty"`
 	Container string   `json:"container,omitempty"`
-	// Namespace is the id of the network namespace that it ran in. It is "" for the host's own.
+	// Namespace is the id of the network namespace that it ran in, or host.OwnNamespace. It is "" if it was not
+	// asked to run in a pod or container, or if that is unknown.
 	Namespace string `json:"namespace,omitempty"`
 	Exits     []int  `json:"exits"` // one for each time that it ran
 	// ArgsOmitted means that parts of Args were left out, so they cannot be run again.

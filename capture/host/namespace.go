@@ -11,6 +11,8 @@ const (
 	NamespacesDir = ".namespaces"
 	// NamespaceFile holds a namespace's NamespaceInfo.
 	NamespaceFile = "namespace.json"
+	// OwnNamespace stands for an id where a pod or container turned out to use the host's own network.
+	OwnNamespace = "host"
 	// ResolverFile is a copy of /etc/resolv.conf, without its comments.
 	ResolverFile = "resolv.conf"
 )

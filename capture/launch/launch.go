@@ -42,6 +42,9 @@ func Run(ctx context.Context, command *stream.Command, input *os.File, output io
 			exit.Error = err.Error()
 		}
 	})
+	if exit.Namespace == "" && command.Place != (stream.Place{}) {
+		exit.Namespace = host.OwnNamespace
+	}
 	return exit
 }
 

@@ -45,12 +45,12 @@ func (ns *Namespace) Inside(command phrase.Text) phrase.Text {
 	if strings.ContainsAny(command.String(), "&;|$`") {
 		command = phrase.F("sh -c %s", phrase.OneWord(command))
 	}
-	// A name stays the same when a container restarts, and a pid does not.
+	// A container's name stays the same when it restarts. Its pid and its namespace's file do not.
 	switch name, isNamed := strings.CutPrefix(ns.Inner.Path, "/var/run/netns/"); {
-	case isNamed:
-		return phrase.Command("ip netns exec %s %s", name, command)
 	case ns.Runtime() != "" && len(ns.Inner.Networks) > 0:
 		return phrase.Command(`nsenter -n -t "$(%s inspect -f '{{.State.Pid}}' %s)" %s`, ns.Runtime(), ns.Inner.Name, command)
+	case isNamed:
+		return phrase.Command("ip netns exec %s %s", name, command)
 	case strings.HasPrefix(ns.Inner.Path, "/proc/"):
 		return phrase.Command("nsenter --net=%s %s", ns.Inner.Path, command)
 	}
