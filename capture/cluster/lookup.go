@@ -225,3 +225,35 @@ func (n *Node) isNamed(name string) bool {
 		return strings.HasPrefix(own, name) || strings.HasPrefix(name, own)
 	})
 }
+
+// splitServiceName reads NAME[.NAMESPACE[.svc[.DOMAIN]]], as a pod of some namespace means it.
+func splitServiceName(dnsName, from string) (name, namespace string, ok bool) {
+	labels := strings.Split(strings.ToLower(strings.TrimSuffix(dnsName, ".")), ".")
+	if len(labels) == 1 {
+		return labels[0], from, true
+	}
+	return labels[0], labels[1], len(labels) == 2 || labels[2] == "svc"
+}
+
+// IsCalled reports whether a pod of some namespace finds the Service under a DNS name.
+func (s *Service) IsCalled(dnsName, from string) bool {
+	name, namespace, ok := splitServiceName(dnsName, from)
+	return ok && s.Name == name && s.Namespace == namespace
+}
+
+// ServicesCalled returns the Service that a pod of some namespace finds under a DNS name. If there is none, it returns those
+// of that name in other namespaces. A name such as example.com, whose second part is no namespace, gives none.
+func (s *State) ServicesCalled(dnsName, from string) (others []*Service) {
+	name, namespace, ok := splitServiceName(dnsName, from)
+	if _, exists := s.Namespaces[namespace]; !ok || !exists && len(s.PodsIn(namespace)) == 0 {
+		return nil
+	}
+	for i := range s.Services {
+		if service := &s.Services[i]; service.IsCalled(dnsName, from) {
+			return []*Service{service}
+		} else if service.Name == name {
+			others = append(others, service)
+		}
+	}
+	return others
+}

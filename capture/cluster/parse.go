@@ -39,7 +39,8 @@ func build(objects []*object) *State {
 		case o.Kind == "ServiceCIDR":
 			s.addRanges(ServiceRange, "ServiceCIDR "+o.Metadata.Name, o.Spec.CIDRs...)
 		case o.Kind == readingKind:
-			s.PodLabelsKnown, s.DefaultNamespace = true, o.Metadata.Namespace
+			s.DefaultNamespace, s.Unread = o.Metadata.Namespace, o.Unread
+			s.PodLabelsKnown = s.PodLabelsKnown || !slices.Contains(o.Unread, "pods")
 			s.PoliciesKnown = s.PoliciesKnown || !slices.Contains(o.Unread, standardPolicies)
 			reading = o
 		case slices.Contains(policyKinds, o.Kind):

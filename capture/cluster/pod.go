@@ -98,7 +98,7 @@ func (p *Pod) distanceFromReady() int {
 
 // SelectedBy returns the pods that a Service's selector matches, except those that have ended.
 func (s *State) SelectedBy(service *Service) (pods []*Pod) {
-	for _, pod := range s.PodsIn(service.Namespace) {
+	for _, pod := range s.PodsThatMayMatch(service.Namespace, &Selector{MatchLabels: service.Selector}) {
 		if len(service.Selector) > 0 && !pod.Finished() && pod.LabelsInCommon(service.Selector) == len(service.Selector) {
 			pods = append(pods, pod)
 		}

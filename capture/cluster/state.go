@@ -28,11 +28,15 @@ type State struct {
 	PoliciesKnown bool
 	// OtherPoliciesUnread means that the cluster may have policies of the other families that are not in Policies.
 	OtherPoliciesUnread bool
+	// Unread names the resources that the server refused, or did not send in time.
+	Unread []string
 	// DefaultNamespace is that of kubectl's context, or "".
 	DefaultNamespace string
 
-	indexOnce sync.Once
-	index     index
+	indexOnce  sync.Once
+	index      index
+	labelsOnce sync.Once
+	labels     labelIndex
 }
 
 // Node is a cluster's machine.
@@ -135,5 +139,6 @@ func (s *State) WithPolicy(p *Policy) *State {
 		Nodes: s.Nodes, Pods: s.Pods, Services: s.Services, Ranges: s.Ranges, Namespaces: s.Namespaces,
 		Policies: append(slices.Clip(s.Policies), *p), DNSDomain: s.DNSDomain, DefaultNamespace: s.DefaultNamespace,
 		PodLabelsKnown: s.PodLabelsKnown, PoliciesKnown: s.PoliciesKnown, OtherPoliciesUnread: s.OtherPoliciesUnread,
+		Unread: s.Unread,
 	}
 }

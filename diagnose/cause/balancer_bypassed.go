@@ -16,8 +16,10 @@ func balancerBypassed(t *forward.Trace) *finding.Candidate {
 	}
 	service := t.ServiceAt(t.Proto, t.Dst)
 	node := shortCutBy(t)
-	// MetalLB only announces an address, and so does a balancer that lends a node's own.
-	isOnlyAnnounced := t.RangeOf(cluster.LBRange, t.Dst.Addr.IP()) != nil || t.Cluster.NodeAt(t.Dst.Addr.IP()) != nil
+	// MetalLB, kube-vip and a balancer that lends a node's address only announce it, and change nothing.
+	holder := t.Holder(t.Dst.Addr.IP())
+	isOnlyAnnounced := holder != nil && holder.IsNode() ||
+		t.RangeOf(cluster.LBRange, t.Dst.Addr.IP()) != nil || t.Cluster.NodeAt(t.Dst.Addr.IP()) != nil
 	if service.Via != cluster.ViaLoadBalancer || service.Listed == nil || node == nil || isOnlyAnnounced {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"slices"
 
 	"synpath/capture/cluster"
@@ -64,14 +65,17 @@ func whyNoEndpoints(state *cluster.State, front *cluster.Frontend) *emptiness {
 		return why
 	}
 	// Without the pods' labels, the endpoints still show which pods the selector matched.
+	listed := map[string]bool{"": true}
 	for _, e := range slices.Concat(service.Endpoints, service.Portless) {
-		switch pod := state.Pod(service.Namespace, e.Pod); {
-		case pod == nil || slices.Contains(why.notReady, pod) || slices.Contains(why.portless, pod):
+		pod := cmp.Or(state.Pod(service.Namespace, e.Pod), &cluster.Pod{Namespace: service.Namespace, Name: e.Pod})
+		switch {
+		case listed[e.Pod]:
 		case e.Ready:
 			why.portless = append(why.portless, pod)
 		default:
 			why.notReady = append(why.notReady, pod)
 		}
+		listed[e.Pod] = true
 	}
 	return why
 }

@@ -52,6 +52,7 @@ var All = []Cause{
 
 	// Sockets.
 	{Check: containerNameUnknown, Replaces: codes{TheEnd, finding.DNSError}},
+	{Check: serviceName, Replaces: codes{finding.DNSError}},
 	{Check: portClosed},
 	{Check: closedInContainer, Replaces: codes{finding.PortClosed}},
 	{Check: publishedElsewhere, Replaces: codes{finding.PortClosed}, Explains: codes{TheEnd}},

@@ -2,6 +2,7 @@ package describe
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"synpath/capture/cluster"
@@ -105,4 +106,18 @@ func Backends(f *finding.Finding, front *cluster.Frontend, is6 bool) {
 	} else {
 		f.AddEvidence("The API lists %s for it.", List(addrs))
 	}
+}
+
+// ClusterGaps says what was asked of the cluster and not read. With any of these, doctor cannot say that all is well.
+func ClusterGaps(n *topology.Network) []phrase.Text {
+	isKubeFlag := func(flag string) bool {
+		return strings.HasPrefix(flag, "--kube") || strings.HasPrefix(flag, "--context")
+	}
+	switch {
+	case n.Cluster == nil && n.Run != nil && slices.ContainsFunc(n.Run.Reach.Flags, isKubeFlag):
+		return []phrase.Text{phrase.F("the cluster of these hosts was not read")}
+	case n.Cluster != nil && len(n.Cluster.Unread) > 0:
+		return []phrase.Text{phrase.F("the cluster's %s could not be read", List(n.Cluster.Unread))}
+	}
+	return nil
 }

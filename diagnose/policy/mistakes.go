@@ -48,7 +48,7 @@ func Mistakes(state *cluster.State) (all []Mistake) {
 
 // firstSelected returns a running pod that a NetworkPolicy selects and that fits, or nil.
 func firstSelected(state *cluster.State, p *cluster.Policy, fits func(*cluster.Pod) bool) *cluster.Pod {
-	for _, pod := range state.PodsIn(p.Namespace) {
+	for _, pod := range state.PodsThatMayMatch(p.Namespace, &p.Pods) {
 		if len(pod.Addrs) > 0 && !pod.HostNetwork && !pod.Finished() && fits(pod) && selects(state, p, pod) {
 			return pod
 		}
@@ -63,7 +63,7 @@ func AnyOnNode(state *cluster.State, node string) *cluster.Policy {
 		if pod.Node != node || pod.HostNetwork || pod.Finished() {
 			continue
 		}
-		for _, p := range state.PoliciesFor(pod.Namespace) {
+		for _, p := range state.PoliciesThatMaySelect(pod) {
 			if p.Family == cluster.Standard && selects(state, p, pod) {
 				return p
 			}

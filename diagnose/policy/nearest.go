@@ -11,18 +11,19 @@ import (
 // NearestPod returns the pod of a namespace that comes closest to having some labels, one that it lacks, and its own label
 // that is most like that. The pod is nil if one has them all, or if none has any label.
 func NearestPod(state *cluster.State, namespace string, wanted map[string]string) (nearest *cluster.Pod, want, has string) {
-	pods := state.PodsIn(namespace)
+	pods := state.PodsThatMayMatch(namespace, &cluster.Selector{MatchLabels: wanted})
 	if slices.ContainsFunc(pods, func(pod *cluster.Pod) bool { return pod.LabelsInCommon(wanted) == len(wanted) }) {
 		return nil, "", ""
 	}
 	least, keys := 0, slices.Sorted(maps.Keys(wanted))
-	for _, pod := range pods {
+	for _, pod := range state.LabelSamples(namespace) {
 		distance, podWant, podHas := 0, "", ""
 		for _, key := range keys {
 			if value, found := pod.Labels[key]; !found || value != wanted[key] {
 				podWant = key + "=" + wanted[key]
-				podHas = mostAlike(pod.Labels, podWant)
-				distance += 1 + letterDistance(podWant, podHas)
+				var letters int
+				podHas, letters = mostAlike(pod.Labels, podWant)
+				distance += 1 + letters
 			}
 		}
 		if podHas != "" && (nearest == nil || distance < least) {
@@ -32,15 +33,14 @@ func NearestPod(state *cluster.State, namespace string, wanted map[string]string
 	return nearest, want, has
 }
 
-func mostAlike(labels map[string]string, want string) (best string) {
+func mostAlike(labels map[string]string, want string) (best string, distance int) {
 	for key, value := range labels {
 		label := key + "=" + value
-		closer := letterDistance(want, label) - letterDistance(want, best)
-		if best == "" || closer < 0 || closer == 0 && label < best {
-			best = label
+		if d := letterDistance(want, label); best == "" || d < distance || d == distance && label < best {
+			best, distance = label, d
 		}
 	}
-	return best
+	return best, distance
 }
 
 // IsTypo reports whether two labels differ by swapped letters, by case, or by one letter more or less. Labels that differ

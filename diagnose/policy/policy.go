@@ -62,7 +62,7 @@ func Check(state *cluster.State, direction cluster.Direction, flow Flow) *Verdic
 		v.Pod, v.Peer = v.Peer, v.Pod
 	}
 	if v.Pod != nil {
-		v.evaluate(state, state.PoliciesFor(v.Pod.Namespace))
+		v.evaluate(state, state.PoliciesThatMaySelect(v.Pod))
 	}
 	return v
 }
@@ -155,7 +155,8 @@ func (v *Verdict) Unused(state *cluster.State) *cluster.Policy {
 		if p.Family != cluster.Standard || !slices.ContainsFunc(p.Rules[v.Direction], admits) {
 			continue
 		}
-		if !slices.ContainsFunc(state.PodsIn(p.Namespace), func(pod *cluster.Pod) bool { return selects(state, p, pod) }) {
+		isSelected := func(pod *cluster.Pod) bool { return selects(state, p, pod) }
+		if !slices.ContainsFunc(state.PodsThatMayMatch(p.Namespace, &p.Pods), isSelected) {
 			return p
 		}
 	}

@@ -91,7 +91,8 @@ func (l *Lab) Cluster(nodes ...*Host) *Cluster {
 		"kube-proxy", "etcd", "coredns", "containerd", "ctr", "runc", "busybox", "/usr/lib/cni/bridge")
 	c := &Cluster{Nodes: nodes, Kubeconfig: filepath.Join(l.Dir, "kubeconfig")}
 	nodes[0].Start("IP="+nodes[0].IP, "bash", "-ec", startControlPlane).Await("the API server is ready")
-	corefile := fmt.Sprintf(".:53 {\n kubernetes cluster.local {\n  kubeconfig %s\n }\n}\n", c.Kubeconfig)
+	corefile := fmt.Sprintf(".:53 {\n kubernetes cluster.local {\n  kubeconfig %s\n }\n forward . /etc/resolv.conf\n}\n",
+		c.Kubeconfig)
 	nodes[0].WriteFile("/etc/Corefile", corefile, 0o644)
 	nodes[0].Sh(buildImage)
 	for i, node := range nodes {
