@@ -103,6 +103,9 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 		}
 		own.Overhead, own.firstData, own.lastData = s.Overhead, stream.since(s.Time), now
 	}
+	if size > 0 && int32(own.End-s.Seq) > largestWindow { // No resend goes so far back: the segment before was a stray one.
+		own.End, own.holeStart, own.holeEnd, own.lapTop = s.Seq, 0, 0, uint8((s.Seq-own.Start)>>24)
+	}
 	if gap := s.Seq - own.End; int32(gap) > 1 || own.Largest == 0 && other.Seen && int32(s.Seq-other.Ack) > 1 {
 		if !other.Seen || !SeqBefore(other.Ack, own.holeEnd) || own.holeStart == own.holeEnd {
 			own.holeStart = own.End

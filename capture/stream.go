@@ -12,6 +12,9 @@ const (
 	// ShortestIdle is the shortest pause that a Stream notes.
 	ShortestIdle = time.Second
 
+	// largestWindow is more bytes than a connection has in flight.
+	largestWindow = 1 << 26
+
 	// resendGap tells a resent segment from a second sighting of one. No TCP timer fires sooner.
 	resendGap = 20e6 >> tickBits
 )
@@ -188,7 +191,6 @@ func (h *StreamSide) Waited() time.Duration { return time.Duration(h.waited) << 
 
 // Missing returns how many bytes were skipped here, and never acknowledged by the other side.
 func (h *StreamSide) Missing(back *StreamSide) int {
-	const largestWindow = 1 << 24
 	ackedSince := back.Seen && (h.Largest == 0 || back.last-h.lastData >= 0)
 	if missing := h.holeEnd - back.Ack; h.holeEnd != 0 && ackedSince && missing < largestWindow {
 		return int(missing)

@@ -121,3 +121,15 @@ func TestSegmentsDoNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations for a segment", allocations)
 	}
 }
+
+func TestBytesAreCountedPastFourGigabytes(t *testing.T) {
+	collector, recorder, _ := startRecording()
+	const seconds, step = 12, 1 << 30
+	for i := range uint32(seconds) { // as thinning leaves a fast transfer
+		recorder.Add(int64(i)*2e9, segment(4000, false, 7+i*step, 1, 1000))
+	}
+	recorder.Close()
+	if got, want := collector.Evidence().Sightings.Streams[0][0].Sides[0].Bytes(), int64((seconds-1)*step+1000); got != want {
+		t.Errorf("%d bytes, want %d", got, want)
+	}
+}

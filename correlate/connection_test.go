@@ -167,6 +167,10 @@ func TestTheCourseOfAConnection(t *testing.T) {
 			newDialogue("anb").pass(fromClient, 0, 2, packet.SYN,
 				0).wait(1000).open().ask().answer(), captured, "ok open lost 1 1s n.r b.e",
 		},
+		"a stray segment is no loss": {
+			used("anb").skip(1<<29).pass(fromServer, 3, 0, packet.ACK,
+				100).skip(-1 << 29 & (1<<32 - 1)).wait(300).answer(), captured, "ok open",
+		},
 		"lost data": {used("anb").lose(1).wait(300).ask().answer(), captured, "ok open lost 1 300ms n.l n.r"},
 		"large segments that never came": {
 			newDialogue("a").open().ask().skip(2896).pass(fromServer, 3, 0, packet.ACK, 100).skip(-2896&(1<<32-1)).

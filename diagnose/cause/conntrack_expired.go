@@ -115,7 +115,7 @@ func (e expiry) describe(f *finding.Finding) {
 		f.AddAdvice("Raise that idle timeout. Common ones are 4 minutes in Azure, 350 s in AWS, 15 minutes in IPVS, " +
 			"and an hour in many firewalls.")
 	}
-	f.AddAdvice("Or have the client send TCP keep-alives, or close pooled connections, sooner than the timeout.")
+	f.AddAdvice("The client can avoid it: have it send TCP keep-alives, or close pooled connections, before the timeout.")
 	if e.by == nil {
 		describe.CaptureNext(f, e.Trace, "", "To find out which it is, capture on the hosts between, with their state.")
 	}
@@ -145,6 +145,9 @@ func (e expiry) describeSetting(f *finding.Finding) bool {
 		return false
 	}
 	f.AddEvidence("Its conntrack keeps an idle connection for %d s (%s).", seconds, setting)
+	if e.Path.MidStream && seconds >= advised {
+		f.AddEvidence("That is long, so something may have deleted the entry, as a reload of the firewall can.")
+	}
 	if timeout <= e.idle {
 		f.Basis = forward.Seen
 	}

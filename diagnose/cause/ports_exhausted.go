@@ -30,9 +30,24 @@ func portsExhausted(t *forward.Trace) *finding.Candidate {
 		f.Summarize("%s has no free local port for another connection to %s.", v.Name, t.Dst)
 		f.AddEvidence("The command got the error EADDRNOTAVAIL, and no packet left.")
 		f.AddAdvice("Reuse connections, or find the program that holds so many. A closed one keeps its port for 60 s.")
-		widenPortRange(f, v.Namespace)
+		stuck := unaccepted(t)
+		if stuck > 0 {
+			f.AddEvidence("The server has not accepted %s, so look at it first: it may be why they stay open.",
+				describe.Count(stuck, "connection"))
+		}
+		widenPortRange(f, v.Namespace, stuck == 0)
 		f.AddCheck(v.Namespace, phrase.Command("ss -tanp dst %s", t.Dst), "This lists the connections that hold the ports.")
 	})
+}
+
+// unaccepted returns the number of connections that wait in the server's accept queue, where its sockets were saved.
+func unaccepted(t *forward.Trace) int {
+	if server := t.Resident(t.Server().Addr); server != nil {
+		if listener, _ := server.State.Listening(uint8(t.Proto), t.Server().AddrPort()); listener != nil {
+			return listener.Queued
+		}
+	}
+	return 0
 }
 
 func hasIPv6Source(v *forward.Visit) bool {
@@ -52,7 +67,7 @@ func hasIPv6Source(v *forward.Visit) bool {
 }
 
 // widenPortRange offers the kernel's default range where the host has less. Going below it could take a server's port.
-func widenPortRange(f *finding.Finding, ns *topology.Namespace) {
+func widenPortRange(f *finding.Finding, ns *topology.Namespace, cures bool) {
 	const defaultLow, defaultHigh = 32768, 60999
 	var low, high int
 	if ns.State == nil {
@@ -70,7 +85,7 @@ func widenPortRange(f *finding.Finding, ns *topology.Namespace) {
 	widen.Undo = phrase.F("sysctl -w %s='%d %d'", name, low, high)
 	widen.Edits = []topology.Edit{{Namespace: ns, State: func(s *host.State) { s.Sysctls[localPortRange] = wider }}}
 	widen.Proof = func(edited *topology.Network) bool {
-		return edited.Namespaces[ns.Index].State.Sysctls[localPortRange] == wider
+		return cures && edited.Namespaces[ns.Index].State.Sysctls[localPortRange] == wider
 	}
 	f.AddFix(widen, "Until the next boot, widen the range to the kernel's default.")
 }
