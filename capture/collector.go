@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"synpath/internal/phrase"
 )
 
 // DefaultLimit is the default of Collector.Limit. That many take about 4 GB.
@@ -75,7 +77,7 @@ func (c *Collector) AddSource(source *Source) *Source {
 func (c *Collector) Notice(host, format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.evidence.Notices = append(c.evidence.Notices, Notice{host, fmt.Sprintf(format, args...)})
+	c.evidence.Notices = append(c.evidence.Notices, NewNotice(host, phrase.F(format, args...)))
 }
 
 func (c *Collector) tap(source *Source, iface string) *Tap {

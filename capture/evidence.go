@@ -140,12 +140,6 @@ type KernelLog struct {
 	Verdict string // "drop" or "reject" where the prefix says so, else ""
 }
 
-// Notice is a remark about the evidence itself: a cut file, kernel drops, an unreachable host.
-type Notice struct {
-	Host string `json:"host,omitempty"`
-	Text string `json:"text"`
-}
-
 // Ranges are a cluster's address ranges.
 type Ranges struct {
 	Pod     []netip.Prefix `json:"pod,omitempty"`

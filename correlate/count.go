@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/internal/phrase"
 	"synpath/internal/slab"
 )
 
@@ -140,8 +141,9 @@ func (r *Result) mergeCounts(counters []*flowCounter) {
 		}
 	}
 	if slices.ContainsFunc(counters, func(c *flowCounter) bool { return c.namesDiffer }) {
-		r.Notices = append(r.Notices, capture.Notice{Text: "one host's text has a name where another's has an address, " +
-			"so a rewrite between them would not show: run tcpdump with -nn on both"})
+		r.Notices = append(r.Notices, capture.NewNotice("",
+			phrase.F("one host's text has a name where another's has an address, "+
+				"so a rewrite between them would not show: run tcpdump with -nn on both")))
 	}
 }
 

@@ -97,7 +97,9 @@ func (a *Analysis) notices(baseline *Analysis, limit int) (listed []capture.Noti
 	all := slices.Concat(a.run().Notices, a.Evidence.Notices, a.Diagnosis.Notices)
 	if baseline != nil {
 		for _, notice := range baseline.Evidence.Notices {
-			all = append(all, capture.Notice{Host: notice.Host, Text: "in the baseline: " + notice.Text})
+			const prefix = "in the baseline: "
+			notice.Text, notice.Marked = prefix+notice.Text, around(prefix, notice.Marked, "")
+			all = append(all, notice)
 		}
 	}
 	seen := map[capture.Notice]bool{}

@@ -104,7 +104,10 @@ func (s *sanitizer) message(text string) string {
 }
 
 func (s *sanitizer) notice(n capture.Notice) capture.Notice {
-	return capture.Notice{Host: s.text(n.Host), Text: s.message(n.Text)}
+	if s.redactor != nil {
+		n.Text = n.Render(s.redactor.Message)
+	}
+	return capture.Notice{Host: s.text(n.Host), Text: Printable(n.Text)}
 }
 
 // render returns a text with its values sanitized. Its own words stay.

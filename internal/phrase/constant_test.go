@@ -98,11 +98,17 @@ func formatOf(node ast.Node, pkg string, stack []ast.Node, formatAt map[string]i
 		}
 	}
 	for _, name := range names {
-		if at, ok := formatAt[name]; ok && at < len(call.Args) {
+		if at, ok := formatAt[name]; ok && at < len(call.Args) && !hasEarlierFormat(call, at) {
 			return call.Args[at]
 		}
 	}
 	return nil
+}
+
+// hasEarlierFormat knows a call of another method of the same name, whose format comes first.
+func hasEarlierFormat(call *ast.CallExpr, at int) bool {
+	literal, ok := call.Args[0].(*ast.BasicLit)
+	return at > 0 && (ok && strings.Contains(literal.Value, "%") || call.Ellipsis.IsValid() && at == len(call.Args)-1)
 }
 
 func closureName(pkg string, stack []ast.Node, name *ast.Ident) string {

@@ -9,11 +9,12 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/remote"
+	"synpath/internal/phrase"
 )
 
 // Noticef adds a notice to the report. The host may be "".
 func (f *Fleet) Noticef(host, format string, args ...any) {
-	notice := capture.Notice{Host: host, Text: fmt.Sprintf(format, args...)}
+	notice := capture.NewNotice(host, phrase.F(format, args...))
 	if !slices.Contains(f.Run.Notices, notice) {
 		f.Run.Notices = append(f.Run.Notices, notice)
 	}
@@ -45,9 +46,9 @@ func (f *Fleet) Summary() *capture.Run {
 		run.Notices = append(run.Notices, notice)
 	}
 	if errors.Is(context.Cause(f.Running), errSizeCap) {
-		run.Notices = append(run.Notices, capture.Notice{Text: fmt.Sprintf(
+		run.Notices = append(run.Notices, capture.NewNotice("", phrase.F(
 			"the capture stopped at its size cap of %s: raise --max-size, "+
-				"or narrow it with ranges or --filter", Size(f.MaxSize))})
+				"or narrow it with ranges or --filter", Size(f.MaxSize))))
 	}
 	return &run
 }
