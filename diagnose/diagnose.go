@@ -31,7 +31,8 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 	d := &Diagnosis{network: topology.New(evidence, result, ranges)}
 	d.oneWay = map[*correlate.Path]bool{}
 	d.findStrangers()
-	for _, path := range result.Paths {
+	// A finding describes the first path that shows it.
+	for _, path := range d.Ranked(result.Paths) {
 		if d.isWorthFollowing(path) {
 			t := forward.Follow(d.network, path)
 			if t.IsOneWay() {
@@ -79,7 +80,7 @@ func (d *Diagnosis) conclude() *Diagnosis {
 			nodes = append(nodes, node.Name)
 		}
 		text := phrase.F("the cluster's nodes (%s) are not these hosts, so nothing is named after it", describe.List(nodes))
-		d.Notices = append(d.Notices, capture.Notice{Text: text.String()})
+		d.Notices = append(d.Notices, capture.NewNotice("", text))
 	}
 	for _, ns := range n.Namespaces {
 		for _, problem := range ns.RuleProblems() {

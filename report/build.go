@@ -181,7 +181,7 @@ func (b *builder) addFindings(listed []*found.Finding) {
 			continue
 		}
 		b.view.ShortFindings = append(b.view.ShortFindings, f)
-		if len(source.Paths) > 0 && len(b.paths) < b.limits.paths {
+		if len(source.Paths) > 0 && len(b.paths) < b.limits.paths && b.mayList(source.Paths[0]) {
 			b.list(source.Paths[0])
 		}
 	}
@@ -255,23 +255,31 @@ func (b *builder) list(source *correlate.Path) *path {
 	return b.paths[source]
 }
 
-// addPaths lists the findings' examples, and fills the room that is left in the result's order.
+// mayList is false for a stranger's path, since one line of a finding stands for them all. JSON and --all list them.
+func (b *builder) mayList(source *correlate.Path) bool {
+	return b.examples != nil || b.view.All || !b.Diagnosis.IsStranger(source)
+}
+
+// addPaths lists the findings' examples, and fills the room that is left by rank. JSON has them in the order of their ids.
 func (b *builder) addPaths() {
 	var sources []*correlate.Path
-	for i, source := range b.Result.Paths {
-		if len(b.paths) < b.limits.paths {
-			b.list(source)
+	for _, source := range b.Diagnosis.Ranked(b.Result.Paths) {
+		switch {
+		case b.paths[source] != nil || len(b.paths) < b.limits.paths && b.mayList(source):
+			b.list(source).ID, sources = source.Number, append(sources, source)
+		case b.mayList(source):
+			b.view.Unlisted.Paths++
+			b.view.Unlisted.Flows += source.Count
+			if source.Failed() {
+				b.view.Unlisted.FailedPaths++
+			}
 		}
-		if p := b.paths[source]; p != nil {
-			p.ID, sources = i+1, append(sources, source)
-			b.view.Paths = append(b.view.Paths, p)
-			continue
-		}
-		b.view.Unlisted.Paths++
-		b.view.Unlisted.Flows += source.Count
-		if source.Failed() {
-			b.view.Unlisted.FailedPaths++
-		}
+	}
+	if b.examples != nil {
+		slices.SortFunc(sources, func(x, y *correlate.Path) int { return x.Number - y.Number })
+	}
+	for _, source := range sources {
+		b.view.Paths = append(b.view.Paths, b.paths[source])
 	}
 	draw := b.chooseDrawings(sources)
 	for i, p := range b.view.Paths {
@@ -282,7 +290,7 @@ func (b *builder) addPaths() {
 // chooseDrawings picks the paths to draw besides the sections': first those on which something happens.
 func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]bool {
 	room := b.limits.drawn
-	if len(b.Result.Paths) > b.limits.few {
+	if len(listed)+b.view.Unlisted.Paths > b.limits.few {
 		room = min(room, 1)
 	}
 	draw := map[*correlate.Path]bool{}

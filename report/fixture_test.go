@@ -145,7 +145,8 @@ func overLimit(t testing.TB) *report.Analysis {
 	a.Result.Paths, a.Result.Flows = nil, 10*paths
 	a.Result.Outcomes[correlate.NoReply], a.Result.Outcomes[correlate.OK] = 10*failed, 10*(paths-failed)
 	for i := range paths {
-		p := &correlate.Path{Count: 10, Flow: correlate.Flow{Proto: correlate.TCP, Outcome: correlate.OK, Attempts: 1}}
+		p := &correlate.Path{Number: i + 1, Count: 10, Flow: correlate.Flow{Proto: correlate.TCP, Outcome: correlate.OK,
+			Attempts: 1}}
 		p.Origin.Src = capture.EndpointOf(netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}),
 			40000))
 		p.Origin.Dst = capture.EndpointOf(netip.MustParseAddrPort("10.96.0.1:443"))

@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"regexp"
@@ -95,6 +96,49 @@ func TestFirstLinesGiveTheCauseAndTheFix(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestKnownAndRepeatedFlowsComeBeforeStrangers(t *testing.T) {
+	syn := func(second int, dir, src string, srcPort, port int) string {
+		return fmt.Sprintf("10:00:%02d.000000 eth0 %s IP %s.%d > 10.1.0.4.%d: Flags [S], seq 7%d, win 64240, length 0\n",
+			second, dir, src, srcPort, port, srcPort)
+	}
+	var scanners, app, db string
+	for i := range 100 {
+		scanners += syn(0, "In", fmt.Sprint("198.51.100.", i+1), 30000+i, 23+i%7)
+	}
+	for second := 1; second < 4; second++ {
+		app += syn(second, "Out", "10.1.0.2", 40000, 6379)
+		db += syn(second, "In", "10.1.0.2", 40000, 6379)
+		for i := range 3 {
+			db += syn(second, "In", "203.0.113.9", 50000+i, 5432)
+		}
+	}
+	answered := syn(9, "In", "10.1.0.3", 41000, 80) +
+		"10:00:09.000100 eth0 Out IP 10.1.0.4.80 > 10.1.0.3.41000: Flags [S.], seq 9, ack 741001, win 64240, length 0\n"
+
+	a := analyze(t, save(t, "app.txt", app), save(t, "db.txt", scanners+db+answered))
+	for _, format := range []report.Format{report.Text, report.Markdown, report.HTML} {
+		out := drawAs(t, a, format)
+		known, repeated := strings.Index(out, ":6379"), strings.Index(out, ":5432")
+		if known < 0 || repeated < known || strings.Contains(out, "198.51.100.") ||
+			!strings.Contains(out, "100 unknown sources") {
+			t.Errorf("%s:\n%.3000s", format, out)
+		}
+	}
+	if a = analyze(t, save(t, "db.txt", scanners+answered)); a.ExitStatus() != report.ExitClean {
+		t.Errorf("strangers alone are a fault:\n%s", drawAs(t, a, report.Text))
+	}
+}
+
+func TestRedactionKeepsTheWordsOfANoticeEvenAfterItWasSaved(t *testing.T) {
+	saved, _ := json.Marshal(capture.NewNotice("", phrase.F("master keeps only %d octets of %q", 40, "acme¦master")))
+	a := recorded(t, "virbr0-fixed")
+	a.Evidence.Notices = []capture.Notice{decode[capture.Notice](t, string(saved))}
+	out, notices := draw(t, a, report.Options{Format: report.JSON, Redact: true})
+	if !strings.Contains(notices, `master keeps only 40 octets of "name-a|host-`) || strings.Contains(out, "acme") {
+		t.Errorf("notices %s, report %s", notices, out)
+	}
 }
 
 func TestFlowsThatNeededARetryAreToldFromTheRest(t *testing.T) {

@@ -45,6 +45,7 @@ func (a *Analysis) faults() int { return a.count(found.Error) + a.count(found.Wa
 // flowCounts divides the flows by what became of them. An attempt that was never meant to get a reply counts as answered.
 type flowCounts struct {
 	answered, failed int
+	strangers        int                       // that the others leave out: see Diagnosis.IsStranger
 	byOutcome        map[correlate.Outcome]int // of those that failed
 	// broken counts the answered flows that failed later, by how.
 	broken map[correlate.Fault]int
@@ -59,7 +60,10 @@ func (a *Analysis) flowCounts() flowCounts {
 	}
 	counts.answered = a.Result.Outcomes[correlate.OK]
 	for _, p := range a.Result.Paths {
-		if p.Fault != correlate.NoFault {
+		if a.Diagnosis.IsStranger(p) {
+			counts.strangers += p.Count
+			counts.byOutcome[p.Outcome] -= p.Count
+		} else if p.Fault != correlate.NoFault {
 			counts.broken[p.Fault] += p.Count
 		} else if p.FellBack || p.Proto == correlate.UDP && a.Diagnosis.IsOneWay(p) {
 			counts.answered += p.Count
@@ -117,11 +121,13 @@ func (a *Analysis) verdict() verdict {
 
 func (a *Analysis) flowVerdict() string {
 	counts := a.flowCounts()
-	flows, ok, failed, worked := a.Result.Flows, counts.answered, counts.failed, " worked"
+	flows, ok, failed, worked := a.Result.Flows-counts.strangers, counts.answered, counts.failed, " worked"
 	if a.commandFailed() {
 		worked = " got a reply"
 	}
 	switch {
+	case flows == 0 && counts.strangers > 0:
+		return "The captures hold only single requests from unknown sources"
 	case flows == 0 && a.Result.LeftOut > 0:
 		return "No flow matches the selection"
 	case flows == 0:
