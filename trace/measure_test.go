@@ -122,3 +122,18 @@ func TestMeasureBesideTcpdump(t *testing.T) {
 		tcpdumpCPU-tcpdumpAtStart, tcpdumpAtStart, tcpdumpPeak,
 		regexp.MustCompile(`\d+ packets dropped`).FindString(tcpdump.Wait().Stderr))
 }
+
+func TestMeasureProbeIntoADrop(t *testing.T) {
+	skipUnlessMeasuring(t)
+	s := newSite(t)
+	s.admin.Sh("sed -i /KexAlgorithms/d /etc/ssh/ssh_config") // as users have it
+	s.router.Sh("iptables -A FORWARD -j DROP")
+	var logins, traces []time.Duration
+	for range 5 {
+		logins = append(logins, timed(func() { s.admin.Sh("for host in client router server; do ssh -n $host sudo true & done; wait") }))
+		traces = append(traces, timed(func() {
+			s.ended(s.admin.Run("synpath", "trace", "--hosts", allHosts, "--from", "client", "10.0.2.2:80"), 1, "firewall-drop")
+		}))
+	}
+	t.Logf("ssh sudo true %v; whole trace %v; goal %v", median(logins), median(traces), time.Second+3*median(logins))
+}

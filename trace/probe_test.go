@@ -3,6 +3,8 @@ package trace_test
 import (
 	"strings"
 	"testing"
+
+	"synpath/internal/lab"
 )
 
 func TestEachKindOfProbe(t *testing.T) {
@@ -52,4 +54,24 @@ func TestProbeWithoutTheAgent(t *testing.T) {
 	forbidPrograms(s.client)
 	s.trace("10.0.2.2:80")
 	s.wantFlows(healthyFlow)
+}
+
+func TestProbeGoesOnPastADeadServerAndADeadAddress(t *testing.T) {
+	lab.Long(t)
+	s := newSite(t)
+	s.server.ServeDNS("10.0.2.2")
+	s.router.Sh("iptables -A FORWARD -d 10.0.2.9 -j DROP")
+	s.client.Sh(`printf 'nameserver %s\n' 10.0.2.9 10.0.2.2 >/etc/resolv.conf; printf '%s both\n' 10.0.2.9 10.0.2.2 >>/etc/hosts`)
+	s.contains(s.trace("web.test:80").Stderr, "10.0.2.2:80: connected")
+	s.saved += "+"
+	s.contains(s.trace("--count", "2", "--patience", "500ms", "both:80").Stderr, "10.0.2.9:80: no answer", "10.0.2.2:80: connected")
+}
+
+func TestPodWithoutTheRightToSeeNamespaces(t *testing.T) {
+	s := newSite(t, "runuser", "setcap")
+	s.addPod()
+	installKubectl(s.client)
+	s.client.Shf("install %s/bin/synpath /home/guest/synpath; setcap cap_net_raw+ep /home/guest/synpath", s.lab.Dir)
+	s.ended(s.client.Run("runuser", "-u", lab.UserPlain, "--", "env", "PATH=/usr/local/bin:/usr/bin:/bin", "/home/guest/synpath",
+		"trace", "--from", "localhost", "--pod", "shop", "10.0.2.2:80"), 2, "the right to see other network namespaces")
 }

@@ -31,8 +31,9 @@ type Probe struct {
 	// Report is called when a socket has sent, and again when its result is known. Sockets are numbered from 0.
 	Report func(number int, socket host.CommandSocket)
 
-	mu      sync.Mutex
-	sockets int
+	mu       sync.Mutex
+	sockets  int
+	onAnswer func() // or nil
 }
 
 // attempt is one socket of the probe.
@@ -65,6 +66,9 @@ func (a *attempt) update(answered bool, err error) {
 	a.probe.mu.Lock()
 	defer a.probe.mu.Unlock()
 	a.probe.Report(a.number, a.CommandSocket)
+	if answered && a.probe.onAnswer != nil {
+		a.probe.onAnswer()
+	}
 }
 
 // Run returns nil if the target answered.
@@ -74,11 +78,20 @@ func (p *Probe) Run() error {
 		return err
 	}
 	addrs, err := p.resolve(p.Target.Host)
-	for _, addr := range addrs {
-		// As other clients do, it takes the next address after a quick failure.
-		if err = p.try(netip.AddrPortFrom(addr.Unmap(), p.Target.Port)); !errors.As(err, new(syscall.Errno)) {
+	// As other clients do, it tries a name's next address. Each silence costs the whole patience, so it allows only two.
+	const maxSilences = 2
+	silences := 0
+	for i, addr := range addrs {
+		err = p.try(netip.AddrPortFrom(addr.Unmap(), p.Target.Port))
+		if errors.Is(err, ErrNoAnswer) {
+			silences++
+		} else if !errors.As(err, new(syscall.Errno)) {
 			break
 		}
+		if silences == maxSilences || i == len(addrs)-1 {
+			break
+		}
+		fmt.Fprintln(p.Output, err)
 	}
 	return err
 }
@@ -113,18 +126,27 @@ func (p *Probe) deadline() time.Time {
 	return time.Now().Add(p.Patience)
 }
 
+// nameServerTimeout is how long a resolver waits, by default, before it asks the next server.
+const nameServerTimeout = 5 * time.Second
+
+func countNameServers() int {
+	const maxServers = 3 // a resolver ignores the others
+	settings, _ := os.ReadFile("/etc/resolv.conf")
+	return min(strings.Count("\n"+string(settings), "\nnameserver"), maxServers)
+}
+
 // resolve follows /etc/hosts and /etc/resolv.conf, with its search list.
 func (p *Probe) resolve(name string) ([]netip.Addr, error) {
 	if addr, err := netip.ParseAddr(name); err == nil {
 		return []netip.Addr{addr}, nil
 	}
-	ctx := context.Background()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	if p.Patience > 0 {
-		// A resolver that lists a dead server first still works, after five seconds.
-		const nextServerTime = 2 * time.Second
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, p.Patience+nextServerTime)
-		defer cancel()
+		limit := p.Patience + time.Duration(max(countNameServers()-1, 0))*nameServerTimeout
+		silence := time.AfterFunc(limit, cancel)
+		defer silence.Stop()
+		p.onAnswer = func() { silence.Reset(limit) } // the search list may hold further names
 	}
 	resolver := net.Resolver{PreferGo: true, Dial: func(_ context.Context, network, server string) (net.Conn, error) {
 		to, err := netip.ParseAddrPort(server)
@@ -137,7 +159,7 @@ func (p *Probe) resolve(name string) ([]netip.Addr, error) {
 		return p.dialUDP(to)
 	}}
 	addrs, err := resolver.LookupNetIP(ctx, "ip", name)
-	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsTimeout || errors.Is(err, os.ErrDeadlineExceeded) {
+	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsTimeout || err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("look up %s: %w", name, ErrNoAnswer)
 	} else if err != nil {
 		return nil, err

@@ -26,11 +26,23 @@ func CaptureNext(f *finding.Finding, t *forward.Trace, further, format string, v
 		f.AddCheck(nil, trace, "%s COMMAND stands for the client.", phrase.Sentence(format, values...))
 		return
 	}
-	if command := rerun(t.Run, hosts); !command.IsZero() && !hasJustRun(t, hosts) {
+	if command := rerun(t.Run, withNodesInPods(t, hosts)); !command.IsZero() && !hasJustRun(t, hosts) {
 		f.AddCheck(nil, command, format, values...)
 	} else {
 		f.AddNext(format, values...)
 	}
+}
+
+// withNodesInPods marks the nodes that a run with --via-pods did not reach yet. In --hosts, a plain name would mean ssh.
+func withNodesInPods(t *forward.Trace, hosts []string) []string {
+	hosts = slices.Clone(hosts)
+	for i, name := range hosts {
+		if t.Run != nil && slices.Contains(t.Run.Reach.Flags,
+			"--via-pods") && t.Named(name) == nil && t.Cluster.Node(name) != nil {
+			hosts[i] = "node/" + name
+		}
+	}
+	return hosts
 }
 
 // hasJustRun reports whether synpath itself has captured on all the hosts. The same command would show nothing new.
