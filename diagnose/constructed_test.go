@@ -84,7 +84,7 @@ func TestWhatTheRouterRecorded(t *testing.T) {
 			p *correlate.Path) {
 			filterRules(h, drop)
 			dropped(h, p, "TC_INGRESS")
-		}, "lost-in-host router", "TC_INGRESS"},
+		}, "tc-drop router", "TC_INGRESS"},
 		{"the kernel knows of no saved rule", func(h *capture.Host, p *correlate.Path) { dropped(h, p, forward.NetfilterDrop) },
 			"firewall-drop router", "No saved rule matches"},
 		{"a counter that stood still acquits a rule", func(h *capture.Host, _ *correlate.Path) {

@@ -20,10 +20,13 @@ type Diagnosis struct {
 	Notices  []capture.Notice
 	// Unchecked says what doctor could not look at. With any of these, it cannot say that all is well.
 	Unchecked []phrase.Text
+	// Prediction is set if doctor was asked about one connection.
+	Prediction *Prediction
 
 	network           *topology.Network
 	found             findingSet
 	strangers, oneWay map[*correlate.Path]bool
+	withPrograms      []*capture.Host // see listPrograms
 }
 
 // Diagnose explains the paths. The ranges are those given as flags.

@@ -98,7 +98,7 @@ func TestConflictIsFoundWithoutARP(t *testing.T) {
 	evidence := load(t, recordingDir(t, "gateway-twice"))
 	evidence.Neighbours = nil
 	d, _ := diagnoseAll(evidence)
-	expect(t, d, "arp-conflict a, !forwarding-off z", "r and z each have the address 10.3.0.254")
+	expect(t, d, "arp-conflict, !forwarding-off z", "r's eth0 and z's eth0 both have the address 10.3.0.254")
 }
 
 func TestOneLinkDoesNotShowThatAHostKeptThePacket(t *testing.T) {

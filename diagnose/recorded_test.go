@@ -181,7 +181,7 @@ var recordings = []recording{
 	{"pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"network namespace of its own"}},
 	{"one-link-pod-firewall", "lost-in-host n2", "lost-in-host n2", []string{"a link that was not captured"}},
 	{"tc-drop", "lost-in-host router", "lost-in-host router", []string{"No saved firewall rule stops it"}},
-	{"stale", "stale-mac n1", "lost-in-host, lost-in-host n2", []string{"ip neigh del 172.31.3.1 dev eth0"}},
+	{"stale", "stale-mac n1", "lost-in-host, lost-in-host n2", []string{"ip neigh replace 172.31.3.1 lladdr"}},
 	{"wire-drop", "lost-between-hosts router, lost-between-hosts server", "lost-between-hosts router, lost-between-hosts server",
 		[]string{"is not seen on server"}},
 }

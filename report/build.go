@@ -69,6 +69,7 @@ func newView(analysis *Analysis, options Options, clean *sanitizer) *view {
 	listed := b.chooseFindings()
 	b.addFindings(listed)
 	b.addPlan()
+	b.view.Prediction = newPrediction(b.Diagnosis.Prediction)
 	b.addHeadline()
 	b.addPaths()
 	for i, source := range listed {

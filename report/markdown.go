@@ -49,6 +49,9 @@ func writeMarkdown(w *bufio.Writer, v *view) {
 		}
 		m.paragraph(c.More())
 	}
+	if v.Prediction != nil {
+		m.prediction(v.Prediction)
+	}
 	for _, s := range v.Sections {
 		if s.Path != nil {
 			m.path(s.Path)

@@ -21,6 +21,9 @@ func writeText(w *bufio.Writer, v *view, colour bool) {
 	if v.Baseline != nil {
 		t.end().comparison(v.Baseline)
 	}
+	if v.Prediction != nil {
+		t.end().prediction(v.Prediction)
+	}
 	for _, s := range v.Sections {
 		if s.Path != nil {
 			t.end().path(s.Path)

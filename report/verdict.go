@@ -98,6 +98,10 @@ func (a *Analysis) verdict() verdict {
 		faults = append(faults, plural(warnings, "warning"))
 	}
 	switch incomplete := len(a.gaps()) > 0; {
+	case a.Diagnosis.Prediction != nil && len(faults) == 0 && incomplete:
+		text = "Nothing known stops this connection, but not all of its way was checked"
+	case a.Diagnosis.Prediction != nil && len(faults) == 0:
+		text = "By the configuration, this connection works"
 	case a.Doctor && len(faults) == 0 && incomplete:
 		text = "No fault found, but not all of the configuration was checked"
 	case a.Doctor && len(faults) == 0:

@@ -14,14 +14,15 @@ import (
 // a value from a host or a user, so --redact replaces each of its words that it does not know. A sentence of synpath's
 // own is a phrase.Text, or a keyword if it holds no names or addresses.
 type view struct {
-	Schema   int           `json:"schema"`
-	Verdict  verdict       `json:"verdict"`
-	Summary  summary       `json:"summary"`
-	Command  *command      `json:"command,omitempty"`
-	Redacted bool          `json:"redacted,omitempty"`
-	Baseline *comparison   `json:"baseline,omitempty"`
-	Caveats  []phrase.Text `json:"caveats"`
-	Plan     []fix         `json:"plan"`
+	Schema     int           `json:"schema"`
+	Verdict    verdict       `json:"verdict"`
+	Summary    summary       `json:"summary"`
+	Command    *command      `json:"command,omitempty"`
+	Redacted   bool          `json:"redacted,omitempty"`
+	Baseline   *comparison   `json:"baseline,omitempty"`
+	Prediction *prediction   `json:"prediction,omitempty"`
+	Caveats    []phrase.Text `json:"caveats"`
+	Plan       []fix         `json:"plan"`
 	// PlanNotes say how far the model checked the plan.
 	PlanNotes []phrase.Text          `json:"plan_notes,omitempty"`
 	Findings  []*finding             `json:"findings"`

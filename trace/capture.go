@@ -105,24 +105,3 @@ func waitForEnd(f *fleet.Fleet, watch func()) {
 		}
 	}
 }
-
-// CollectState saves the hosts' state, and the cluster's, without capturing or sending any traffic.
-func CollectState(ctx context.Context, options *fleet.Options) error {
-	f, err := fleet.New(options)
-	if err != nil {
-		return err
-	}
-	f.Plan.StateOnly = true
-	if err = f.Open(); err == nil {
-		err = f.Start("")
-	}
-	if err == nil {
-		f.Finish(ctx)
-		err = f.CheckAlive()
-	}
-	if err != nil {
-		return f.Abandon(err)
-	}
-	defer f.Close()
-	return f.SaveLast()
-}

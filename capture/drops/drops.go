@@ -67,7 +67,7 @@ func Start(keep func(*host.Drop) bool, early stream.EarlySender, vxlanPorts []ui
 	}
 	r := &Recorder{probe: probe, decoder: packet.Decoder{ExtraVXLANPorts: vxlanPorts}, linkNames: map[int]string{0: ""}}
 	r.drops = eventlog.Log[host.Drop]{
-		Keep: keep, Identity: identity, Merge: func(kept, _ *host.Drop) { kept.Count++ },
+		Keep: withFirstXDPDrops(keep), Identity: identity, Merge: func(kept, _ *host.Drop) { kept.Count++ },
 		AppendLine: appendLine, File: host.DropsFile, EarlySender: early,
 	}
 	r.innerDrops = eventlog.Log[innerDrop]{
@@ -142,6 +142,9 @@ func (r *Recorder) describe(e *event) (drop host.Drop, ok bool) {
 		dstPort = p.EchoID
 	default:
 	}
+	if e.reason == host.NoReason && strings.Contains(e.function, "xdp") { // The kernel does not always say so.
+		e.reason = "XDP"
+	}
 	// A packet or raw socket gets a copy, so the kernel frees one of the two with a reason though nothing is lost.
 	isICMP := p.Proto == packet.ProtoICMP || p.Proto == packet.ProtoICMPv6
 	atSocket := e.reason == "NO_SOCKET" || e.reason == "SOCKET_FILTER" || e.reason == "SOCKET_RCVBUFF"
@@ -205,4 +208,13 @@ func (r *Recorder) In(namespace *netns.Handle) (files map[string][]byte, notices
 		notices = append(notices, tooFast)
 	}
 	return map[string][]byte{host.DropsFile: text}, notices
+}
+
+// maxXDPDrops keeps an XDP firewall under a flood from crowding out the other records.
+const maxXDPDrops = 256
+
+// withFirstXDPDrops also keeps what XDP drops. That never reaches the capture, so keep cannot know its flow.
+func withFirstXDPDrops(keep func(*host.Drop) bool) func(*host.Drop) bool {
+	var count atomic.Int64
+	return func(drop *host.Drop) bool { return keep(drop) || drop.Reason == "XDP" && count.Add(1) <= maxXDPDrops }
 }

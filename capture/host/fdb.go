@@ -49,3 +49,9 @@ func (s *State) TunnelEnds(iface string, mac packet.MAC) (ends []netip.Addr) {
 	}
 	return ends
 }
+
+// JoinsSegment reports whether the link is up, and takes part in a layer-2 network under its own MAC.
+func (l *Link) JoinsSegment() bool {
+	isUp, leadsNowhere := !l.Down && !l.NoCarrier, l.Loopback || l.Kind == "dummy"
+	return isUp && !leadsNowhere && l.MAC != packet.MAC{} && l.Master == "" && len(l.Addrs) > 0
+}

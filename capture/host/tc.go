@@ -22,7 +22,7 @@ type Attachment struct {
 	ProgramID uint32 `json:"program_id,omitempty"`
 	// Actions are a tc filter's, as in "drop", "police" or "redirect dev ifb0".
 	Actions []string `json:"actions,omitempty"`
-	// Drops counts the packets that a queue, or a filter's actions, have dropped.
+	// Drops counts the packets that a queue or a filter has dropped or redirected. The BPF filters of a link share one count.
 	Drops uint64 `json:"drops,omitempty"`
 }
 
@@ -53,6 +53,16 @@ func (a *Attachment) MayDrop() bool {
 		return verb == "drop" || verb == "police" || verb == "redirect" || verb == "bpf" || verb == UnknownAction
 	}
 	return !a.IsFilter() || a.Kind == "bpf" || slices.ContainsFunc(a.Actions, stops)
+}
+
+// RedirectsTo returns the link to which a filter hands its packets, or "".
+func (a *Attachment) RedirectsTo() string {
+	for _, action := range a.Actions {
+		if iface, found := strings.CutPrefix(action, "redirect dev "); found {
+			return iface
+		}
+	}
+	return ""
 }
 
 // String describes it in the words of tc and bpftool.

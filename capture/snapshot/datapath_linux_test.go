@@ -122,6 +122,7 @@ func TestWireGuardKeysStayOnTheHost(t *testing.T) {
 	if err := daemon.Process.Signal(syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
+	hosttest.Sh(t, fmt.Sprintf("while grep -q '^State:.[^T]' /proc/%d/task/*/status; do sleep 0.01; done", daemon.Process.Pid))
 	if _, notices := After(t.Context(), nil); len(notices) != 1 || !strings.Contains(notices[0], "wg0") {
 		t.Errorf("with the program frozen, the notices are %q", notices)
 	}

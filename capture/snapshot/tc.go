@@ -39,12 +39,20 @@ var limitingQueues = []string{"netem", "tbf", "htb", "hfsc", "cake", "blackhole"
 // attachedTo returns a qdisc's filters, and the qdisc itself if it is a queue that limits or has dropped packets.
 func (names linkNames) attachedTo(qdisc netlink.Qdisc) (found []host.Attachment, err error) {
 	attrs := qdisc.Attrs()
+	var drops uint64
+	if stats := attrs.Statistics; stats != nil && stats.Queue != nil {
+		drops = uint64(stats.Queue.Drops)
+	}
 	addFilters := func(hook host.Hook, parent uint32) {
 		device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: attrs.LinkIndex}}
 		filters, listErr := untilConsistent(func() ([]netlink.Filter, error) { return netlink.FilterList(device, parent) })
 		err = errors.Join(err, listErr)
 		for _, filter := range filters {
-			found = append(found, names.filter(hook, filter))
+			a := names.filter(hook, filter)
+			if a.Kind == "bpf" { // It has no counter of its own.
+				a.Drops = drops
+			}
+			found = append(found, a)
 		}
 	}
 	switch qdisc.Type() {
@@ -56,10 +64,7 @@ func (names linkNames) attachedTo(qdisc netlink.Qdisc) (found []host.Attachment,
 		addFilters(host.HookIngress, attrs.Handle)
 	default:
 		queue := host.Attachment{Iface: names.of(attrs.LinkIndex), Hook: host.HookQueue, Kind: qdisc.Type(), Handle: attrs.Handle}
-		if stats := attrs.Statistics; stats != nil && stats.Queue != nil {
-			queue.Drops = uint64(stats.Queue.Drops)
-		}
-		if queue.Drops > 0 || slices.Contains(limitingQueues, queue.Kind) {
+		if queue.Drops = drops; drops > 0 || slices.Contains(limitingQueues, queue.Kind) {
 			found = append(found, queue)
 		}
 		if attrs.Handle != 0 { // Only a qdisc that someone added can have filters.
@@ -90,7 +95,11 @@ func (names linkNames) filter(hook host.Hook, filter netlink.Filter) host.Attach
 	}
 	for _, action := range actions {
 		a.Actions = append(a.Actions, names.action(action))
-		if stats := action.Attrs().Statistics; stats != nil && stats.Queue != nil {
+		switch stats := action.Attrs().Statistics; {
+		case stats == nil || stats.Basic == nil || stats.Queue == nil:
+		case a.RedirectsTo() != "":
+			a.Drops += uint64(stats.Basic.Packets)
+		default:
 			a.Drops += uint64(stats.Queue.Drops)
 		}
 	}

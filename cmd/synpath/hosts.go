@@ -141,7 +141,7 @@ func (h *hostFlags) fillPods(cmd *cobra.Command, out *console.Console) error {
 }
 
 // collectState reads the hosts' state into a temporary folder.
-func (h *hostFlags) collectState(cmd *cobra.Command) (dir string, cleanUp func(), err error) {
+func (h *hostFlags) collectState(cmd *cobra.Command, question *trace.Question) (dir string, cleanUp func(), err error) {
 	var options fleet.Options
 	ctx, err := h.fill(cmd, &options)
 	if err != nil {
@@ -150,7 +150,7 @@ func (h *hostFlags) collectState(cmd *cobra.Command) (dir string, cleanUp func()
 	if options.Dir, cleanUp, err = janitor.TempDir(""); err != nil {
 		return "", nil, err
 	}
-	if err := trace.CollectState(ctx, &options); err != nil {
+	if err := trace.CollectState(ctx, &options, question); err != nil {
 		cleanUp()
 		return "", nil, err
 	}

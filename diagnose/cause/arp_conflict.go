@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"synpath/capture"
-	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
+	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/diagnose/topology"
 	"synpath/internal/phrase"
@@ -34,9 +34,6 @@ func sentToContestedAddress(t *forward.Trace) *finding.Candidate {
 				return c
 			}
 		}
-		if c := rivalHolders(v, target); c != nil {
-			return c
-		}
 	}
 	return nil
 }
@@ -49,32 +46,6 @@ func contestedAddresses(n *topology.Network) (found []*finding.Candidate) {
 		}
 	}
 	return found
-}
-
-// rivalHolders finds, with no ARP in the captures, several hosts that have an address and know the sender as a neighbour.
-func rivalHolders(v *forward.Visit, target capture.Addr) *finding.Candidate {
-	out := v.State.Link(v.Out)
-	if out == nil || out.MAC == (packet.MAC{}) {
-		return nil
-	}
-	rivals := slices.DeleteFunc(slices.Clone(v.Trace.Holders(target.IP())), func(ns *topology.Namespace) bool {
-		isSender := func(n host.Neighbour) bool { return n.Iface == ns.State.Holder(target.IP()).Name && n.MAC == out.MAC }
-		return ns == v.Namespace || !slices.ContainsFunc(ns.State.Neighbours, isSender)
-	})
-	if len(rivals) < 2 {
-		return nil
-	}
-	return finding.New(finding.ARPConflict, finding.Error, v.Namespace, target, func(f *finding.Finding) {
-		f.Summarize("%s each have the address %s on the network of %s, so its packets go to either.",
-			describe.List(describe.Names(rivals)), target, v.Name)
-		adviseOneHolder(f)
-	})
-}
-
-func adviseOneHolder(f *finding.Finding) {
-	f.AddAdvice("Give all but one of them another address. If they share it on purpose, as with VRRP, " +
-		"check that they hear each other. " +
-		"If one is a router, turn off its proxy ARP.")
 }
 
 func rivalAnswers(n *topology.Network, lookup *topology.Lookup) *finding.Candidate {
@@ -113,7 +84,7 @@ func rivalAnswers(n *topology.Network, lookup *topology.Lookup) *finding.Candida
 				"check that the " +
 				"speakers reach each other (MetalLB: port 7946), and under IPVS set strictARP: true for kube-proxy.")
 		default:
-			adviseOneHolder(f)
+			fix.OneHolder(f)
 		}
 	})
 }

@@ -59,8 +59,12 @@ func replyGoesAstray(t *forward.Trace) *finding.Candidate {
 	v, severity := t.End.Visit, finding.Error
 	if t.End.HasNoRoute() && !forward.Passes(t.Request, v.Namespace) {
 		v, severity = v.Previous, finding.Warning
-	} else if !t.End.IsPlaceOnly() {
+	} else if !t.End.IsPlaceOnly() && !asksForGatewayElsewhere(t) {
 		return nil
+	}
+	// A router that the request did not pass only takes the reply further astray.
+	for v != nil && v.IsReply && v.Previous != nil && !forward.Passes(t.Request, v.Namespace) {
+		v = v.Previous
 	}
 	if v == nil || !v.IsReply || v.IsOuter() || v.Left == nil || v.HandedToPod() || !leavesAnotherWay(v) {
 		return nil
@@ -71,11 +75,21 @@ func replyGoesAstray(t *forward.Trace) *finding.Candidate {
 		f.AddEvidence("The request came in by %s. The reply leaves by the route %q.", v.Request().InIface(), v.Route().Route)
 		describe.LastSeen(f, v)
 		f.AddEvidence("A stateful firewall, NAT or source check on that way would drop a reply whose request it never saw.")
+		client, sender := v.RoutedTo()[0].Addr(), v.Request().SenderAddress()
+		if network := t.SubnetAround(client); network.IsValid() && sender.IsValid() && v.Route().Route.Dst.Bits() == 0 {
+			f.AddAdvice("Add the route %s via %s to %s, or to its router %s so that it serves all hosts there.",
+				network, sender, v.Name, v.NextHop())
+		}
 		fix.ReturnAddress(f, t)
 		fix.Symmetry(f, t)
 		f.AddFix(fix.Route(v.Namespace, v.RoutedTo()[0].Addr(), v.Request().SenderAddress()),
 			"Until the next boot, send the replies back the same way.")
 	})
+}
+
+// asksForGatewayElsewhere reports whether the reply ends for want of a next hop on a host that the request did not pass.
+func asksForGatewayElsewhere(t *forward.Trace) bool {
+	return t.End.Kind == forward.NoNeighbour && t.End.Visit.IsReply && !forward.Passes(t.Request, t.End.Visit.Namespace)
 }
 
 func leavesAnotherWay(reply *forward.Visit) bool {

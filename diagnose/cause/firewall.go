@@ -19,7 +19,7 @@ func firewallRule(t *forward.Trace) *finding.Candidate {
 		c := finding.AtEnd(t, stopCode(v, e.Kind == firewall.Reject), [2]any{e.Rule, e.Hook}, func(f *finding.Finding) {
 			describeRule(f, t)
 		})
-		c.PerTarget = !v.IsOuter()
+		c.PerTarget = !v.IsOuter() && v.Trace == t
 		return c
 	case forward.FilteredAndLogged:
 		return finding.AtEnd(t, stopCode(v, t.End.Log.Verdict == "reject"), t.End.Log.Prefix, func(f *finding.Finding) {
@@ -41,7 +41,7 @@ func firewallRule(t *forward.Trace) *finding.Candidate {
 
 func stopCode(v *forward.Visit, rejected bool) finding.Code {
 	switch {
-	case v.IsOuter():
+	case v.IsOuter(), v.Trace.Carries != nil:
 		return finding.TunnelBlocked
 	case rejected:
 		return finding.FirewallReject

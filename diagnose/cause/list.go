@@ -10,17 +10,26 @@ var All = []Cause{
 	{Check: bridgeSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: missingSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: sentToContestedAddress, Explains: codes{TheEnd}, Survey: contestedAddresses},
-	{Check: staleConntrack, Explains: codes{TheEnd}},
 	{Check: emptyService, Replaces: codes{TheEnd}, Audit: emptyServices},
 	{Check: proxyBehind, Replaces: codes{TheEnd, finding.NoRoute}, Audit: nodesBehind},
 	{Check: calicoBehind, Replaces: codes{TheEnd, finding.NoRoute, finding.AsymmetricRoute}},
 	{Check: balancerBypassed, Explains: codes{TheEnd},
 		Replaces: codes{finding.ConnectionReset, finding.ServerSilent, finding.SourceIPHidden}},
+	{Check: sentToDuplicateAddress, Explains: codes{TheEnd}, Survey: duplicateAddresses},
+	{Check: staleConntrack, Explains: codes{TheEnd, finding.MissingSNAT}, Audit: staleEntries},
+	{Check: staleNATRule, Explains: codes{TheEnd}},
+	{Check: wrongRoute, Replaces: codes{TheEnd, finding.AsymmetricRoute, finding.MissingSNAT, finding.NoRoute}},
+	{Check: addressMissing, Replaces: codes{TheEnd}},
+	{Check: sentBackByBalancer, Replaces: codes{TheEnd}},
+	{Check: replyInOtherZone, Replaces: codes{TheEnd}},
+	{Check: snatMissesIPsec, Explains: codes{TheEnd}},
+	{Check: usesDuplicateMAC, Replaces: codes{TheEnd}, Survey: duplicateMACs},
+	{Check: usesDuplicatePodCIDR, Explains: codes{TheEnd}, Survey: duplicatePodCIDRs},
 	{Check: untranslatedService, Replaces: codes{TheEnd}},
 	{Check: podRouteMissing, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: tunnelMissesNode, Replaces: codes{TheEnd}, Audit: wrongTunnelEnds},
 	{Check: largeDatagramLost},
-	{Check: replyGoesAstray},
+	{Check: replyGoesAstray, Explains: codes{finding.ARPUnanswered}},
 
 	// Rules.
 	{Check: firewallRule},
@@ -49,6 +58,9 @@ var All = []Cause{
 	{Check: hairpinOff},
 	{Check: tunnelBlocked},
 	{Check: tunnelChecksum},
+	{Check: wireGuardBlocked},
+	{Check: ipsecPolicy},
+	{Check: tcDrop},
 
 	// Sockets.
 	{Check: containerNameUnknown, Replaces: codes{TheEnd, finding.DNSError}},
@@ -71,6 +83,7 @@ var All = []Cause{
 	// Places, where no cause is known.
 	{Check: lostInHost},
 	{Check: lostBetweenHosts},
+	{Check: lostInVPN},
 	{Check: unexplained},
 
 	// Remarks, and faults that traffic survives.
@@ -82,4 +95,6 @@ var All = []Cause{
 	{Check: rangeCoversServer, Survey: overlappingRanges},
 	{Survey: nodesWithoutPodCIDR},
 	{Survey: clocksApart},
+	{Audit: overlappingNetworks},
+	{Audit: missingGateways},
 }

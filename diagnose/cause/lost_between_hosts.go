@@ -3,6 +3,7 @@ package cause
 import (
 	"strings"
 
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
@@ -73,6 +74,12 @@ func describeMissedArrival(f *finding.Finding, v *forward.Visit, next *topology.
 		f.AddEvidence("The capture on %s covers all its interfaces and lacks it, unless a filter hides it.", next.Name)
 	} else {
 		f.AddEvidence("The capture on %s lacks it, but covers only some of its interfaces.", next.Name)
+	}
+	if arrival := v.UnseenArrival(); arrival != nil && len(arrival.ProgramsAt(host.HookXDP)) > 0 {
+		programs := arrival.ProgramsAt(host.HookXDP)
+		f.AddEvidence("On %s, %s gets each packet before any capture does, and may drop it.",
+			next.Name, describe.Programs(programs))
+		describe.LookAtPrograms(f, arrival, programs)
 	}
 	router := v.NextAddress()
 	isRouted := router != v.Left.Dst.Addr && !v.IsOuter()

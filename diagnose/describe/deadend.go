@@ -50,7 +50,7 @@ func DeadEnd(f *finding.Finding, v *forward.Visit) {
 	if v.State.Drops == nil {
 		f.AddNext("Look again with synpath trace, or capture --drop-reasons: newer kernels say why they drop a packet.")
 	}
-	f.AddCheck(v.Namespace, phrase.F("tc -s qdisc show; bpftool net show"), "Look for a queue or an eBPF program that drops it.")
+	ProgramsMet(f, v)
 }
 
 func firewallRuledOut(f *finding.Finding, v *forward.Visit) {

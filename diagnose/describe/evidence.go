@@ -6,6 +6,7 @@ import (
 	"synpath/correlate"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/forward"
+	"synpath/diagnose/routing"
 	"synpath/diagnose/topology"
 	"synpath/internal/phrase"
 )
@@ -100,8 +101,19 @@ func End(f *finding.Finding, t *forward.Trace) {
 	if v == nil {
 		return
 	}
-	if reason := v.DropReason(); reason != "" {
+	switch reason, function := v.DropReason(), v.DropFunction(); {
+	case reason != "" && function != "":
+		f.AddEvidence("The kernel of %s recorded the drop, with the reason %s, in %s.", v.Name, reason, function)
+	case reason != "":
 		f.AddEvidence("The kernel of %s recorded the drop, with the reason %s.", v.Name, reason)
+	case function != "":
+		f.AddEvidence("The kernel of %s recorded the drop, in %s.", v.Name, function)
+	}
+	if route := v.Route(); route.ByPolicy() && route.Verdict == routing.Send {
+		f.AddEvidence("On %s, the policy rule %q chooses the route %q.", v.Name, route.Rule, route.Route)
+	}
+	if v.Trace.Carries != nil {
+		Carried(f, v)
 	}
 	if t.End.KernelAgrees() {
 		f.Basis = forward.Seen

@@ -7,6 +7,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/cluster"
 	"synpath/diagnose/forward"
+	"synpath/diagnose/routing"
 	"synpath/diagnose/topology"
 	"synpath/internal/phrase"
 )
@@ -81,4 +82,21 @@ func Service(s topology.Service) phrase.Text {
 		return phrase.F("the Service")
 	}
 	return phrase.F("service %s", s.Name)
+}
+
+// Ports names links on several hosts.
+func Ports(ports []topology.Port) phrase.Text {
+	var names []phrase.Text
+	for _, port := range ports {
+		names = append(names, phrase.F("%s's %s", port.Name, port.Link.Name))
+	}
+	return List(names)
+}
+
+// Way names a way out, as in "eth1" or "eth1 to 10.0.0.1".
+func Way(hop routing.Hop) phrase.Text {
+	if hop.Gateway.IsValid() {
+		return phrase.F("%s to %s", hop.Iface, hop.Gateway)
+	}
+	return phrase.Value(hop.Iface)
 }

@@ -65,6 +65,12 @@ func Stop(f *finding.Finding, t *forward.Trace) {
 	if e.Packet.Bridged && e.Rule.Family != "bridge" {
 		f.AddEvidence("It is only crossing a bridge, but br_netfilter passes bridged packets to the IP firewall.")
 	}
+	if other := e.Rule.OtherBackend(); other != "" {
+		tool := strings.Replace(string(e.Rule.Backend), "iptables", e.Rule.Tool(), 1)
+		f.AddEvidence("%s has rules in both iptables back ends, and a packet must pass both. This one is in %s: "+
+			"%s-save lists it, "+
+			"and %s does not.", v.Name, phrase.Word(e.Rule.Backend), phrase.Word(tool), phrase.Word(other))
+	}
 	Counter(f, t, e.Rule)
 }
 

@@ -116,6 +116,8 @@ func Role(v *forward.Visit) phrase.Word {
 // Packet names the packet of a visit.
 func Packet(v *forward.Visit) phrase.Text {
 	switch src, dst := v.Wire(); {
+	case v.Trace.Carries != nil && !v.IsOuter():
+		return CarrierPacket(v)
 	case v.IsOuter() && dst.Port != 0:
 		return phrase.F("the %s packet from %s to %s port %d/udp", Tunnel(v.Tunnel.Kind), src.Addr, dst.Addr, dst.Port)
 	case v.IsOuter():

@@ -6,6 +6,7 @@ type Code string
 // The codes that name a cause.
 const (
 	AcceptQueueFull    Code = "accept-queue-full"
+	AddressMissing     Code = "address-missing"
 	ARPConflict        Code = "arp-conflict"
 	ARPUnanswered      Code = "arp-unanswered"
 	AsymmetricRoute    Code = "asymmetric-route"
@@ -19,11 +20,13 @@ const (
 	ConntrackFull      Code = "conntrack-full"
 	ConntrackInvalid   Code = "conntrack-invalid"
 	DNSError           Code = "dns-error"
+	DuplicateMAC       Code = "duplicate-mac"
 	FirewallDrop       Code = "firewall-drop"
 	FirewallReject     Code = "firewall-reject"
 	ForwardingOff      Code = "forwarding-off"
 	HairpinOff         Code = "hairpin-off"
 	MacvlanParent      Code = "macvlan-parent"
+	IPsecPolicy        Code = "ipsec-policy"
 	MissingSNAT        Code = "missing-snat"
 	MTUBlackhole       Code = "mtu-blackhole"
 	NetworkPolicy      Code = "network-policy"
@@ -46,10 +49,13 @@ const (
 	SourceIPHidden     Code = "source-ip-hidden"
 	StaleConntrack     Code = "stale-conntrack"
 	StaleMAC           Code = "stale-mac"
+	StaleNATRule       Code = "stale-nat-rule"
+	TCDrop             Code = "tc-drop"
 	TunnelBlocked      Code = "tunnel-blocked"
 	TunnelChecksum     Code = "tunnel-checksum"
 	UnexpectedSNAT     Code = "unexpected-snat"
 	Unsolicited        Code = "unsolicited"
+	WrongRoute         Code = "wrong-route"
 )
 
 // The codes that say only that the cause is unknown.

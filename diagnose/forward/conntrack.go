@@ -17,6 +17,9 @@ func (v *Visit) Conn() firewall.Conn {
 	}
 	c := firewall.Conn{State: firewall.Established, IsReply: v.IsReply}
 	request := v.Request()
+	if request != nil && request.IsFirst() && !request.Firewall().Incomplete {
+		c.Zone = &request.Firewall().Final.Zone
+	}
 	switch entry := v.ConntrackEntry(); {
 	case entry != nil:
 		c.Original, c.Reply = entry.Original, entry.Reply

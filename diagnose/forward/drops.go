@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -46,20 +47,33 @@ func (v *Visit) DropReason() string {
 }
 
 // Drop returns the kernel's record of dropping the packet here, or nil.
-func (v *Visit) Drop() *host.Drop {
+func (v *Visit) Drop() *host.Drop { return v.findDrop(true) }
+
+// DropFunction returns the kernel function that dropped the packet here, or "". That may be known where no reason is.
+func (v *Visit) DropFunction() string {
+	if drop := cmp.Or(v.findDrop(true), v.findDrop(false)); drop != nil {
+		return drop.Function
+	}
+	return ""
+}
+
+func (v *Visit) findDrop(withReason bool) *host.Drop {
 	if v.State == nil || len(v.State.Drops) == 0 || v.predicted() || v.IsLookup {
 		return nil
 	}
 	clients := []netip.AddrPort{v.Src.AddrPort()}
 	if v.IsReply {
 		clients = []netip.AddrPort{v.Dst.AddrPort(), v.Conn().Original.Src}
+	} else if src, _ := v.Final(); src != v.Src { // It may be dropped after SNAT.
+		clients = append(clients, src.AddrPort())
 	}
 	for _, client := range clients {
 		if v.Proto == correlate.ICMPEcho && v.Trace.Path != nil {
 			client = netip.AddrPortFrom(client.Addr(), uint16(v.Trace.Path.ID))
 		}
 		for _, drop := range v.Drops(client) {
-			if (drop.Dst == client) == v.IsReply && drop.Reason != "NOT_SPECIFIED" && v.isPacketOf(drop) && !v.isCopy(drop) {
+			sameDirection, hasReason := (drop.Dst == client) == v.IsReply, drop.Reason != host.NoReason
+			if sameDirection && hasReason == withReason && v.isPacketOf(drop) && !v.isCopy(drop) {
 				return drop
 			}
 		}

@@ -21,6 +21,13 @@ type End struct {
 	Log       *capture.KernelLog
 	Neighbour *host.Neighbour
 	Policy    *PolicyCheck
+	IPsec     *host.IPsecPolicy
+	// Programs are those at Hook of which one dropped the packet. There are none if they were not saved.
+	Hook     host.Hook
+	Programs []*host.Attachment
+	// Carrier is the predicted trace of an encrypted tunnel's own packets, or nil. Where a rule or a route stops those, the
+	// kind says so, and Visit is the carrier's.
+	Carrier *Trace
 	// Reached is the last visit to the same namespace that the saved state leads to.
 	Reached *Visit
 
@@ -47,6 +54,7 @@ const (
 	LeftHost     EndKind = Reset + 1 + iota // it left, and was not seen again
 	LostInside                              // it came in, and nothing was seen to leave; Reached is set
 	EnteredPod                              // it went into a namespace that was not saved
+	EnteredVPN                              // it went into an encrypted tunnel
 	NeverWrapped                            // it went into a tunnel device, and no outer packet came out
 	NeverSeen                               // no capture shows what the socket sent
 	Refused                                 // it got a RST or an ICMP error
@@ -84,6 +92,15 @@ const (
 	NotUnwrapped
 	LostInUnderlay
 	CutOffFromParent // between a macvlan or ipvlan link and its parent; see Visit.Sublink
+	DroppedByProgram // one of Programs drops it
+	NoPeer           // no WireGuard peer's AllowedIPs cover its destination
+	NoHandshake      // WireGuard cannot reach the peer
+	UnknownKey       // the far end has no peer with the sender's key
+	SourceNotAllowed // the far end's AllowedIPs do not cover its source
+	TunnelInItself   // WireGuard's own packets are routed into the tunnel
+	IPsecBlocks      // IPsec discards it
+	NotEncrypted     // IPsec demands encryption
+	IPsecHasNoKeys   // IPsec would encrypt it
 )
 
 // Failed reports whether the flow is known not to work.
@@ -114,20 +131,26 @@ var (
 	flowEnds = []func(*Trace) *End{seenTunnelToSelf, stalled, seenWrongReply, seenLoop}
 
 	// endsInStack and endsOnDelivery are in the kernel's order.
-	endsInStack    = []endFinder{emptyVirtualService, tunnelToSelf, filtered, unrouted}
+	endsInStack    = []endFinder{droppedByProgram, emptyVirtualService, tunnelToSelf, filtered, unrouted}
 	endsOnDelivery = []endFinder{
 		cutOffFromParent, noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
 		wrongMAC, noTunnelDevice, badChecksum,
 	}
-	certainEnds = slices.Concat([]endFinder{predictedLoop}, endsInStack, endsOnDelivery, []endFinder{sameEndAgain, backAtClient})
+	certainEnds []endFinder
 
 	// These rest on weaker evidence: counters, rules that only may match, and what was not seen.
 	endsInConntrack = []endFinder{conntrackFull, noNATPort}
 	likelyEnds      = slices.Concat(endsInConntrack, []endFinder{
 		filteredAndLogged, filteredBySuspect, martianByDefault, noListedBackend, reportedUnreachable, refusedByHost,
-		notUnwrapped, lostInUnderlay,
+		notUnwrapped, lostInUnderlay, countedByProgram,
 	})
 )
+
+// An encrypted tunnel's packets get a trace of their own, so this list refers to itself, and cannot have an initializer.
+func init() {
+	certainEnds = slices.Concat([]endFinder{predictedLoop}, endsInStack, []endFinder{stoppedByIPsec, stoppedInWireGuard},
+		endsOnDelivery, []endFinder{sameEndAgain, backAtClient})
+}
 
 func (v *Visit) firstEnd(finders []endFinder) *End {
 	for _, find := range finders {

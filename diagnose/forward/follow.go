@@ -139,6 +139,8 @@ func (v *Visit) placeOfLoss() *End {
 		return &End{Kind: OrderGuessed, Visit: v}
 	case t.WasRefused():
 		return &End{Kind: Refused, Visit: v}
+	case v.EntersVPN():
+		return &End{Kind: EnteredVPN, Visit: v}
 	case v.HandedToPod():
 		return &End{Kind: EnteredPod, Visit: v}
 	case v.Left != nil && v.neverWrapped():

@@ -100,7 +100,7 @@ func (v *Visit) pick(backends []netip.AddrPort) netip.AddrPort {
 
 func (v *Visit) firewallPacket() firewall.Packet {
 	src, dst := v.Wire()
-	p := firewall.Packet{Src: src.AddrPort(), Dst: dst.AddrPort(), Proto: v.wireProto()}
+	p := firewall.Packet{Src: src.AddrPort(), Dst: dst.AddrPort(), Proto: v.wireProto(), Mark: v.wireGuardMark()}
 	if v.Arrived != nil {
 		p.SrcMAC = v.Arrived.SrcMAC
 	}

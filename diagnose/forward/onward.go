@@ -50,6 +50,9 @@ func (v *Visit) onwardByState() *Visit {
 	if way == nil || v.Left == nil && v.wouldShow(way.Iface) {
 		return nil
 	}
+	if next, encrypted := v.throughVPN(); encrypted {
+		return next
+	}
 	if link := v.State.Link(way.Iface); link != nil && link.Tunnel != nil && !v.IsOuter() {
 		return v.wrapped(link.Tunnel)
 	}

@@ -31,6 +31,8 @@ type Trace struct {
 	// Rewrites are the changes that NAT made to the request, in order.
 	Rewrites []*Rewrite
 	End      End
+	// Carries is set in the trace of an encrypted tunnel's own packets. It is the visit of the packet that goes into the tunnel.
+	Carries *Visit
 
 	isSample bool   // see Origin
 	original *Trace // that this one replays, or nil

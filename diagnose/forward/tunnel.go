@@ -55,6 +55,11 @@ func (v *Visit) tunnelEnd(tunnel *host.Tunnel) netip.Addr {
 	case tunnel.Kind == packet.IPIP:
 		return next
 	}
+	if entry := v.State.Neighbour(next, v.OutIface()); entry != nil {
+		if ends := v.State.TunnelEnds(entry.Iface, entry.MAC); len(ends) == 1 {
+			return ends[0]
+		}
+	}
 	if wrapper := v.requestWrapper(); wrapper != nil {
 		return wrapper.Tunnel.Src.IP()
 	}

@@ -6,7 +6,6 @@ import (
 
 	"synpath/capture"
 	"synpath/capture/host"
-	"synpath/internal/netfacts"
 )
 
 // Hypervisor is a host, and the bridge on it that a guest is plugged into.
@@ -71,9 +70,6 @@ func (ns *Namespace) hasGuest(bridge, guest *host.Link) bool {
 	leadsToGuest := func(port *host.Link) bool {
 		return port.Master == bridge.Name && (areVethEnds(port, guest) || isLibvirtPortOf(port, guest))
 	}
-	isUplink := func(port *host.Link) bool {
-		return port.Master == bridge.Name && !netfacts.IfaceIs(port.Name, netfacts.GuestPort) && port.Name != bridge.Name+"-nic"
-	}
 	isOwn := func(addr netip.Prefix) bool { return ns.Holds(addr.Addr()) }
-	return ns.FindLink(leadsToGuest) != nil || ns.FindLink(isUplink) == nil && !slices.ContainsFunc(guest.Addrs, isOwn)
+	return ns.FindLink(leadsToGuest) != nil || ns.Uplink(bridge) == nil && !slices.ContainsFunc(guest.Addrs, isOwn)
 }

@@ -11,6 +11,7 @@ import (
 	"synpath/capture"
 	"synpath/capture/cluster"
 	"synpath/capture/host"
+	"synpath/capture/packet"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
 )
@@ -33,9 +34,11 @@ type Network struct {
 	inner  map[*capture.Host][]*Namespace
 
 	// These follow from the hosts' settings, so each edited copy has its own.
-	holders     func() map[netip.Addr][]*Namespace
-	gateways    func() map[netip.Addr][]*Namespace
-	hypervisors map[lookupKey][]Hypervisor
+	holders      func() map[netip.Addr][]*Namespace
+	gateways     func() map[netip.Addr][]*Namespace
+	portsByMAC   func() map[packet.MAC][]Port
+	sharedRanges func() []SharedRange
+	hypervisors  map[lookupKey][]Hypervisor
 
 	// These follow from the captures and the cluster, so the copies share them.
 	neighbours     func() *neighbourIndex
@@ -86,6 +89,7 @@ func (n *Network) add(ns *Namespace) *Namespace {
 
 func (n *Network) resetSettingIndexes() {
 	n.holders, n.gateways = sync.OnceValue(n.indexHolders), sync.OnceValue(n.indexGateways)
+	n.portsByMAC, n.sharedRanges = sync.OnceValue(n.indexPortsByMAC), sync.OnceValue(n.findSharedRanges)
 	n.hypervisors = map[lookupKey][]Hypervisor{}
 }
 

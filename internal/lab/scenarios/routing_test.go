@@ -1,6 +1,14 @@
 package scenarios
 
-import "synpath/internal/lab"
+import (
+	"errors"
+	"syscall"
+
+	"synpath/internal/lab"
+)
+
+// ipMinTTL is Linux's socket option IP_MINTTL.
+const ipMinTTL = 21
 
 var _ = register([]scenario{
 	{
@@ -210,15 +218,21 @@ var _ = register([]scenario{
 var _ = register([]scenario{
 	{
 		name: "lost-in-host", recorded: true,
-		build: func(n *network) {
-			lab.RequireTools(n.t, "tc")
-			n.routed().router.Sh(`ip link add sink type veth peer name sink-peer
-				tc qdisc add dev eth0 ingress
-				tc filter add dev eth0 ingress protocol ip u32 match ip dport 80 0xffff action mirred egress redirect dev sink`)
+		build: func(n *network) { // The socket takes only packets that have passed no router.
+			const highestTTL = 255
+			n.routed().server.Do(func() error {
+				socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+				if err != nil {
+					return err
+				}
+				syscall.CloseOnExec(socket)
+				n.t.Cleanup(func() { _ = syscall.Close(socket) })
+				return errors.Join(syscall.SetsockoptInt(socket, syscall.IPPROTO_IP, ipMinTTL, highestTTL),
+					syscall.Bind(socket, &syscall.SockaddrInet4{Port: 81}), syscall.Listen(socket, 1))
+			})
 		},
-		probe: acrossRouter, outcome: "no_reply",
-		causes: []cause{{code: "lost-in-host", host: "router"}},
-		repair: func(n *network) { n.hosts["router"].Sh("tc qdisc del dev eth0 ingress") },
+		probe: curl("client", "http://10.2.0.2:81"), outcome: "no_reply",
+		causes: []cause{{code: "lost-in-host", host: "server", says: "No tc filter"}}, noRepair: true,
 	},
 	{
 		name: "lost-between-hosts", recorded: true,
