@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"synpath/capture"
 	"synpath/capture/cluster"
@@ -114,7 +115,7 @@ func (t *tracer) adoptSockets(origin *fleet.Host, id string, run *stream.Exit) {
 	if record.Namespace = id; json.Unmarshal(content, &info) == nil && info.Kind == host.Container && record.Pod == "" {
 		record.Container = info.Name
 	}
-	found := socketFinder{state: state, run: run, byEnds: map[socketEnds]int{}}
+	found := socketFinder{state: state, run: run, byEnds: map[socketEnds]int{}, names: namesIn(record.Args)}
 	found.readPackets(filepath.Join(dir, captureFile))
 	found.readDrops()
 	sockets, certain := found.ofCommand(targetsIn(record.Args))
@@ -135,6 +136,11 @@ type socketFinder struct {
 	sockets []capture.Socket
 	// byEnds has the index of each socket, by its ends as packets show them. It has -1 for a flow that came in.
 	byEnds map[socketEnds]int
+	// names are the words of the command line that may be host names. named has the addresses that DNS gave for them, and
+	// asked the sockets that asked.
+	names []string
+	named []netip.Addr
+	asked []netip.AddrPort
 }
 
 type socketEnds struct {
@@ -161,6 +167,7 @@ func (f *socketFinder) addPacket(time int64, p *packet.Packet) {
 		opens, answers = p.Flags&(packet.SYN|packet.ACK) == packet.SYN, p.Flags&(packet.SYN|packet.ACK) == packet.SYN|packet.ACK
 	case packet.DNS:
 		opens, answers = !p.DNSReply, p.DNSReply
+		f.noteLookUp(p)
 	case packet.EchoRequest:
 		opens, src = true, netip.AddrPortFrom(p.Src, p.EchoID)
 	case packet.EchoReply:
@@ -176,6 +183,17 @@ func (f *socketFinder) addPacket(time int64, p *packet.Packet) {
 		f.add(time, socketEnds{p.Proto, src, dst})
 	default:
 		f.byEnds[socketEnds{p.Proto, src, dst}] = -1
+	}
+}
+
+func (f *socketFinder) noteLookUp(p *packet.Packet) {
+	isAsked := func(name string) bool { return strings.HasPrefix(strings.ToLower(string(p.Question))+".", name+".") }
+	switch {
+	case !slices.ContainsFunc(f.names, isAsked):
+	case p.DNSReply:
+		f.named = append(f.named, p.Answer.Addrs...)
+	default:
+		f.asked = append(f.asked, netip.AddrPortFrom(p.Src, p.SrcPort))
 	}
 }
 
@@ -208,10 +226,14 @@ func (f *socketFinder) add(time int64, ends socketEnds) {
 	f.sockets = append(f.sockets, socket)
 }
 
-// ofCommand returns the sockets that lead to the addresses on the command line, or else all. It is certain in the first case.
+// ofCommand returns the sockets that lead to the names and addresses on the command line, or else all. It is certain in
+// the first case.
 func (f *socketFinder) ofCommand(targets []netip.AddrPort) (sockets []capture.Socket, certain bool) {
 	for _, socket := range f.sockets {
-		if slices.ContainsFunc(targets, func(target netip.AddrPort) bool { return target.Addr() == socket.Remote.Addr() }) {
+		isTarget := func(target netip.AddrPort) bool { return target.Addr() == socket.Remote.Addr() }
+		byName := slices.Contains(f.named, socket.Remote.Addr()) || socket.Proto == "udp" && slices.Contains(f.asked,
+			socket.Local)
+		if byName || slices.ContainsFunc(targets, isTarget) {
 			sockets = append(sockets, socket)
 		}
 	}
@@ -231,6 +253,18 @@ func (f *socketFinder) ofCommand(targets []netip.AddrPort) (sockets []capture.So
 		return sockets, true
 	}
 	return f.sockets, len(f.sockets) == 0
+}
+
+// namesIn returns the words of a command line that could be host names, as in "db", "db:5432" or "http://db/".
+func namesIn(args []string) []string {
+	isSeparator := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(".-_", r)
+	}
+	names := strings.FieldsFunc(strings.ToLower(strings.Join(args, " ")), isSeparator)
+	for i := range names {
+		names[i] = strings.TrimSuffix(names[i], ".")
+	}
+	return names
 }
 
 // targetsIn returns the IP addresses on a command line. The port is 0 where none is given.

@@ -59,7 +59,7 @@ func overlappingRanges(n *topology.Network) (found []*finding.Candidate) {
 
 // rangeCoversServer finds a failed request to a machine outside the cluster whose address lies in one of its ranges.
 func rangeCoversServer(t *forward.Trace) *finding.Candidate {
-	if !t.End.Failed() || t.Cluster == nil || !t.Request[0].IsNode() {
+	if !t.End.Failed() || t.Cluster == nil || !t.FirstOnHost().IsNode() {
 		return nil
 	}
 	server := t.Server().Addr.IP()

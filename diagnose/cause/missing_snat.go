@@ -21,7 +21,10 @@ func missingSNAT(t *forward.Trace) *finding.Candidate {
 	if !t.Outcome().Failed() || !t.IsPod(t.Request[0].Src.Addr) {
 		return nil
 	}
-	exit := t.Request[0]
+	exit := t.FirstOnHost()
+	if exit.Inner != nil || len(exit.Hops) == 0 {
+		return nil
+	}
 	if !leavesClusterUntranslated(exit) || !endFitsLeak(t) && !libvirtStopsLeak(exit) || t.PodsAreRouted() {
 		return nil
 	}
@@ -80,7 +83,7 @@ func leavesClusterUntranslated(v *forward.Visit) bool {
 // hidesPod reports whether a rewrite spares the outside a route to the pod. A router's NAT does not spare that router.
 func hidesPod(t *forward.Trace, r *forward.Rewrite) bool {
 	end := t.End.Visit
-	byRouter := r.Where != nil && r.Where != t.Request[0].Namespace && !r.Where.IsNode()
+	byRouter := r.Where != nil && r.Where != t.FirstOnHost().Namespace && !r.Where.IsNode()
 	return r.ChangesSource() && (!byRouter || end == nil || !end.IsReply || end.Namespace != r.Where)
 }
 

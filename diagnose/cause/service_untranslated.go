@@ -93,7 +93,7 @@ func nodeThatDidNotTranslate(t *forward.Trace) *topology.Namespace {
 	if v := t.LastAddressedAtNode(); v != nil && lacksPort && t.IsClusterIP(server.Addr.IP()) {
 		return v.Namespace
 	}
-	leftEvidence := t.Basis == forward.Predicted && end.Kind == forward.Undetermined && t.Request[0].RunsKubeProxy()
+	leftEvidence := t.Basis == forward.Predicted && end.Kind == forward.Undetermined && t.FirstOnHost().RunsKubeProxy()
 	wentAstray := end.IsPlaceOnly() || end.HasNoRoute() || end.Kind == forward.Loop || leftEvidence
 	if !wentAstray || !t.IsClusterIP(t.Server().Addr.IP()) {
 		return nil

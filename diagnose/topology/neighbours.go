@@ -81,7 +81,7 @@ func (index *neighbourIndex) findAsker(l *Lookup) {
 		holds := l.On.Holds(q.Sender.IP())
 		sent := q.Point.Dir == packet.Out && !received[q.Sender]
 		own := sent && (holds || !l.On.HasLinks()) || q.Point.Dir == packet.NoDirection && holds
-		if own && !q.Sender.IP().IsLinkLocalUnicast() {
+		if own && l.On.Inner == nil && !q.Sender.IP().IsLinkLocalUnicast() {
 			if earlier, taken := index.askers[q.Sender]; taken && earlier != l.On {
 				index.askers[q.Sender] = nil
 			} else {
@@ -105,7 +105,7 @@ func (index *neighbourIndex) findAnswerers(l *Lookup) {
 			continue
 		}
 		index.macOwners[answer.MAC] = l.On
-		if !slices.Contains(index.answerers[l.Target], l.On) {
+		if l.On.Inner == nil && !slices.Contains(index.answerers[l.Target], l.On) {
 			index.answerers[l.Target] = append(index.answerers[l.Target], l.On)
 		}
 	}
