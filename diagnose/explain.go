@@ -59,7 +59,7 @@ func (d *Diagnosis) Explain(path *correlate.Path) Explanation {
 }
 
 func remarkOn(c *finding.Candidate) Remark {
-	f := c.Finding()
+	f := c.Outline()
 	if f.Brief.IsZero() {
 		f.SetBrief("%s", phrase.Word(c.Code))
 	}

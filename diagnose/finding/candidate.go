@@ -40,8 +40,13 @@ func AtEnd(t *forward.Trace, code Code, detail any, describe func(*Finding)) *Ca
 }
 
 // Finding writes the candidate out.
-func (c *Candidate) Finding() *Finding {
-	f := &Finding{Code: c.Code, Severity: c.Severity, Basis: forward.Inferred}
+func (c *Candidate) Finding() *Finding { return c.write(&Finding{}) }
+
+// Outline is Finding without the fixes that take long to work out. It is for the remark beside each of many paths.
+func (c *Candidate) Outline() *Finding { return c.write(&Finding{IsOutline: true}) }
+
+func (c *Candidate) write(f *Finding) *Finding {
+	f.Code, f.Severity, f.Basis = c.Code, c.Severity, forward.Inferred
 	if c.On != nil {
 		f.Host = c.On.Host.Name
 	}

@@ -16,11 +16,13 @@ type Finding struct {
 	Host     string // "" if it lies on no known host
 	Basis    forward.Basis
 	// IsLater means that no packet got this far: it is the next fault on the way, once the earlier ones are mended.
-	IsLater  bool
-	Summary  phrase.Text   // one sentence
-	Brief    phrase.Text   // the few words that stand beside the place in a drawing of the path
-	Evidence []phrase.Text // a sentence each
-	Rule     *Rule
+	IsLater bool
+	// IsOutline means that only Brief and Rule will be read.
+	IsOutline bool
+	Summary   phrase.Text   // one sentence
+	Brief     phrase.Text   // the few words that stand beside the place in a drawing of the path
+	Evidence  []phrase.Text // a sentence each
+	Rule      *Rule
 	// Candidates are the rules that remain where the evidence cannot single one out.
 	Candidates []*Rule
 	Fixes      []Fix             // the lasting fix first

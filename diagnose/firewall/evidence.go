@@ -44,9 +44,15 @@ func (w *walker) applyEvidence() Result {
 		o.Settled = o.Certain && !slices.Contains(byRulesAlone, o.key)
 		result.Events = append(result.Events, o.Event)
 	}
-	result.Final = w.finalView(&branches[0].packetState)
+	_, final := partition(branches, (*branch).stopped)
+	if len(final) == 0 {
+		final = branches
+	}
+	result.Final = w.finalView(&final[0].packetState)
+	for i := range final {
+		result.Final = result.Final.shared(w.finalView(&final[i].packetState))
+	}
 	for i := range branches {
-		result.Final = result.Final.shared(w.finalView(&branches[i].packetState))
 		if !slices.Contains(result.Fates, branches[i].fate) {
 			result.Fates = append(result.Fates, branches[i].fate)
 		}

@@ -12,7 +12,7 @@ type Result struct {
 	Fates []Fate
 	// Events are in the order in which the packet meets them.
 	Events []Event
-	// Final is the packet at the end. A field in which the branches differ is unknown.
+	// Final is the packet at the end, on the branches that let it pass if there are any. A field in which they differ is unknown.
 	Final View
 	// Contradicted means that no branch gives all that was seen: IPVS, eBPF or a change of the rules is at work. Events
 	// then omits the rewrites and stops that were seen not to happen.

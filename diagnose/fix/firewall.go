@@ -53,6 +53,9 @@ var owners = map[string]func(blocked) (done bool){
 
 // Unblock adds the fixes that let a visit's packet past a rule. It prefers the tool of the program that owns the rule.
 func Unblock(f *finding.Finding, v *forward.Visit, e firewall.Event) {
+	if f.IsOutline {
+		return
+	}
 	b := blocked{Visit: v, finding: f, stop: e, class: ClassOf(v, e)}
 	switch owner := owners[e.Owner()]; {
 	case v.Inner != nil: // The host's tools know nothing of a container's own rules.

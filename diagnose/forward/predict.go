@@ -21,6 +21,9 @@ type Origin struct {
 // AnyPort is the port of a sample packet that stands for traffic to all ports.
 const AnyPort = 8080
 
+// ClientPort is the source port of a predicted packet. It is in the range that Linux gives to clients.
+const ClientPort = 40000
+
 // StandsForItsKind reports whether the trace is that of a sample packet.
 func (t *Trace) StandsForItsKind() bool { return t.isSample }
 
@@ -51,6 +54,9 @@ func (t *Trace) start(from Origin, p Packet) *Visit {
 		if ways := ns.WaysTo(p.Dst.Addr.IP()); len(ways) > 0 {
 			p.Src.Addr = capture.AddrOf(ways[0].Src)
 		}
+	}
+	if t.Basis == Predicted && p.Src.Port == 0 && p.Dst.Port != 0 {
+		p.Src.Port = ClientPort // A socket that found no route has not been given one.
 	}
 	t.Proto, t.Src, t.Dst = p.Proto, p.Src, p.Dst
 	t.Request = []*Visit{{Namespace: ns, Trace: t, Packet: p, Entry: from.Entry, In: from.In}}
