@@ -26,10 +26,15 @@ const AskpassName = "synpath-askpass"
 const (
 	socketName = "socket"
 	// maxTempDirLen keeps the socket's path within the 104 bytes that macOS allows.
-	maxTempDirLen = 70
+	maxTempDirLen = 60
+	// maxQueueTime leaves half of the two minutes that sshd gives a login, after which it counts that login as failed.
+	maxQueueTime = time.Minute
 	// An answer starts with one of these bytes.
 	answerGiven, answerRefused = '+', '-'
 )
+
+// queuedTooLong is why a login was ended, to be made again alone.
+const queuedTooLong = "its question waited too long behind others"
 
 // askpassServer lets many ssh processes log in at once, and puts their questions to the user one at a time. Without it, an
 // ssh that has no terminal sends empty passwords, and BatchMode does not stop that on a jump host.
@@ -96,7 +101,12 @@ func (s *askpassServer) serve(ctx context.Context, conn net.Conn) {
 	defer s.open.Add(-1)
 	request, _ := io.ReadAll(conn)
 	kind, prompt, _ := strings.Cut(string(request), "\n")
-	s.terminal.Lock()
+	for queued := time.Now(); !s.terminal.TryLock(); time.Sleep(10 * time.Millisecond) {
+		if time.Since(queued) > maxQueueTime {
+			fmt.Fprintf(conn, "%c%s", answerRefused, queuedTooLong)
+			return
+		}
+	}
 	defer s.terminal.Unlock()
 	answer, err := answerSSH(ctx, kind, prompt)
 	if err != nil {

@@ -125,7 +125,7 @@ func (d *Dialer) logIn(ctx context.Context, target Target, manyHosts bool, scrip
 		err = explainRefusal(err)
 	case !canAsk() && mentions(err, "Host key verification failed", "Permission denied"):
 		err = fmt.Errorf("%w (there is no terminal to ask on: check that a plain login to %s works)", err, target.Address)
-	case hasTerminal() && mentions(err, "a terminal is required", "a password is required", "/dev/tty"):
+	case hasTerminal() && mentions(err, queuedTooLong, "a terminal is required", "a password is required", "/dev/tty"):
 		d.terminal.Lock()
 		defer d.terminal.Unlock()
 		return d.attempt(ctx, target, true, script)

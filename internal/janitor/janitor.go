@@ -2,11 +2,15 @@
 package janitor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"synpath/internal/shellword"
 )
@@ -30,19 +34,49 @@ func OnDeath(script string) (dismiss func(), err error) {
 	}), nil
 }
 
+// tempPrefix is long, so that no folder of the user's is taken for one of synpath's.
+const tempPrefix = "synpath-temporary-"
+
 // TempDir makes a private folder in parent, or in the temporary folder if that is "". It is deleted by remove, or when
-// this program ends.
+// this program ends. If even the janitor is killed, as by a power cut, the next call deletes it.
 func TempDir(parent string) (dir string, remove func(), err error) {
-	if dir, err = os.MkdirTemp(parent, "synpath-"); err != nil {
+	if dir, err = os.MkdirTemp(parent, tempPrefix); err != nil {
 		return "", nil, err
 	}
+	inUse, _ := lock(dir) // where locks do not work, no folder counts as abandoned either
+	removeAbandoned(filepath.Dir(dir))
 	dismiss, err := OnDeath("rm -rf -- " + shellword.Quote(dir))
 	if err != nil {
-		_ = os.Remove(dir)
-		return "", nil, err
+		return "", nil, errors.Join(err, inUse.Close(), os.Remove(dir))
 	}
 	return dir, func() {
-		_ = os.RemoveAll(dir)
+		_, _ = os.RemoveAll(dir), inUse.Close()
 		dismiss()
 	}, nil
+}
+
+// lock reports whether no other process had locked a folder. The lock lasts until the file, which may be nil, is closed.
+func lock(dir string) (*os.File, bool) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	return file, err == nil && syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
+}
+
+func removeAbandoned(parent string) {
+	const minAge = time.Minute // a folder that is newer may not be locked yet
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), tempPrefix) {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || time.Since(info.ModTime()) < minAge {
+			continue
+		}
+		dir := filepath.Join(parent, entry.Name())
+		file, isFree := lock(dir)
+		if isFree {
+			_ = os.RemoveAll(dir)
+		}
+		_ = file.Close()
+	}
 }
