@@ -97,7 +97,8 @@ func (t *tracer) nameUnknownHosts(last *discover.Result) error {
 		}
 		switch target, found, _ := t.targetOf(&lead); {
 		case lead.Subnet.IsValid():
-			t.Noticef("", "the packet was lost inside %s: if these hosts are virtual, add their hypervisor with --hosts", lead.Subnet)
+			t.Noticef("", "the packet was lost inside %s: if these hosts are virtual, add their hypervisor with --hosts",
+				lead.Subnet)
 		case !found:
 			t.Noticef("", "%s is %s. Your ssh configuration, hosts file and cluster name no host with that address, so "+
 				"synpath did not log in. If it is yours, add it: --hosts USER@%[1]s", lead.Addr, lead.Role)

@@ -130,7 +130,9 @@ func TestMeasureProbeIntoADrop(t *testing.T) {
 	s.router.Sh("iptables -A FORWARD -j DROP")
 	var logins, traces []time.Duration
 	for range 5 {
-		logins = append(logins, timed(func() { s.admin.Sh("for host in client router server; do ssh -n $host sudo true & done; wait") }))
+		logins = append(logins, timed(func() {
+			s.admin.Sh("for host in client router server; do ssh -n $host sudo true & done; wait")
+		}))
 		traces = append(traces, timed(func() {
 			s.ended(s.admin.Run("synpath", "trace", "--hosts", allHosts, "--from", "client", "10.0.2.2:80"), 1, "firewall-drop")
 		}))

@@ -64,7 +64,8 @@ func TestProbeGoesOnPastADeadServerAndADeadAddress(t *testing.T) {
 	s.client.Sh(`printf 'nameserver %s\n' 10.0.2.9 10.0.2.2 >/etc/resolv.conf; printf '%s both\n' 10.0.2.9 10.0.2.2 >>/etc/hosts`)
 	s.contains(s.trace("web.test:80").Stderr, "10.0.2.2:80: connected")
 	s.saved += "+"
-	s.contains(s.trace("--count", "2", "--patience", "500ms", "both:80").Stderr, "10.0.2.9:80: no answer", "10.0.2.2:80: connected")
+	s.contains(s.trace("--count", "2", "--patience", "500ms", "both:80").Stderr, "10.0.2.9:80: no answer",
+		"10.0.2.2:80: connected")
 }
 
 func TestPodWithoutTheRightToSeeNamespaces(t *testing.T) {

@@ -191,7 +191,7 @@ func (p *Pods) waitUntilRunning(ctx context.Context, pod *podStatus) error {
 func explainRefusal(err error) error {
 	switch {
 	case mentions(err, "violates PodSecurity"):
-		return errors.New("Pod Security forbids privileged pods in this namespace: " +
+		return errors.New("this namespace's Pod Security level forbids privileged pods: " +
 			"name one that allows them, as with --agent-namespace kube-system")
 	case mentions(err, "cannot create resource", "cannot get resource", "cannot list resource", "cannot watch resource"):
 		return fmt.Errorf("%w: --via-pods needs the rights to create, get, list, watch and delete pods, "+

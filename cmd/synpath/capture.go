@@ -53,7 +53,8 @@ them, and nothing stays. With no --hosts, this machine is captured.`,
 	flags.DurationVar(&options.Duration, "duration", 30*time.Second, "capture for this `duration`; 0 is until Ctrl-C")
 	flags.BoolVar(&options.UntilFailure, "until-failure", false, "keep only the last --window, and stop soon after a flow fails")
 	flags.DurationVar(&options.Window, "window", 30*time.Second, "the `duration` that --until-failure keeps")
-	flags.BoolVar(&options.HandshakeOnly, "handshakes-only", false, "leave out later segments, which costs less on a very busy host")
+	flags.BoolVar(&options.HandshakeOnly, "handshakes-only", false,
+		"leave out later segments, which costs less on a very busy host")
 	flags.StringVar(&options.Filter, "filter", "", "keep only packets that this tcpdump `expression` matches too")
 	return cmd
 }
