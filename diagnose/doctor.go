@@ -89,6 +89,7 @@ func (d *Diagnosis) listUnchecked(samples int) {
 			noRules = append(noRules, ns.Name)
 		}
 	}
+	d.Unchecked = append(d.Unchecked, describe.ClusterGaps(d.network)...)
 	if noState != nil {
 		d.Unchecked = append(d.Unchecked, phrase.F("the links or routes of %s were not saved", describe.List(noState)))
 	}

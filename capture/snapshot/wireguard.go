@@ -19,7 +19,7 @@ import (
 )
 
 // wireGuardTimeout bounds the wait for a user-space WireGuard program, which may be frozen.
-const wireGuardTimeout = 2 * time.Second
+const wireGuardTimeout = 3 * time.Second
 
 func saveWireGuard(ctx context.Context, c *collection) {
 	links, err := c.links()
@@ -29,7 +29,7 @@ func saveWireGuard(ctx context.Context, c *collection) {
 	var text []byte
 	for _, l := range links {
 		if name := l.Attrs().Name; l.Type() == "wireguard" || l.Type() == "tuntap" && hasControlSocket(name) {
-			device, err := showWireGuard(ctx, name)
+			device, err := showWireGuard(ctx, name, l.Type() == "wireguard")
 			if err != nil {
 				c.notice("the WireGuard settings of %s were not saved: %v", name, err)
 			}
@@ -48,10 +48,13 @@ func hasControlSocket(iface string) bool {
 }
 
 // showWireGuard returns what `wg show IFACE` would print, less the lines of the private and preshared keys.
-func showWireGuard(ctx context.Context, iface string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, wireGuardTimeout)
-	defer cancel()
-	if !hasModule("wireguard") { // wgctrl would make the kernel load it.
+func showWireGuard(ctx context.Context, iface string, inKernel bool) ([]byte, error) {
+	if !inKernel {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, wireGuardTimeout)
+		defer cancel()
+	}
+	if !inKernel && !hasModule("wireguard") { // wgctrl would make the kernel load it.
 		text, err := runTool(ctx, "wg", "show", iface)
 		return withoutSecretKeys(text), err
 	}

@@ -137,10 +137,10 @@ func (v *Visit) placeOfLoss() *End {
 		return &End{Kind: MayBeSplit, Visit: v}
 	case t.Path.EndGuessed:
 		return &End{Kind: OrderGuessed, Visit: v}
+	case v.EntersVPN() && (!t.WasRefused() || t.Rejection() != nil && v.Holds(t.Rejection().From.IP())):
+		return &End{Kind: EnteredVPN, Visit: v}
 	case t.WasRefused():
 		return &End{Kind: Refused, Visit: v}
-	case v.EntersVPN():
-		return &End{Kind: EnteredVPN, Visit: v}
 	case v.HandedToPod():
 		return &End{Kind: EnteredPod, Visit: v}
 	case v.Left != nil && v.neverWrapped():
