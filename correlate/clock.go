@@ -41,15 +41,29 @@ func (t transitTimes) merge(other transitTimes) {
 	}
 }
 
-func (t transitTimes) sample(s *evidenceIndex, hops []pendingHop) {
+// transit is the time that one packet seemed to take between two hosts.
+type transit struct {
+	from, to uint32
+	took     int64
+}
+
+// addAll works in one tight loop, so that the waits for the table's memory overlap.
+func (t transitTimes) addAll(transits []transit) {
+	for _, one := range transits {
+		t.add(one.from, one.to, one.took)
+	}
+}
+
+func (s *evidenceIndex) appendTransits(transits []transit, hops []pendingHop) []transit {
 	for i := 1; i < len(hops); i++ {
 		from, to := &hops[i-1], &hops[i]
 		id := packetID(from.Sighting)
 		samePacket := id == packetID(to.Sighting) && (id != 0 || from.attempts == to.attempts)
 		if samePacket && from.host != to.host && s.taps[from.tap].timed && s.taps[to.tap].timed {
-			t.add(from.host, to.host, to.Time-from.Time)
+			transits = append(transits, transit{from.host, to.host, to.Time - from.Time})
 		}
 	}
+	return transits
 }
 
 // WithoutTimeZone takes out of the gap between two hosts' times what their zones may account for. Only text has local

@@ -23,6 +23,7 @@ type flowCounter struct {
 	undecided  []groupedCount
 
 	transits        transitTimes
+	newTransits     []transit       // of the current shard
 	fingerprints    [][]fingerprint // a list for each shard
 	fingerprintPool slab.Pool[fingerprint]
 	joinable        []joinable
@@ -50,6 +51,8 @@ func (r *Result) countFlows(prepare func(worker int, sh *shard)) []*flowCounter 
 		for index := range r.shards[i].ends {
 			c.add(flowRef{uint32(i), uint32(index)})
 		}
+		c.transits.addAll(c.newTransits)
+		c.newTransits = c.newTransits[:0]
 	})
 	return counters
 }
@@ -68,8 +71,7 @@ func (c *flowCounter) add(ref flowRef) {
 		c.guessed = append(c.guessed, ref)
 		return
 	}
-	c.transits.sample(c.evidenceIndex, c.request)
-	c.transits.sample(c.evidenceIndex, c.reply)
+	c.newTransits = c.appendTransits(c.appendTransits(c.newTransits, c.request), c.reply)
 	c.count(f, ref)
 }
 
