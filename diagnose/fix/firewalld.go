@@ -131,15 +131,32 @@ func (b blocked) addPolicy(zone firewalldChain) bool {
 	add := func(setting phrase.Text) phrase.Text {
 		return phrase.F("firewall-cmd --permanent --policy=synpath-%d --add-%s", number, setting)
 	}
+	var bind, unbind phrase.Text
+	if in := b.stop.Packet.In; b.isBetweenUnassignedLinks() && in != "" {
+		bind = phrase.Command("firewall-cmd --permanent --zone=%s --add-interface=%s", zone.name, in)
+		unbind = phrase.Command("firewall-cmd --permanent --zone=%s --remove-interface=%s", zone.name, in)
+		// A reload keeps the interfaces that the running zones have.
+		unbind = phrase.Command("%s && firewall-cmd --zone=%s --remove-interface=%s", unbind, zone.name, in)
+	}
+	reload := phrase.F("firewall-cmd --reload")
 	change := firewall.Change{
 		Command: phrase.Join(" && ", phrase.F("firewall-cmd --runtime-to-permanent"),
 			phrase.F("firewall-cmd --permanent --new-policy=synpath-%d", number),
 			add(phrase.F("ingress-zone=ANY")), add(phrase.F("egress-zone=ANY")), add(phrase.F("rich-rule=%s", b.richRule(0))),
-			phrase.F("firewall-cmd --reload")),
-		Undo: phrase.F("firewall-cmd --permanent --delete-policy=synpath-%d && firewall-cmd --reload", number),
+			bind, reload),
+		Undo: phrase.Join(" && ", phrase.F("firewall-cmd --permanent --delete-policy=synpath-%d", number), unbind, reload),
 		Edit: b.stop.AcceptFirstIn(zone.chain, b.class),
 	}
 	sideEffect := phrase.F("A new policy needs a reload, so this first makes firewalld's runtime settings permanent.")
 	return b.offer(change, sideEffect,
 		"Let firewalld forward it, by a new policy. Opening a port does nothing for forwarded traffic.")
+}
+
+// isBetweenUnassignedLinks reports whether firewalld 2 gives the packet to the default zone because no zone lists either of its
+// interfaces. It applies no policy to such a packet, so the fix lists one of them in the zone that it is in anyway.
+func (b blocked) isBetweenUnassignedLinks() bool {
+	return slices.ContainsFunc(append(slices.Clip(b.stop.Jumps), b.stop.Rule), func(r *firewall.Rule) bool {
+		return r.Chain == "filter_FORWARD_POLICIES" && !strings.Contains(r.Text(), "ifname") && !strings.Contains(r.Text(),
+			"addr ")
+	})
 }
