@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"synpath/correlate"
+	"synpath/diagnose/describe"
 	found "synpath/diagnose/finding"
 	"synpath/internal/phrase"
 )
@@ -166,6 +167,10 @@ func (b *builder) addFindings(listed []*found.Finding) {
 	overLimit := b.faults() > b.limits.detailed
 	for _, source := range listed {
 		f := newFinding(source)
+		if !b.view.Verbose {
+			f.Evidence = keyEvidence(f)
+			f.IsCut = len(f.Evidence) < len(source.Evidence)
+		}
 		b.view.Findings = append(b.view.Findings, f)
 		var s *section
 		// Where there is no room for all, a code is shown in full once and its repeats get a line.
@@ -295,10 +300,12 @@ func (b *builder) chooseDrawings(listed []*correlate.Path) map[*correlate.Path]b
 		room = min(room, 1)
 	}
 	draw := map[*correlate.Path]bool{}
+	onlyFailed := len(b.view.Sections) > 0 && !b.view.Verbose // beside a fault, a line is enough for what works
 	for _, failedOrRewritten := range []bool{true, false} {
 		for _, p := range listed {
 			hasRoom := len(draw) < room-len(b.view.Sections)
-			if hasRoom && !b.paths[p].InSection && (p.Failed() || len(p.Rewrites) > 0) == failedOrRewritten {
+			if hasRoom && !b.paths[p].InSection && (p.Failed() || !onlyFailed) &&
+				(p.Failed() || len(p.Rewrites) > 0) == failedOrRewritten {
 				draw[p] = true
 			}
 		}
@@ -313,6 +320,21 @@ func (b *builder) linkPaths(f *finding, source *found.Finding) {
 			f.PathIDs = append(f.PathIDs, p.ID)
 		}
 	}
+}
+
+// keyEvidence returns the sentences that are worth their room on one screen.
+func keyEvidence(f *finding) []phrase.Text {
+	room := 5 * columns // in bytes
+	if f.Rule != nil {
+		room -= 2 * columns
+	}
+	key := slices.DeleteFunc(f.Evidence, describe.IsRoutine)
+	for i, sentence := range key {
+		if room -= len(sentence.String()); room < 0 && i > 0 {
+			return key[:i]
+		}
+	}
+	return key
 }
 
 func newFinding(source *found.Finding) *finding {

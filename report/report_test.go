@@ -197,6 +197,7 @@ func TestTextFitsTheColumnsAndKeepsCommandsWhole(t *testing.T) {
 		}
 		for _, step := range a.Diagnosis.Plan.Steps {
 			commands[step.Command.String()], commands["Undo  "+step.Undo.String()] = true, true
+			commands["Run   "+step.Command.String()] = true
 		}
 		for line := range strings.SplitSeq(text, "\n") {
 			if utf8.RuneCountInString(line) > 100 && !commands[strings.TrimSpace(line)] || strings.HasSuffix(line, " ") {

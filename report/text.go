@@ -172,12 +172,10 @@ func (t *terminal) finding(f *finding) {
 	if !f.InHeadline {
 		t.tab(2).wrap(plain, 2, f.Summary.String()).end()
 	}
-	for i, line := range f.Evidence {
-		if t.shows(i < briefEvidence(f)) {
-			t.tab(2).put(faint, "-").tab(4).wrap(plain, 4, line.String()).end()
-		}
+	for _, line := range f.Evidence {
+		t.tab(2).put(faint, "-").tab(4).wrap(plain, 4, line.String()).end()
 	}
-	if f.Rule != nil {
+	if t.omitted = t.omitted || f.IsCut; f.Rule != nil {
 		t.rule("Rule", f.Rule)
 	}
 	for _, candidate := range f.Candidates {
@@ -194,14 +192,6 @@ func (t *terminal) finding(f *finding) {
 	}
 }
 
-// briefEvidence is how many pieces of evidence are shown without -v. A rule says more than any of them.
-func briefEvidence(f *finding) int {
-	if f.Rule != nil {
-		return 2
-	}
-	return 4
-}
-
 // shows reports whether to write a detail, and remembers if one is left out.
 func (t *terminal) shows(essential bool) bool {
 	t.omitted = t.omitted || !essential && !t.verbose
@@ -213,16 +203,15 @@ func (t *terminal) plan(v *view) {
 	case 0:
 		return
 	case 1: // Its text stands under the headline.
-		step := v.Plan[0]
-		step.Text = phrase.Text{}
-		t.fix("Plan", step)
+		t.put(bold, "Plan").beside(plain, 1, 2, around("on ", v.Plan[0].Host, "")).end()
+		t.fix("Run", fix{Command: v.Plan[0].Command, Undo: v.Plan[0].Undo})
 	default:
 		t.put(bold, "Plan").end()
 		for i, step := range v.Plan {
 			t.fix(number(i+1)+".", step)
 		}
 	}
-	t.tab(2).wrap(faint, 2, phrase.Join(" ", v.PlanNotes...).String()).end()
+	t.tab(2).wrap(faint, 2, phrase.Join(" ", v.PlanNotes...).String()).end().end()
 }
 
 func (t *terminal) fix(label string, advice fix) {

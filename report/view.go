@@ -148,6 +148,8 @@ type finding struct {
 	Rule       *rule         `json:"rule,omitempty"`
 	Candidates []*rule       `json:"candidates,omitempty"`
 	Fixes      []fix         `json:"fixes"`
+	// IsCut means that some of the evidence is left out.
+	IsCut bool `json:"-"`
 	// InHeadline means that the summary is the report's headline.
 	InHeadline bool  `json:"-"`
 	Flows      int   `json:"flows"`

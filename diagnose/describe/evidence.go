@@ -30,7 +30,7 @@ func LastSeen(f *finding.Finding, v *forward.Visit) {
 	if v.IsOuter() {
 		where = phrase.F("%s, inside %s", where, Tunnel(v.Tunnel.Kind))
 	}
-	f.AddEvidence("%s was last seen %s (%s).", Role(v), where, Count(max(hop.Seen, 1), "time"))
+	f.AddEvidence(lastSeenFormat, Role(v), where, Count(max(hop.Seen, 1), "time"))
 }
 
 // Growth says so, and reports it, if one of a namespace's counters rose during the capture.

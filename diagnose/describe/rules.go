@@ -55,9 +55,9 @@ func Stop(f *finding.Finding, t *forward.Trace) {
 	}
 	LastSeen(f, v)
 	if v.Trace.WasRefused() {
-		f.AddEvidence("%s answered with %s.", v.Name, Refusal(t))
+		f.AddEvidence(answeredFormat, v.Name, Refusal(t))
 	}
-	f.AddEvidence("In the saved rules of %s, the packet meets this one at the %s hook%s.",
+	f.AddEvidence(savedRulesFormat,
 		v.Name, phrase.Word(e.Hook.String()), Passage(e.Packet.In, e.Packet.Out))
 	if _, dst := v.Wire(); e.Packet.Dst.IsValid() && e.Packet.Dst != dst.AddrPort() {
 		f.AddEvidence("By then NAT has changed its destination to %s.", e.Packet.Dst)
@@ -81,10 +81,10 @@ func Counter(f *finding.Finding, t *forward.Trace, rule *firewall.Rule) {
 	case counter.Packets == 0:
 		f.AddEvidence("Its counter is 0, which fits only if the rules were saved before the packet came, or reloaded after it.")
 	case counter.Delta:
-		f.AddEvidence("It matched %s during the capture.", Count(counter.Packets, "packet"))
+		f.AddEvidence(matchedDuringFormat, Count(counter.Packets, "packet"))
 		f.Basis = forward.Seen
 	default:
-		f.AddEvidence("It has matched %s since it was loaded.", Count(counter.Packets, "packet"))
+		f.AddEvidence(matchedSinceFormat, Count(counter.Packets, "packet"))
 	}
 }
 

@@ -107,6 +107,9 @@ func (t Text) TrimPrefix(words string) Text {
 	return t
 }
 
+// HasFormat reports whether the text was made from that format.
+func (t Text) HasFormat(format string) bool { return t.format == format }
+
 // IsZero reports whether the text is empty.
 func (t Text) IsZero() bool { return t.plain == "" }
 
