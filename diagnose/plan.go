@@ -173,9 +173,13 @@ func (p *planner) tryEach(now *forward.Trace, fixes []finding.Fix, depth int) (b
 	return best
 }
 
-// isLocalRule reports whether a trace ends at a rule that the host's administrator can change.
+// isLocalRule reports whether a trace ends at a rule that the host's administrator can change. The rules of an internal
+// Docker network go only with the network.
 func isLocalRule(t *forward.Trace) bool {
-	return t.End.Kind == forward.Filtered && !t.End.Rule.IsOfCluster()
+	if t.End.Kind != forward.Filtered || t.End.Rule.IsOfCluster() {
+		return false
+	}
+	return t.End.Rule.Owner() != firewall.Docker || t.End.Rule.Rule.IsPolicy()
 }
 
 // goOn continues from a replayed trace: it is cured, or it shows the next fault.

@@ -18,7 +18,8 @@ import (
 func networksApart(t *forward.Trace) *finding.Candidate {
 	end, v := &t.End, t.End.Visit
 	byRule := end.Kind == forward.Filtered && (end.Rule.Owner() == firewall.Docker || end.Rule.Owner() == firewall.Podman)
-	if !byRule && !(end.HasNoRoute() && v.Inner != nil) || !v.IsFirst() {
+	byRoute := end.HasNoRoute() && v.Inner != nil
+	if !byRule && !byRoute || !v.IsFirst() {
 		return nil
 	}
 	client := containerAt(t, t.Src.Addr)
