@@ -13,7 +13,7 @@ import (
 func TestCapture(t *testing.T) {
 	s := newSite(t)
 	s.noteFiles()
-	capture := s.capture("--vxlan-port", "5000", "--udp-port", "9")
+	capture := s.capture("--handshakes-only", "--vxlan-port", "5000", "--udp-port", "9")
 	// These interfaces are younger than the capture.
 	s.client.Sh("ip link add overlay type vxlan id 7 remote 10.0.2.2 dstport 5000; ip addr add 172.16.0.1/24 dev overlay; " +
 		"ip link set overlay up")

@@ -48,6 +48,7 @@ func TestDiscoverAddsTheHostsOnTheWayAndNoOthers(t *testing.T) {
 }
 
 func TestDiscoverNeverTriesAnAddressFromAPacket(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	s.router.Sh("iptables -A FORWARD -j DROP")
 	s.ended(s.discover("--patience", "1.2s", "10.0.2.2:80"), 1, "10.0.1.1 is the next hop from client", "--hosts USER@10.0.1.1")
@@ -61,6 +62,7 @@ func TestDiscoverNeverTriesAnAddressFromAPacket(t *testing.T) {
 }
 
 func TestDiscoverRunsTheUsersCommandOnce(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	s.nameDataAddresses()
 	s.router.Sh("iptables -A FORWARD -j DROP")
@@ -73,6 +75,7 @@ func TestDiscoverRunsTheUsersCommandOnce(t *testing.T) {
 }
 
 func TestDiscoverFollowsTheBackendThatFailed(t *testing.T) {
+	lab.Long(t)
 	s := newSite(t)
 	s.nameDataAddresses()
 	s.client.Sh(`

@@ -303,9 +303,9 @@ func TestSudoPassword(t *testing.T) {
 	args := []string{"SUDO_ASKPASS=/run/askpass", "synpath", "trace", "--hosts", "client,careful@router,careful@server", "--from",
 		"client", "curl", "-s", "http://10.0.2.2"}
 
-	s.ended(s.admin.Run(args[1:]...), 0, "sudo wants a password")
+	s.ended(s.admin.Run(args[1:]...), 3, "sudo wants a password")
 	s.admin.WriteFile("/run/password", "touch /tmp/ran\n", 0o600)
-	s.ended(s.admin.Run(args...), 0, "router, server: not captured", "sudo refused the password")
+	s.ended(s.admin.Run(args...), 3, "router, server: not captured", "sudo refused the password")
 	s.router.Sh("[ ! -e /tmp/ran ]")
 	s.admin.WriteFile("/run/password", lab.SudoPassword+"\n", 0o600)
 	s.ended(s.admin.Run(args...), 0, "capturing on client, router, server;")
