@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -36,7 +37,7 @@ func (d *Diagnosis) examineCommand() {
 		}
 		done[a] = true
 		// The resolver connects UDP sockets only to learn its source address, and sends nothing on them.
-		t := forward.FollowSocket(n, n.Inside(h, h.Namespace(socket.Namespace)), socket)
+		t := forward.FollowSocket(n, n.Inside(h, h.Namespace(cmp.Or(socket.Namespace, command.Namespace))), socket)
 		if socket.Proto != "udp" || socket.Errno != "" || t.End.Waiting != nil {
 			d.found.addTrace(t, examine(t), phrase.Text{})
 		}

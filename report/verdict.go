@@ -134,6 +134,8 @@ func (a *Analysis) flowVerdict() string {
 		return "The captures hold only single requests from unknown sources"
 	case flows == 0 && a.Result.LeftOut > 0:
 		return "No flow matches the selection"
+	case flows == 0 && a.run().Command != nil && len(a.run().Command.Sockets) > 0:
+		return "No capture shows a packet of the command's connections"
 	case flows == 0:
 		return "No connection attempt, DNS query or ping in " + plural(int(a.Evidence.Packets), "packet")
 	case failed > 0:

@@ -240,12 +240,8 @@ func (f *socketFinder) ofCommand(targets []netip.AddrPort) (sockets []capture.So
 	if len(sockets) > 0 {
 		return sockets, true
 	}
-	// A connection for which there is no route makes no packet. Only a counter shows it.
 	for _, target := range targets {
-		counter := map[bool]string{true: "IpOutNoRoutes", false: "Ip6OutNoRoutes"}[target.Addr().Is4()]
-		if rise, _ := f.state.Growth(counter); rise > 0 {
-			socket := capture.NewSocket(map[bool]string{true: "tcp", false: "icmp"}[target.Port() != 0], target, f.run.Began)
-			socket.Returned, socket.Errno = socket.Began, "ENETUNREACH"
+		if socket, wasTried := f.unsentTo(target); wasTried {
 			sockets = append(sockets, socket)
 		}
 	}
@@ -253,6 +249,26 @@ func (f *socketFinder) ofCommand(targets []netip.AddrPort) (sockets []capture.So
 		return sockets, true
 	}
 	return f.sockets, len(f.sockets) == 0
+}
+
+// unsentTo makes up the socket of a connection that left no packet and no drop, if the kernel's counters show one. That is so
+// where there is no route, or where the command gave up while the kernel still waited for ARP.
+func (f *socketFinder) unsentTo(target netip.AddrPort) (socket capture.Socket, wasTried bool) {
+	proto, noRoutes := "tcp", "IpOutNoRoutes"
+	if target.Port() == 0 {
+		proto = "icmp"
+	}
+	if target.Addr().Is6() {
+		noRoutes = "Ip6OutNoRoutes"
+	}
+	socket = capture.NewSocket(proto, target, f.run.Began)
+	socket.Returned = socket.Began
+	if rise, _ := f.state.Growth(noRoutes); rise > 0 {
+		socket.Errno = "ENETUNREACH"
+		return socket, true
+	}
+	opens, _ := f.state.Growth("TcpActiveOpens")
+	return socket, proto == "tcp" && opens > 0 && len(f.sockets) == 0
 }
 
 // namesIn returns the words of a command line that could be host names, as in "db", "db:5432" or "http://db/".

@@ -117,6 +117,9 @@ func (n *namespaces) startCapture(c *innerCapture) error {
 		c.Close()
 		return err
 	}
+	if drops := n.machine.drops; drops != nil {
+		drops.KeepSent(c.namespace.ID)
+	}
 	c.connections = snapshot.WatchConnections(c.namespace, c.clients.HasConnection, stream.EarlySender{})
 	n.send(c.namespace.ID, "the command's namespace")(snapshot.Before(n.ctx, c.namespace))
 	c.relaying.Go(func() {

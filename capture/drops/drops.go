@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
@@ -28,6 +29,7 @@ type Recorder struct {
 	decoder     packet.Decoder
 	drops       eventlog.Log[host.Drop]
 	innerDrops  eventlog.Log[innerDrop]
+	whole       sync.Map // the namespaces of KeepSent
 	linkNames   map[int]string
 	stopPolling func()
 	lost        [2]bool // by origin
@@ -71,7 +73,10 @@ func Start(keep func(*host.Drop) bool, early stream.EarlySender, vxlanPorts []ui
 		AppendLine: appendLine, File: host.DropsFile, EarlySender: early,
 	}
 	r.innerDrops = eventlog.Log[innerDrop]{
-		Keep:     func(d *innerDrop) bool { return keep(&d.Drop) },
+		Keep: func(d *innerDrop) bool {
+			_, isWhole := r.whole.Load(d.namespace)
+			return isWhole && d.in == 0 || keep(&d.Drop)
+		},
 		Identity: func(d innerDrop) innerDrop { d.Drop = identity(d.Drop); return d },
 		Merge:    func(kept, _ *innerDrop) { kept.Count++ },
 	}
@@ -82,6 +87,9 @@ func Start(keep func(*host.Drop) bool, early stream.EarlySender, vxlanPorts []ui
 // Notify has f called, from another goroutine, within some 25 ms of each drop in any namespace. The drop's links have no
 // names, and f must not keep it.
 func (r *Recorder) Notify(f func(*host.Drop)) { r.notify.Store(&f) }
+
+// KeepSent keeps every drop of a packet that a namespace itself sends. Such a packet may end before any capture sees it.
+func (r *Recorder) KeepSent(namespace netns.ID) { r.whole.Store(namespace, true) }
 
 func identity(drop host.Drop) host.Drop {
 	drop.Count, drop.Time = 0, 0

@@ -56,7 +56,13 @@ func describeSilence(f *finding.Finding, t *forward.Trace) {
 }
 
 func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Namespace, target capture.Addr) {
+	holder := n.HolderNear(asker, target.IP())
 	switch owner, answerers := n.Owner(target), n.Answerers(target); {
+	case holder != nil && holder.Inner != nil && holder.State.Holder(target.IP()).Down:
+		link := holder.State.Holder(target.IP())
+		f.AddEvidence("%s has the address on %s, and that link is down.", holder.Name, link.Name)
+		f.AddAdvice("Restart %s, so that its network is set up again.", holder.ShortName())
+		f.AddFix(finding.Run(holder, phrase.Command("ip link set %s up", link.Name)), "Or bring the link up.")
 	case answerers != nil && answerers[0] != asker:
 		f.AddEvidence("%s did answer, but its answer never arrived.", answerers[0].Name)
 		f.AddNext("Look for port security, ARP inspection or anti-spoofing on the switch or hypervisor between the two.")

@@ -35,6 +35,11 @@ func networksApart(t *forward.Trace) *finding.Candidate {
 	}
 	var explain func(*finding.Finding)
 	switch hasWayOut := func(n host.ContainerNetwork) bool { return !n.Internal }; {
+	case client.Inner.Networks[0].Name == "none":
+		explain = func(f *finding.Finding) {
+			f.Summarize("%s was started with --network none, so it cannot reach %s.", client.Name, t.Server().Addr)
+			f.AddAdvice("If it is meant to reach other machines, create it again on another network.")
+		}
 	case server != nil && client.Inner.NetworkOf(t.Server().Addr.IP()) == nil && !isOnNetworkOf(client, server, t):
 		explain = func(f *finding.Finding) { describeApart(f, t, client, server) }
 	case server == nil && !slices.ContainsFunc(client.Inner.Networks, hasWayOut):
