@@ -32,7 +32,7 @@ var All = []Cause{
 	{Check: replyGoesAstray, Explains: codes{finding.ARPUnanswered}},
 
 	// Rules.
-	{Check: firewallRule},
+	{Check: firewallRule, Replaces: codes{finding.PacketLoss}},
 	{Check: networksApart, Replaces: codes{finding.FirewallDrop, finding.FirewallReject, finding.NoRoute}},
 	{Check: networkPolicy, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}, Audit: mistakenPolicies},
 	{Check: ndpFiltered, Replaces: codes{finding.FirewallDrop, finding.FirewallReject}},
@@ -46,6 +46,7 @@ var All = []Cause{
 
 	// Routes.
 	{Check: forwardingOff, Audit: nodesThatDoNotForward},
+	{Check: sentToWrongHost, Replaces: codes{finding.ForwardingOff, finding.FirewallDrop, finding.FirewallReject}},
 	{Check: noRoute},
 	{Check: routingLoop},
 	{Check: replyNotTranslated, Audit: bridgesThatSkipNAT},

@@ -99,26 +99,40 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 	if router := routerOnWayBack(v, dst); router.IsValid() {
 		return router
 	}
-	leadsThere := func(ns *topology.Namespace) bool {
-		beyond, _ := ns.SubnetOf(dst)
-		return beyond != nil || ns.Holds(dst) || t.IsPod(capture.AddrOf(dst)) && t.Resident(capture.AddrOf(dst)) == ns
-	}
+	// Otherwise it must be clear which link to use. A management network joins all hosts, and would take the traffic past
+	// their firewalls.
+	links := map[*host.Link]bool{}
 	for ns, link := range t.Links() {
 		for _, theirs := range link.Addrs {
 			at := theirs.Addr()
-			usable := at.Is4() == dst.Is4() && at.IsGlobalUnicast() && !v.Holds(at)
-			if near, _ := v.SubnetOf(at); near == nil || !usable || !leadsThere(ns) {
+			near, _ := v.SubnetOf(at)
+			if near == nil || at.Is4() != dst.Is4() || !at.IsGlobalUnicast() || v.Holds(at) || !leadsTo(t, ns, link, dst) {
 				continue
 			}
-			near, _ := v.SubnetOf(at)
-			isNodeAddress := ns.Node != nil && slices.Contains(ns.Node.Addrs, at)
-			if ns.State.Holder(dst) == link || isNodeAddress || near.Name == v.InIface() {
+			isNodeAddress := ns.Node != nil && slices.Contains(ns.Node.Addrs, at) && t.Resident(capture.AddrOf(dst)) == ns
+			if ns.State.Holder(dst) == link || isNodeAddress || isGatewayOf(v.Namespace, at) {
 				return at
 			}
-			gateway = cmp.Or(gateway, at)
+			gateway, links[near] = cmp.Or(gateway, at), true
 		}
 	}
+	if len(links) > 1 {
+		return netip.Addr{}
+	}
 	return gateway
+}
+
+// leadsTo reports whether a neighbour has an address, or sends on what comes in for it by a link.
+func leadsTo(t *forward.Trace, ns *topology.Namespace, in *host.Link, dst netip.Addr) bool {
+	route := ns.Router().Lookup(routing.Packet{Dst: dst})
+	hasOwnRoute := route.Verdict == routing.Send && route.Route != nil && route.Route.Dst.Bits() > 0 && !route.Leaves(in.Name)
+	return hasOwnRoute || ns.Holds(dst) || t.IsPod(capture.AddrOf(dst)) && t.Resident(capture.AddrOf(dst)) == ns
+}
+
+func isGatewayOf(ns *topology.Namespace, addr netip.Addr) bool {
+	return slices.ContainsFunc(ns.Routes(), func(route host.Route) bool {
+		return slices.ContainsFunc(route.Nexthops, func(hop host.Nexthop) bool { return hop.Gateway == addr })
+	})
 }
 
 // maxRouters bounds a walk along routes, which may make a loop.

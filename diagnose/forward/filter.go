@@ -19,11 +19,19 @@ func filtered(v *Visit) *End {
 		return &End{Kind: Filtered, Visit: v, Rule: stop}
 	}
 	// A prediction must not go on where every branch ends at some rule. The last one stops what the others let pass, as a
-	// final reject does behind a rate limit.
-	if stops := v.Firewall().Stops(); v.Trace.original != nil && v.stoppedEveryWay() && v.agreesWith(Last(stops)) {
-		return &End{Kind: Filtered, Visit: v, Rule: new(Last(stops))}
+	// final reject does behind a rate limit. The rule that was seen to stop it comes first.
+	if v.Trace.original == nil || !v.stoppedEveryWay() {
+		return nil
 	}
-	return nil
+	stops, seen := v.Firewall().Stops(), v.Trace.original.End.Rule
+	stop := Last(stops)
+	if i := slices.IndexFunc(stops, func(e firewall.Event) bool { return seen != nil && e.Rule.IsSameAs(seen.Rule) }); i >= 0 {
+		stop = stops[i]
+	}
+	if !v.agreesWith(stop) {
+		return nil
+	}
+	return &End{Kind: Filtered, Visit: v, Rule: &stop}
 }
 
 func (v *Visit) firewallMayStop() bool {

@@ -186,8 +186,9 @@ func (t *Trace) endAfterAnswer() *End {
 	if t.Path.Cutoff != nil {
 		return t.resetEnd()
 	}
-	// A capture sees a DNS answer or an echo reply before the client's firewall does, and no later packet shows the drop.
-	if t.Proto != correlate.TCP && len(t.Reply) > 0 {
+	// A capture sees a reply before the client's firewall does. No later packet shows the drop of a DNS answer or an echo
+	// reply, and one resent SYN is too little to show that of a SYN-ACK.
+	if len(t.Reply) > 0 && (t.Proto != correlate.TCP || t.Path.Attempts > 1 || Last(t.Reply).DropReason() == NetfilterDrop) {
 		v := Last(t.Reply)
 		if !v.IsOuter() && v.Arrived != nil && v.Left == nil && v.HasRules() && v.Route().Verdict == routing.Local {
 			if end := filtered(v); end != nil && (mayHaveMatched(end.Rule.Rule) || v.DropReason() == NetfilterDrop) {

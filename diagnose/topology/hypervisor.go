@@ -1,11 +1,14 @@
 package topology
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
 	"synpath/capture"
 	"synpath/capture/host"
+	"synpath/capture/packet"
+	"synpath/internal/netfacts"
 )
 
 // Hypervisor is a host, and the bridge on it that a guest is plugged into.
@@ -30,11 +33,47 @@ func (n *Network) HypervisorsBetween(sender *Namespace, neighbour netip.Addr) []
 	if own, _ := sender.SubnetOf(neighbour); own != nil {
 		add(sender, own)
 		if peer := n.HolderNear(sender, neighbour); peer != nil && peer != sender {
+			for _, h := range n.bridgesBetween(sender, own, peer, peer.State.Holder(neighbour)) {
+				if !slices.Contains(between, h) {
+					between = append(between, h)
+				}
+			}
 			add(peer, peer.State.Holder(neighbour))
 		}
 	}
 	n.hypervisors[key] = between
 	return between
+}
+
+// bridgesBetween returns the bridges of other hosts that lie between two hosts' links, by the MACs that they have learned:
+// the two are behind different ports, or one is behind a guest's port. Such a bridge need not have an address.
+func (n *Network) bridgesBetween(a *Namespace, aLink *host.Link, b *Namespace, bLink *host.Link) (found []Hypervisor) {
+	if a.Inner != nil || b.Inner != nil { // Containers on different hosts often have the same MAC.
+		return nil
+	}
+	for _, ns := range n.Namespaces {
+		if ns == a || ns == b || ns.Inner != nil || ns.State == nil {
+			continue
+		}
+		aPort, bPort := ns.portThatLearned(aLink.MAC), ns.portThatLearned(bLink.MAC)
+		port := cmp.Or(aPort, bPort)
+		areApart := aPort != "" && bPort != "" && ns.State.Bridge(aPort) == ns.State.Bridge(bPort)
+		leadsToGuest := (aPort == "" || bPort == "") && netfacts.IfaceIs(port, netfacts.GuestPort)
+		if aPort != bPort && (areApart || leadsToGuest) {
+			found = append(found, Hypervisor{ns, ns.State.Bridge(port)})
+		}
+	}
+	return found
+}
+
+// portThatLearned returns the bridge port behind which a MAC was last heard, or "".
+func (ns *Namespace) portThatLearned(mac packet.MAC) string {
+	for _, entry := range ns.State.FDB {
+		if entry.MAC == mac && entry.State != "permanent" && ns.State.Bridge(entry.Iface) != nil {
+			return entry.Iface
+		}
+	}
+	return ""
 }
 
 // hypervisorOf finds the bridge behind a guest's link to the subnet of an address. The result is zero if there is none.

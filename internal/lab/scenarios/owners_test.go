@@ -160,6 +160,52 @@ var _ = register([]scenario{
 		causes: []cause{{code: "firewall-drop", host: "server", owner: "Docker", says: "docker network connect"}},
 	},
 	{
+		name: "docker-nftables-direct-access", // The rules are in the form that Docker 29 writes with its nftables back end.
+		build: func(n *network) {
+			client, server, _ := n.pair()
+			app := server.Pod("app")
+			server.Bridge("docker0", "172.17.0.1/16").PlugAt("vethapp", app, "eth0", "172.17.0.2/16")
+			app.Gateway("172.17.0.1")
+			app.ServeWeb(80)
+			app.ServeWeb(81)
+			client.Sh("ip route add 172.17.0.0/16 via 10.1.0.3")
+			server.NFT(`table ip docker-bridges {
+				chain filter-forward-in__docker0 { ct state established,related accept; iifname "docker0" accept; counter drop; }
+				map filter-forward-in-jumps { type ifname : verdict; elements = { "docker0" : jump filter-forward-in__docker0 }; }
+				chain filter-FORWARD { type filter hook forward priority filter; oifname vmap @filter-forward-in-jumps; }
+				chain raw-PREROUTING { type filter hook prerouting priority raw; ip daddr 172.17.0.2 iifname != "docker0" drop; }
+			}`)
+		},
+		probe: curl("client", "http://172.17.0.2"), closed: []probe{curl("client", "-m 1 http://172.17.0.2:81")},
+		plan:   []string{"raw-PREROUTING", "filter-forward-in__docker0"},
+		causes: []cause{{code: "firewall-drop", host: "server", owner: "Docker", says: "published port"}},
+	},
+	{
+		name: "fault-on-a-bridge-with-no-address", // Only the MACs that the bridge has learned put it on the way.
+		build: func(n *network) {
+			n.hypervisor().Sh("ebtables-nft -A FORWARD -p ip --ip-proto tcp --ip-sport 80 -j DROP")
+			n.hosts["client"].Sh("ping -c1 10.1.0.3; iptables -A OUTPUT -o eth0 -p tcp -j DROP")
+		},
+		probe: toNeighbour, closed: []probe{otherPort}, plan: []string{"OUTPUT", "ebtables-nft"},
+		causes: []cause{{code: "firewall-drop", host: "client"}, {code: "firewall-drop", host: "hypervisor"}},
+	},
+	{
+		name: "forwarding-would-not-help", // The router has a wrong route, and the server would hand the packet back.
+		build: func(n *network) {
+			r := n.routed()
+			r.router.Sh("ip route add 10.7.0.0/24 via 10.2.0.2")
+			r.server.Sh("sysctl -qw net.ipv4.ip_forward=0")
+		},
+		probe: curl("client", "http://10.7.0.7:443"), noRepair: true,
+		causes: []cause{{code: "routing-loop", host: "server", says: "Correct the route"}},
+	},
+	{
+		name:  "syn-ack-dropped-by-client",
+		build: func(n *network) { n.routed().client.Sh("iptables -A INPUT -i eth0 -p tcp -j DROP") },
+		probe: curl("client", "-m 1.5 http://10.2.0.2"), plan: []string{"ESTABLISHED"},
+		causes: []cause{{code: "firewall-drop", host: "client", says: "the reply"}},
+	},
+	{
 		name: "three-faults",
 		build: func(n *network) {
 			router := n.guardedRouter()
