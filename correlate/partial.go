@@ -100,6 +100,9 @@ func (s *evidenceIndex) indexEntries(partials []partialFlow) (all []entryRecord)
 	var keys []uint64
 	for i := range partials {
 		h := &partials[i]
+		if !h.outcome.Failed() && !h.entry.dir.Received() && isJustSent(h.entry.Sighting) {
+			continue
+		}
 		keys = s.joinKeys(keys[:0], h, &h.entry)
 		for _, key := range keys {
 			all = append(all, entryRecord{key, h.entry.host, h.entry.Time, h})

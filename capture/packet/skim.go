@@ -43,6 +43,9 @@ func (d *Decoder) Skim(link LinkType, buffer []byte, frames []Frame, into []Segm
 		}
 		taken, etherType := 0, be.Uint16(buffer[at-linkLen+typeAt:at])
 		if etherType == etherIPv4 && buffer[at+9] == ProtoTCP {
+			if TCPFlags(buffer[at+33])&SYN != 0 { // or it has IP options, which Decode takes too
+				break
+			}
 			taken = skimPlain(buffer, linkLen, typeAt, frames[count:], into[count:])
 		} else if d.skimLayers(etherType, buffer[:f.End], at, s) {
 			s.Time, s.IfIndex, taken = f.Time, 0, 1

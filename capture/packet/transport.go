@@ -42,6 +42,11 @@ func (d *Decoder) tcp(h *Header, at, length int) {
 
 func (h *Header) synOptions(b []byte) {
 	const end, nop, mss, timestamps = 0, 1, 2, 8
+	const linuxOrder = 0x0204_0000_0402_080a // MSS, SACK permitted, timestamps: most SYNs need no loop
+	if len(b) >= 12 && be.Uint64(b)&^0xffff_0000_0000 == linuxOrder {
+		h.MSS, h.TSval, h.Known = be.Uint16(b[2:]), be.Uint32(b[8:]), h.Known|HasTSval
+		return
+	}
 	for len(b) >= 4 && b[0] != end {
 		size := int(b[1])
 		switch {
