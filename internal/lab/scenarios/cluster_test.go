@@ -60,6 +60,13 @@ func TestLiveCluster(t *testing.T) {
 	worker.Await("iptables-save | grep -q 'default/web.*DNAT'")
 	trace("web")
 	run(scenario{}, "doctor")
+	checkCredentialPlugin(t, n.workstation, c.Kubeconfig)
+
+	c.Apply(podObject("ingress", "ingress", podSpec("cp", "exec nc -ll -p 8080 -e sleep 0.2", "")),
+		strings.Replace(serviceObject("default", "ingress", "ingress", "8080"), "spec: {", "spec: {type: LoadBalancer, ", 1))
+	c.Kubectl(`patch svc ingress --subresource status -p '{"status":{"loadBalancer":{"ingress":[{"ip":"203.0.113.80"}]}}}'`)
+	worker.Await("iptables-save -t nat | grep -q 203.0.113.80")
+	trace("203.0.113.80", cause{code: "balancer-bypassed", host: "worker", says: "ipMode"})
 
 	c.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: billing}}", serviceObject("billing", "ledger", "ledger", "80"),
 		podObject("warming", "warming", podSpec("cp", webServer, "readinessProbe: {httpGet: {path: /missing, port: 8080}}")),
@@ -95,4 +102,24 @@ func TestLiveCluster(t *testing.T) {
 	gone := cause{code: "node-not-programmed", host: "worker", says: "kube-proxy"}
 	trace("late", gone)
 	run(scenario{causes: []cause{gone}}, "doctor")
+}
+
+// checkCredentialPlugin moves the certificate into a plug-in that notes each of its runs.
+func checkCredentialPlugin(t *testing.T, workstation *lab.Host, kubeconfig string) {
+	t.Helper()
+	workstation.Shf(`cp %s /run/config; export KUBECONFIG=/run/config
+		pem() { kubectl config view --raw -o jsonpath="{.users[0].user.client-$1-data}" | base64 -d | sed -z 's/\n/\\n/g'; }
+		api=client.authentication.k8s.io/v1
+		printf '{"apiVersion": "%%s", "kind": "ExecCredential",
+			"status": {"clientCertificateData": "%%s", "clientKeyData": "%%s"}}' \
+			$api "$(pem certificate)" "$(pem key)" >/run/credential
+		echo 'echo >>/run/runs; cat /run/credential' >/run/plugin
+		kubectl config set-credentials plugin --exec-command sh --exec-arg /run/plugin --exec-api-version $api \
+			--exec-interactive-mode Never
+		kubectl config set-context --current --user plugin`, kubeconfig)
+	result := workstation.Run("TMPDIR=/run", "synpath", "doctor", "--kubeconfig", "/run/config")
+	runs, left := workstation.Sh("wc -l </run/runs"), workstation.Sh("find /run -name 'synpath-*'")
+	if runs != "1\n" || left != "" || len(workstation.Processes()) > 0 || strings.Contains(result.String(), "not be read") {
+		t.Errorf("the plug-in ran %s times, and %q and %q are left: %v", runs, left, workstation.Processes(), result)
+	}
 }
