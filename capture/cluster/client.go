@@ -14,8 +14,6 @@ import (
 
 // How long each step may take.
 const (
-	// startTimeout is for any login and kubectl's own start.
-	startTimeout = 10 * time.Second
 	// answerTimeout is short, since a dead API server is a common reason to run synpath.
 	answerTimeout = 3 * time.Second
 	// credentialTimeout leaves time to log in with a browser.
@@ -70,7 +68,8 @@ func (c *Client) connect(ctx context.Context) error {
 
 // readContext returns the credential plug-in's command, if there is one.
 func (c *Client) readContext(ctx context.Context) (plugin string, err error) {
-	limited, cancel := context.WithTimeout(ctx, startTimeout)
+	// gcloud's kubectl asks the server for its version before any command, and so runs the plug-in even for this one.
+	limited, cancel := context.WithTimeout(ctx, credentialTimeout)
 	defer cancel()
 	began := time.Now()
 	output, err := c.Run(limited, "config", "view", "--minify", "-o", contextFields)

@@ -117,7 +117,8 @@ func checkCredentialPlugin(t *testing.T, workstation *lab.Host, kubeconfig strin
 		kubectl config set-credentials plugin --exec-command sh --exec-arg /run/plugin --exec-api-version $api \
 			--exec-interactive-mode Never
 		kubectl config set-context --current --user plugin`, kubeconfig)
-	result := workstation.Run("TMPDIR=/run", "synpath", "doctor", "--kubeconfig", "/run/config")
+	// The kubectl beside kubelet is the plain one. gcloud's runs the plug-in for its own purposes too.
+	result := workstation.Try(`PATH=$(dirname "$(command -v kubelet)"):$PATH TMPDIR=/run synpath doctor --kubeconfig /run/config`)
 	runs, left := workstation.Sh("wc -l </run/runs"), workstation.Sh("find /run -name 'synpath-*'")
 	if runs != "1\n" || left != "" || len(workstation.Processes()) > 0 || strings.Contains(result.String(), "not be read") {
 		t.Errorf("the plug-in ran %s times, and %q and %q are left: %v", runs, left, workstation.Processes(), result)
