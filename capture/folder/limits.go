@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync/atomic"
 
 	"synpath/capture/host"
 )
@@ -22,8 +24,13 @@ const (
 	maxStateLine = 1 << 20
 )
 
+// maxStateEntries is the most objects and list items in all JSON files together. Each can take some hundred bytes of
+// memory, however short its text is. A full routing table has a million. nft.json is exempt, since it stays text.
+const maxStateEntries = 4_000_000
+
 var (
 	errLargeStateFile = fmt.Errorf("it is larger than %d MiB", maxStateFile>>20)
+	errManyEntries    = fmt.Errorf("with it, the saved state has more than %d JSON entries", maxStateEntries)
 	errLongStateLine  = fmt.Errorf("it has a line of more than %d MiB", maxStateLine>>20)
 )
 
@@ -56,9 +63,12 @@ func checkStateSize(in *inputs) error {
 
 // stateFS is a folder whose files cannot be read past the limits.
 type stateFS struct {
-	tree fileTree
-	dir  string
+	tree    fileTree
+	dir     string
+	entries *atomic.Int64
 }
+
+func (l *loader) stateIn(dir string) stateFS { return stateFS{l.tree, dir, &l.stateEntries} }
 
 func (s stateFS) Stat(name string) (fs.FileInfo, error) {
 	return s.tree.Stat(filepath.Join(s.dir, name))
@@ -75,14 +85,37 @@ func (s stateFS) Open(name string) (fs.File, error) {
 		return nil, errLargeStateFile
 	}
 	file, err := s.tree.Open(filepath.Join(s.dir, name))
-	if err != nil || info.IsDir() || filepath.Ext(name) == ".json" {
+	switch {
+	case err != nil || info.IsDir() || strings.HasPrefix(filepath.Base(name), "nft"):
 		return file, err
+	case filepath.Ext(name) == ".json":
+		return &fewEntries{File: file, total: s.entries}, nil
 	}
 	return &shortLines{File: file}, nil
 }
 
 func (l *loader) readStateFile(path string) ([]byte, error) {
-	return fs.ReadFile(stateFS{l.tree, filepath.Dir(path)}, filepath.Base(path))
+	return fs.ReadFile(l.stateIn(filepath.Dir(path)), filepath.Base(path))
+}
+
+// fewEntries fails once the JSON that was read holds more than maxStateEntries.
+type fewEntries struct {
+	fs.File
+	total *atomic.Int64
+	own   int64
+}
+
+func (f *fewEntries) Read(b []byte) (int, error) {
+	n, err := f.File.Read(b[:min(len(b), maxStateLine)])
+	count := func(mark byte) int { return bytes.Count(b[:n], []byte{mark}) }
+	// A comma between the members of an object has a colon after it. The other commas are between the items of a list.
+	entries := int64(max(count('{'), count(',')-count(':')))
+	if f.own += entries; f.total.Add(entries) > maxStateEntries {
+		f.total.Add(-f.own) // the file is left out, so the others may have its room
+		f.own = 0
+		return 0, errManyEntries
+	}
+	return n, err
 }
 
 // shortLines fails once a line has grown past maxStateLine.

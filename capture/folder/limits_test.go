@@ -46,6 +46,7 @@ func TestStateIsLimited(t *testing.T) {
 	files := map[string][]byte{
 		"long/any.pcap":      recorded(t, "virbr0-snat/master/any.pcap"),
 		"long/conntrack.txt": bytes.Repeat([]byte("a "), maxStateLine), "long/ip-route.json": nil,
+		"long/ip-addr.json": bytes.Repeat([]byte("{},"), maxStateEntries+1),
 	}
 	const hosts = maxStateTotal/maxStateFile + 1
 	for i := range hosts {
@@ -66,7 +67,7 @@ func TestStateIsLimited(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []error{errLongStateLine, errLargeStateFile} {
+	for _, want := range []error{errLongStateLine, errLargeStateFile, errManyEntries} {
 		if !strings.Contains(fmt.Sprint(evidence.Notices), want.Error()) {
 			t.Errorf("notices %v lack %q", evidence.Notices, want)
 		}

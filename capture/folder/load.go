@@ -46,8 +46,9 @@ type Progress struct{ Done, Total atomic.Int64 }
 // loader holds what the goroutines of one Load share.
 type loader struct {
 	Options
-	collector *capture.Collector
-	tree      fileTree
+	collector    *capture.Collector
+	tree         fileTree
+	stateEntries atomic.Int64 // see maxStateEntries
 
 	mu       sync.Mutex
 	captures map[*file]*captureFile

@@ -59,7 +59,7 @@ func (l *loader) readNamespaces(h *capture.Host, hostDir string) {
 		}
 		ns.Name = cmp.Or(ns.Name, ns.ID)
 		var problems []string
-		ns.State, problems = host.Read(stateFS{l.tree, dir})
+		ns.State, problems = host.Read(l.stateIn(dir))
 		for _, problem := range problems {
 			l.collector.Notice(h.Name, "in %s %s: %s", ns.Kind, ns.Name, problem)
 		}

@@ -90,7 +90,7 @@ func (l *loader) readState(in *inputs) *cluster.State {
 	}
 	for name, dir := range in.stateDirs {
 		group.Go(func() error {
-			state, problems := host.Read(stateFS{l.tree, dir})
+			state, problems := host.Read(l.stateIn(dir))
 			l.collector.Host(name).State = state
 			for _, problem := range problems {
 				l.collector.Notice(name, "%s", problem)
