@@ -155,7 +155,7 @@ var recordings = []recording{
 	{"too-big-unsent", "mtu-blackhole r", "mtu-blackhole r", []string{"stops that error", "icmpv6 type 2 accept"}},
 	{"snat-port-range", "snat-port-collision r", "lost-in-host r", []string{"gives out 2 ports"}},
 	{"dnat-to-nobody", "arp-unanswered hv", "arp-unanswered hv", []string{"--to-destination 10.5.0.77"}},
-	{"docker-unmasqueraded", "asymmetric-route a, port-closed a", "lost-between-hosts a, unexplained a",
+	{"docker-unmasqueraded", "missing-snat h, port-closed a", "lost-between-hosts a, unexplained a",
 		[]string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"}},
 	{"udp-other-address", "reply-not-translated b", "reply-not-translated", []string{"bind it to 10.4.0.53"}},
 

@@ -87,7 +87,7 @@ func TestACaptureOnTheUplinkIsNotBlamedForTheInternet(t *testing.T) {
 
 func TestALowTTLBetweenTwoCapturesIsNoLoop(t *testing.T) {
 	src := endpoint("10.1.0.2:40000")
-	for ttl, want := range map[uint8]string{1: "unexplained h1", 60: "routing-loop"} {
+	for ttl, want := range map[uint8]string{1: "low-ttl", 60: "routing-loop"} {
 		w := newWire(2)
 		p := w.send(0, 1, src, src, endpoint("10.2.0.2:80"), ttl)
 		p.Outcome, p.ICMP = correlate.Rejected, &correlate.ICMP{At: w.points[1], From: ip("10.3.0.1"),
@@ -101,11 +101,7 @@ func TestALowTTLAtTheStartIsNamed(t *testing.T) {
 	p := w.send(0, -1, client, client, endpoint("10.0.9.2:80"), 1)
 	p.Outcome, p.Reply, p.Hops[0].TTL = correlate.Rejected, correlate.ICMPError, 2
 	p.ICMP = &correlate.ICMP{Type: packet.ICMPTimeExceeded, From: ip("10.0.1.1"), At: w.points[0]}
-	diagnosis := w.diagnose()
-	if expect(t, diagnosis, "unexplained h0"); !strings.Contains(fmt.Sprint(diagnosis.Findings[0].Evidence),
-		"Its TTL is only 2") {
-		t.Error(diagnosis.Findings[0].Evidence)
-	}
+	expect(t, w.diagnose(), "low-ttl h0", "a TTL of only 2")
 }
 
 func TestBadChecksumCountsOnlyOnTheReceiver(t *testing.T) {

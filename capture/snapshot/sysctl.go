@@ -61,6 +61,7 @@ func saveSysctls(_ context.Context, c *collection) {
 	}
 	read("net/bridge", "bridge-nf-call-arptables bridge-nf-call-ip6tables bridge-nf-call-iptables bridge-nf-filter-vlan-tagged")
 	read("net/core", "somaxconn")
+	read("net/ipv6", "icmp/echo_ignore_all")
 	read("net/ipv4", `fib_multipath_hash_policy icmp_echo_ignore_all icmp_ratelimit ip_forward ip_local_port_range ip_no_pmtu_disc
 		neigh/default/gc_thresh3 tcp_abort_on_overflow tcp_mtu_probing tcp_syncookies tcp_tw_recycle
 		ip_local_reserved_ports vs/conn_reuse_mode vs/conntrack vs/timeout_established`)

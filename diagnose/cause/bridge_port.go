@@ -9,18 +9,22 @@ import (
 	"synpath/internal/phrase"
 )
 
-// bridgePortClosed finds a frame that came in by a port from which its bridge passes on nothing, or not everything.
+// bridgePortClosed finds a frame that its bridge does not pass on, because a port is closed or isolated.
 func bridgePortClosed(t *forward.Trace) *finding.Candidate {
 	if t.End.Kind != forward.BridgePortClosed {
 		return nil
 	}
 	v := t.End.Visit
 	port := v.State.Link(v.In)
+	isIsolated := port != nil && !forward.IsBlocked(port) && v.IsolatedFrom(port) != nil
+	if !isIsolated && (port == nil || !forward.IsBlocked(port)) {
+		port = v.ClosedPort()
+	}
 	return finding.AtEnd(t, finding.BridgePort, port, func(f *finding.Finding) {
 		describe.LastSeen(f, v)
-		if forward.IsBlocked(port) {
+		if !isIsolated {
 			f.SetBrief("the bridge port is %s", port.PortState)
-			f.Summarize("The bridge %s of %s does not pass on %s: spanning tree has its port %s in the state %s.",
+			f.Summarize("The bridge %s of %s does not pass on %s: its port %s is in the spanning tree state %s.",
 				port.Master, v.Name, describe.Packet(v), port.Name, port.PortState)
 			f.AddNext("A new port forwards after twice the bridge's forward delay. If this one stays so, " +
 				"look for a loop between the switches.")

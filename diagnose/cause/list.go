@@ -9,6 +9,7 @@ var All = []Cause{
 	// Faults on the way, which can show further on.
 	{Check: bridgeSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: missingSNAT, Explains: codes{TheEnd, finding.AsymmetricRoute}},
+	{Check: bridgeNotMasqueraded, Explains: codes{TheEnd}, Replaces: codes{finding.AsymmetricRoute}},
 	{Check: sentToContestedAddress, Explains: codes{TheEnd}, Survey: contestedAddresses},
 	{Check: emptyService, Replaces: codes{TheEnd}, Audit: emptyServices},
 	{Check: proxyBehind, Replaces: codes{TheEnd, finding.NoRoute}, Audit: nodesBehind},
@@ -26,6 +27,7 @@ var All = []Cause{
 	{Check: usesDuplicateMAC, Replaces: codes{TheEnd}, Survey: duplicateMACs},
 	{Check: usesDuplicatePodCIDR, Explains: codes{TheEnd}, Survey: duplicatePodCIDRs},
 	{Check: untranslatedService, Replaces: codes{TheEnd}},
+	{Check: linkDown, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: podRouteMissing, Replaces: codes{TheEnd, finding.AsymmetricRoute}},
 	{Check: tunnelMissesNode, Replaces: codes{TheEnd}, Audit: wrongTunnelEnds},
 	{Check: largeDatagramLost},
@@ -49,6 +51,7 @@ var All = []Cause{
 	{Check: sentToWrongHost, Replaces: codes{finding.ForwardingOff, finding.FirewallDrop, finding.FirewallReject}},
 	{Check: noRoute},
 	{Check: routingLoop},
+	{Check: lowTTL},
 	{Check: replyNotTranslated, Audit: bridgesThatSkipNAT},
 
 	// Links and tunnels.
@@ -71,6 +74,7 @@ var All = []Cause{
 	{Check: publishedElsewhere, Replaces: codes{finding.PortClosed}, Explains: codes{TheEnd}},
 	{Check: acceptQueueFull, Replaces: codes{finding.PacketLoss}},
 	{Check: portsExhausted},
+	{Check: pingIgnored},
 
 	// After the reply.
 	{Check: conntrackExpired, Replaces: codes{TheEnd, finding.ConnectionReset}},

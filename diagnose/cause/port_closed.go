@@ -42,6 +42,10 @@ func describeNoListener(f *finding.Finding, v *forward.Visit) {
 		f.AddEvidence("%s answered with %s, and has no socket there.", v.Name, describe.Refusal(t))
 	default:
 		describe.LastSeen(f, v)
+		if end := v.ResetEnd(); end != nil {
+			f.AddEvidence("The client gets no reset, and would get no other reply either: %s.", end.Route.Reason)
+			f.AddAdvice("Give %s a route back to %s as well.", v.Name, v.Src.Addr)
+		}
 	}
 	if v.Inner != nil {
 		f.Summarize("Nothing in %s listens on %s.", v.Name, port)

@@ -69,9 +69,6 @@ func describeRefusal(f *finding.Finding, v *forward.Visit) {
 		f.Summarize("%s gets %s, first seen on %s, in the name of %s.", what, f.Brief, v.Name, sender)
 	}
 	describe.LastSeen(f, v)
-	if icmp.IsTimeExceeded() && describeLowTTL(f, t) {
-		return
-	}
 	if icmp != nil && icmp.MTU > 0 {
 		f.AddEvidence("The packet is larger than a link on the way carries, and may not be fragmented. " +
 			"TCP adapts to such an error by itself.")
@@ -95,28 +92,6 @@ func describeRefusal(f *finding.Finding, v *forward.Visit) {
 	default:
 		adviseFindSender(f, v, from)
 	}
-}
-
-// describeLowTTL says so, and reports it, if the request had too low a TTL for its way.
-func describeLowTTL(f *finding.Finding, t *forward.Trace) bool {
-	hops, cut := t.Path.Hops, t.TTLCutAt()
-	switch first := hops[0]; {
-	case cut > 0 && hops[cut-1].Host == hops[cut].Host:
-		f.AddEvidence("%s lowers its TTL to %d, which is too little for the way.", hops[cut].Host.Name, hops[cut].TTL)
-		f.AddAdvice("Look on %s for a rule that sets the TTL, and raise or remove it.", hops[cut].Host.Name)
-	case cut > 0:
-		between := phrase.F("between %s and %s", hops[cut-1].Host.Name, hops[cut].Host.Name)
-		f.AddEvidence("Its TTL falls from %d to %d %s, which is more than routing takes.",
-			hops[cut-1].TTL, hops[cut].TTL, between)
-		f.AddAdvice("Look %s for a rule that sets the TTL, and raise or remove it.", between)
-	case first.HasTTL && first.TTL < correlate.LowestUsualTTL:
-		f.AddEvidence("Its TTL is only %d where it is first seen, at %s, which is too little for the way.",
-			first.TTL, describe.Place(first.Point))
-		f.AddNext("Find out what sets it on the sender: the program, a rule, a route's hoplimit, or the default of the host.")
-	default:
-		return false
-	}
-	return true
 }
 
 // adviseFindSender says where to look for the sender of a refusal that came from beyond the visit.

@@ -105,8 +105,10 @@ func silentSocket(f *finding.Finding, v *forward.Visit) bool {
 	dst := v.Trace.Server()
 	switch listener, _ := v.State.Listening(uint8(v.Proto), dst.AddrPort()); {
 	case v.Proto == correlate.ICMPEcho:
-		f.AddCheck(v.Namespace, phrase.F("sysctl net.ipv4.icmp_echo_ignore_all net.ipv6.icmp.echo_ignore_all"),
-			"Check whether it is set to ignore ping.")
+		sysctl := forward.IgnorePingSysctl(dst.Addr.IP())
+		if _, saved := v.State.Sysctl(sysctl); !saved {
+			f.AddCheck(v.Namespace, phrase.Command("sysctl %s", sysctl), "Check whether it is set to ignore ping.")
+		}
 	case listener == nil:
 	case v.Proto == correlate.UDP:
 		f.AddEvidence("A program listens on %s, so it most likely got the request and did not answer.", dst)

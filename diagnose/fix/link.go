@@ -29,3 +29,17 @@ func ForgetNeighbour(ns *topology.Namespace, entry host.Neighbour) finding.Fix {
 	return Change(ns, phrase.Command("ip neigh del %s dev %s", entry.Addr, entry.Iface), undo,
 		topology.Edit{State: func(s *host.State) { s.Neighbours = slices.DeleteFunc(s.Neighbours, isIt) }})
 }
+
+// LinkUp brings a link up. The kernel then adds a route for each of its subnets.
+func LinkUp(ns *topology.Namespace, link *host.Link) finding.Fix {
+	up := SetLink(ns, link.Name, phrase.F("up"), phrase.F("down"), func(l *host.Link) { l.Down, l.NoCarrier = false, false })
+	up.Edits = append(up.Edits, topology.Edit{Namespace: ns, State: func(s *host.State) {
+		for _, own := range link.Addrs {
+			s.Routes = append(s.Routes, host.Route{
+				Type: "unicast", Table: "main", Protocol: "kernel", Scope: host.ScopeLink, Dst: own.Masked(), Src: own.Addr(),
+				Nexthops: []host.Nexthop{{Iface: link.Name}},
+			})
+		}
+	}})
+	return up
+}

@@ -44,6 +44,12 @@ func MasqueradeDNAT(f *finding.Finding, ns *topology.Namespace, client, server n
 // ReturnAddress adds a fix, and reports that it did, if the request left its last router with a source that replies are
 // unlikely to find.
 func ReturnAddress(f *finding.Finding, t *forward.Trace) bool {
+	for _, r := range slices.Backward(t.Rewrites) {
+		if v := r.Visit; r.ChangesSource() && v != nil && v.HasLinks() && v.Out != "" && !v.Holds(r.To.Addr.IP()) && !gotReply(v) {
+			foreignSource(f, r)
+			return true
+		}
+	}
 	for _, v := range slices.Backward(t.Request) {
 		if v.Left == nil || v.IsOuter() || v.Entry != firewall.Received || !v.HasRules() || v.HandedToPod() || v.WayOut() == nil {
 			continue
@@ -52,20 +58,28 @@ func ReturnAddress(f *finding.Finding, t *forward.Trace) bool {
 		// Beyond a link with a public address, no other NAT is likely.
 		facesInternet := netfacts.IsPublic(dst.IP()) && netfacts.IsPublic(v.WayOut().Src)
 		needsNAT := netfacts.IfaceIs(v.InIface(), netfacts.LocalNetwork) || facesInternet
-		switch {
-		case forward.Passes(forward.SeenOnly(t.Reply), v.Namespace):
-		case src != v.Src.Addr && !v.Holds(src.IP()):
-			f.AddEvidence("%s rewrites the request's source to %s, which is not one of its own addresses. "+
-				"Replies get there only if that is routed to it.", v.Name, src)
-			f.AddAdvice("Give %s the address %s, or correct its SNAT rule, or masquerade instead.", v.Name, src)
-			return true
-		case src == v.Src.Addr && !t.IsPod(src) && !netfacts.IsPublic(src.IP()) && needsNAT:
+		keepsPrivateSource := src == v.Src.Addr && !netfacts.IsPublic(src.IP())
+		if keepsPrivateSource && needsNAT && !t.IsPod(src) && !gotReply(v) {
 			masqueradeSubnet(f, v, src.IP())
 			return true
 		}
 		break
 	}
 	return false
+}
+
+func gotReply(v *forward.Visit) bool {
+	return forward.Passes(forward.SeenOnly(v.Trace.Reply), v.Namespace)
+}
+
+// foreignSource is for a SNAT to an address that its host does not have.
+func foreignSource(f *finding.Finding, r *forward.Rewrite) {
+	v := r.Visit
+	f.AddEvidence("%s rewrites the request's source to %s, which is not one of its own addresses. "+
+		"Replies get there only if that is routed to it.", v.Name, r.To.Addr)
+	f.AddAdvice("Give %s the address %s, or correct its SNAT rule.", v.Name, r.To.Addr)
+	rule := phrase.Command("-s %s -o %s -j MASQUERADE", v.Trace.NetworkOf(v.Source()), v.Out)
+	f.AddFix(Postrouting(v.Namespace, v.Source(), "nat", rule), "Or, until the rules are reloaded, masquerade instead.")
 }
 
 func masqueradeSubnet(f *finding.Finding, v *forward.Visit, src netip.Addr) {

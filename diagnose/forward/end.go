@@ -83,6 +83,8 @@ const (
 	NoHairpin          // the bridge does not send it back by the port that it came from
 	HairpinWithoutSNAT // it comes back to its sender with the sender's address as its source
 	NoListener
+	PingIgnored
+	LowTTL       // it runs out of hops with no loop; see TTLCutAt
 	RefusedByPod // the refusal came out of a namespace that was not saved
 	WrongReply   // the reply has addresses that the client, or a router on the way, does not expect
 	TooLarge     // large packets vanish where small ones pass
@@ -128,13 +130,13 @@ type endFinder func(*Visit) *End
 // The ways in which a packet can end, in the order in which they are tried.
 var (
 	// flowEnds show in the flow as a whole.
-	flowEnds = []func(*Trace) *End{seenTunnelToSelf, stalled, seenWrongReply, seenLoop}
+	flowEnds = []func(*Trace) *End{seenTunnelToSelf, stalled, seenWrongReply, seenLoop, lowTTL}
 
 	// endsInStack and endsOnDelivery are in the kernel's order.
 	endsInStack    = []endFinder{droppedByProgram, emptyVirtualService, tunnelToSelf, filtered, unrouted}
 	endsOnDelivery = []endFinder{
 		cutOffFromParent, noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
-		wrongMAC, noTunnelDevice, badChecksum,
+		pingIgnored, wrongMAC, noTunnelDevice, badChecksum,
 	}
 	certainEnds []endFinder
 
@@ -142,7 +144,7 @@ var (
 	endsInConntrack = []endFinder{conntrackFull, noNATPort}
 	likelyEnds      = slices.Concat(endsInConntrack, []endFinder{
 		filteredAndLogged, filteredBySuspect, martianByDefault, noListedBackend, reportedUnreachable, refusedByHost,
-		notUnwrapped, lostInUnderlay, countedByProgram,
+		notUnwrapped, lostInUnderlay, countedByProgram, wayOutClosed,
 	})
 )
 

@@ -91,6 +91,29 @@ func (v *Visit) IsolatedFrom(port *host.Link) (names []string) {
 	return names
 }
 
+// ClosedPort returns the one port of the packet's bridge that has a carrier and does not forward, or nil.
+func (v *Visit) ClosedPort() (closed *host.Link) {
+	for i, port := range v.Links() {
+		isClosed := IsBlocked(&port) || port.PortState == "disabled" && !port.Down && !port.NoCarrier
+		if port.Master != v.InIface() || !isClosed {
+			continue
+		} else if closed != nil {
+			return nil
+		}
+		closed = &v.State.Links[i]
+	}
+	return closed
+}
+
+// wayOutClosed ends a frame that vanishes in a bridge which has a closed port. The destination is likely to be behind that.
+func wayOutClosed(v *Visit) *End {
+	vanished := v.Entry == firewall.Bridged && v.Left == nil && v.SeesEverything() && !v.Trace.WasRefused()
+	if !vanished || len(v.Firewall().Stops()) > 0 || v.ClosedPort() == nil {
+		return nil
+	}
+	return &End{Kind: BridgePortClosed, Visit: v}
+}
+
 func bridgePortClosed(v *Visit) *End {
 	port := v.State.Link(v.In)
 	if v.Entry != firewall.Bridged || v.Left != nil || v.Trace.WasRefused() || port == nil || port.PortState == "" {

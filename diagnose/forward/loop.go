@@ -22,6 +22,15 @@ func seenLoop(t *Trace) *End {
 	return nil
 }
 
+func lowTTL(t *Trace) *End {
+	first := &t.Path.Hops[0]
+	startsLow := first.HasTTL && first.TTL < correlate.LowestUsualTTL
+	if !t.Rejection().IsTimeExceeded() || !startsLow && t.TTLCutAt() == 0 {
+		return nil
+	}
+	return &End{Kind: LowTTL, Visit: t.lastSeenVisit()}
+}
+
 func (t *Trace) lastSeenVisitOfLoop() *Visit {
 	if t.Outcome() == correlate.ReplyLost && len(t.Reply) > 0 {
 		return Last(t.Reply)

@@ -31,6 +31,11 @@ func stalled(t *Trace) *End {
 		if end := filtered(v); end != nil {
 			return end
 		}
+		// A rule that tests the payload or counts bytes only may match. The kernel must bear it out, since size can stop
+		// data too.
+		if end := filteredBySuspect(v); end != nil && v.DropReason() == NetfilterDrop && len(v.Suspects()) > 0 {
+			return end
+		}
 	}
 	size := stall.Size + stall.Overhead
 	if stall.Passed >= stall.Size || size <= SmallPacket || !stall.SmallPass && size <= SafeMTU {

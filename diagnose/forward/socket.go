@@ -43,6 +43,32 @@ func noListener(v *Visit) *End {
 	return &End{Kind: NoListener, Visit: v}
 }
 
+// ResetEnd returns what stops the reset that a closed TCP port answers with, or nil.
+func (v *Visit) ResetEnd() *End {
+	if reset := v.localReply(); reset != nil {
+		return unrouted(reset)
+	}
+	return nil
+}
+
+// IgnorePingSysctl names the setting that keeps a host from answering ping, for the IP version of an address.
+func IgnorePingSysctl(version netip.Addr) string {
+	if version.Is6() {
+		return "net.ipv6.icmp.echo_ignore_all"
+	}
+	return "net.ipv4.icmp_echo_ignore_all"
+}
+
+func pingIgnored(v *Visit) *End {
+	if v.Proto != correlate.ICMPEcho || !v.couldHaveEnded() || v.Trace.WasRefused() || !v.isDelivered() {
+		return nil
+	}
+	if ignores, _ := v.State.Sysctl(IgnorePingSysctl(v.Dst.Addr.IP())); ignores == 0 {
+		return nil
+	}
+	return &End{Kind: PingIgnored, Visit: v}
+}
+
 // boundElsewhere reports whether every socket on the port is bound to another interface than the request came in by.
 func (v *Visit) boundElsewhere(dst netip.AddrPort) bool {
 	in := v.State.Link(v.InIface())

@@ -36,7 +36,7 @@ var _ = register([]scenario{
 		name:  "reset-has-no-route-back",
 		build: func(n *network) { n.routed().server.Sh("ip route del default") },
 		probe: curl("client", "http://10.2.0.2:81"), outcome: "no_reply",
-		causes: []cause{{code: "no-route", host: "server"}}, noRepair: true,
+		causes: []cause{{code: "port-closed", host: "server", says: "a route back to 10.1.0.2 as well"}}, noRepair: true,
 	},
 	{
 		name: "reset-dropped",
@@ -155,7 +155,7 @@ var _ = register([]scenario{
 				ip daddr 10.3.0.2 ip ttl set 1; }; }`)
 		},
 		probe: curl("client", "http://10.3.0.2"), outcome: "rejected",
-		causes: []cause{{code: "unexplained", says: "router lowers its TTL"}},
+		causes: []cause{{code: "low-ttl", host: "router", says: "router lowers the TTL"}},
 		repair: func(n *network) { n.hosts["server"].Sh("ip addr add 10.3.0.2/32 dev eth0") },
 	},
 	{

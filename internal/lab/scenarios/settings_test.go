@@ -1,0 +1,51 @@
+package scenarios
+
+// In these one setting of a host is wrong, and the packet ends in a way that does not point to it.
+var _ = register([]scenario{
+	{
+		name: "link-down-makes-a-loop",
+		build: func(n *network) {
+			r := n.routed()
+			r.client.Sh("sysctl -qw net.ipv4.ip_forward=1")
+			r.router.Sh("ip route add default via 10.1.0.2; ip link set eth1 down")
+		},
+		probe:  curl("client", "http://10.2.0.2"),
+		causes: []cause{{code: "no-route", host: "router", says: "its link eth1 is down"}}, plan: []string{"ip link set eth1 up"},
+	},
+	{
+		name:  "docker-lost-its-masquerade",
+		build: func(n *network) { n.containerHost().Sh("iptables -t nat -F POSTROUTING") },
+		probe: curl("client", "http://10.2.0.2").in("app"), outcome: "reply_lost",
+		causes: []cause{{code: "missing-snat", host: "client"}}, alsoTrue: []string{"no-route"},
+		plan: []string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"},
+	},
+	{
+		name:  "ping-ignored",
+		build: func(n *network) { n.routed().server.Sh("sysctl -qw net.ipv4.icmp_echo_ignore_all=1") },
+		probe: probe{host: "client", command: "ping -c2 -W1 10.2.0.2"}, outcome: "no_reply",
+		causes: []cause{{code: "ping-ignored", host: "server"}}, plan: []string{"icmp_echo_ignore_all=0"},
+	},
+	{
+		name: "request-dropped-by-its-content",
+		build: func(n *network) {
+			n.routed().router.Sh("iptables -A FORWARD -p tcp --dport 80 -m string --algo bm --string 'GET /' -j DROP")
+		},
+		probe: curl("client", "http://10.2.0.2"), outcome: "stalled",
+		causes: []cause{{code: "firewall-drop", host: "router", rule: []string{"string"}}},
+	},
+	{
+		name: "bridge-port-disabled",
+		build: func(n *network) {
+			hypervisor := n.host("hypervisor")
+			bridge := hypervisor.Bridge("br0")
+			client, server := n.hostOn(bridge, "client", "10.1.0.2/24"), n.hostOn(bridge, "server", "10.1.0.3/24")
+			server.ServeWeb(80)
+			client.Await("ping -c1 -W1 10.1.0.3")
+			client.Sh("ip neigh change 10.1.0.3 dev eth0 nud permanent")
+			hypervisor.Sh("bridge link set dev to-server state 0")
+		},
+		probe: toNeighbour, outcome: "no_reply",
+		causes: []cause{{code: "bridge-port", host: "hypervisor", says: "to-server is in the spanning tree state disabled"}},
+		repair: func(n *network) { n.hosts["hypervisor"].Sh("bridge link set dev to-server state 3") },
+	},
+})
