@@ -108,19 +108,25 @@ func (h *harmCheck) sshTo(ns *topology.Namespace) (traces []*forward.Trace) {
 			clients = append(clients, neighbourOf(link.Addrs[0].Addr()))
 		}
 	}
-	for other, link := range h.network.Links() {
-		if other.Inner == nil && other != ns && !link.Loopback && len(link.Addrs) > 0 && len(clients) < 3*maxVariants {
-			clients = append(clients, link.Addrs[0].Addr())
-		}
+	login := func(from forward.Origin, src, dst netip.Addr) {
+		from.IsSample = true
+		traces = append(traces, forward.Predict(h.network, from, forward.Packet{
+			Proto: correlate.TCP, Src: capture.Endpoint{Addr: capture.AddrOf(src), Port: forward.ClientPort},
+			Dst: capture.Endpoint{Addr: capture.AddrOf(dst), Port: sshPort},
+		}))
 	}
 	for _, client := range clients {
-		if ways := ns.WaysTo(client); len(ways) > 0 && ways[0].Src.IsValid() {
-			from := forward.Origin{Namespace: ns, Entry: firewall.Received, In: ways[0].Iface, IsSample: true}
-			login := forward.Packet{
-				Proto: correlate.TCP, Src: capture.Endpoint{Addr: capture.AddrOf(client), Port: sampleSourcePort},
-				Dst: capture.Endpoint{Addr: capture.AddrOf(ways[0].Src), Port: sshPort},
-			}
-			traces = append(traces, forward.Predict(h.network, from, login))
+		if ways := ns.WaysTo(client); len(ways) > 0 && ways[0].Src.IsValid() && h.network.Holder(client) == nil {
+			login(forward.Origin{Namespace: ns, Entry: firewall.Received, In: ways[0].Iface}, client, ways[0].Src)
+		}
+	}
+	// A saved host picks its own source and way, which need not be those of the route back.
+	for other, link := range h.network.Links() {
+		if other.Inner != nil || other == ns || link.Loopback || len(link.Addrs) == 0 || len(traces) >= 3*maxVariants {
+			continue
+		}
+		if ways := ns.WaysTo(link.Addrs[0].Addr()); len(ways) > 0 && ways[0].Src.IsValid() {
+			login(forward.Origin{Namespace: other, Entry: firewall.Sent}, netip.IPv4Unspecified(), ways[0].Src)
 		}
 	}
 	return traces
