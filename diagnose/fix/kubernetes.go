@@ -18,5 +18,6 @@ func TrafficPolicy(service topology.Service, field, policy phrase.Word) finding.
 
 // RestartPlugin advises how to get a node's routes to other nodes' pods back.
 func RestartPlugin(f *finding.Finding, node *topology.Namespace) {
-	f.AddAdvice("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.", node.Name)
+	f.AddAdvice("The network plug-in adds a route for each other node's pods. Restart it on %s, and read its log on both nodes.",
+		node.Name)
 }
