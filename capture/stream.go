@@ -3,12 +3,11 @@ package capture
 import (
 	"math"
 	"time"
+
+	"synpath/capture/packet"
 )
 
 const (
-	// ShortestTimeout tells a resend after a timeout from a fast retransmit, which costs no time to speak of. Linux waits
-	// 200 ms at least.
-	ShortestTimeout = 180 * time.Millisecond
 	// ShortestIdle is the shortest pause that a Stream notes.
 	ShortestIdle = time.Second
 
@@ -217,7 +216,7 @@ func (h *StreamSide) grow(seq uint32, size uint16) {
 func (h *StreamSide) resend(seq uint32, size uint16, after int32) bool {
 	again := h.ResentSeq == seq && h.Resends > 0
 	h.addResends(seq, size, 1)
-	if size <= 1 || time.Duration(after)<<tickBits < ShortestTimeout { // single bytes are keep-alives and window probes
+	if size <= 1 || time.Duration(after)<<tickBits < packet.ShortestTimeout { // single bytes are keep-alives and window probes
 		return false
 	}
 	h.Timeouts, h.waited = addUpTo255(h.Timeouts, 1), h.waited+after

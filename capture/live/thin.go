@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"time"
 
-	"synpath/capture"
 	"synpath/capture/packet"
 )
 
@@ -135,7 +134,7 @@ func (t *thinner) keepSegment(p *packet.Packet, time int64) bool {
 	}
 	// A segment that is kept only for its acknowledgement asks for none, or a dialogue would be kept whole.
 	needsAck := closes || p.Payload > 0
-	if end := p.Seq + p.Payload; needsAck && (!own.unacked || capture.SeqBefore(own.keptEnd, end)) {
+	if end := p.Seq + p.Payload; needsAck && (!own.unacked || packet.SeqBefore(own.keptEnd, end)) {
 		own.keptEnd, own.unacked = end, true
 	}
 	return true
@@ -167,7 +166,7 @@ func (at *progress) add(p *packet.Packet, time int64) (sampled, timedOut bool) {
 	if kind == 1 {
 		end, pause := p.Seq+p.Payload, time-at.lastData
 		if at.lastData = time; at.largest > 0 && at.end-end < largestWindow {
-			return false, pause >= int64(capture.ShortestTimeout)
+			return false, pause >= int64(packet.ShortestTimeout)
 		}
 		at.end, at.largest, sampled = end, max(at.largest, p.Payload), p.Payload > at.largest
 	}
@@ -178,7 +177,7 @@ func (at *progress) add(p *packet.Packet, time int64) (sampled, timedOut bool) {
 
 // acksKeptData reports whether ack is the first to cover the other side's kept data, or that one again at a further point.
 func (s *side) acksKeptData(other *side, ack uint32) bool {
-	if other.unacked && !capture.SeqBefore(ack, other.keptEnd) {
+	if other.unacked && !packet.SeqBefore(ack, other.keptEnd) {
 		other.unacked, s.ack, s.ackCopies = false, ack, maxPoints
 	}
 	if ack != s.ack || s.ackCopies == 0 {
