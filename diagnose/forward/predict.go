@@ -41,6 +41,13 @@ func (t *Trace) Replay(n *topology.Network) *Trace {
 	if !first.IsOuter() {
 		p.Src, p.Dst = t.Src, t.Dst
 	}
+	if first.Inner != nil && first.Entry == firewall.Sent {
+		// A container that joins a network sends from its new address, unless its program chose the old one.
+		old, now := first.WaysTo(p.Dst.Addr.IP()), n.Same(first.Namespace).WaysTo(p.Dst.Addr.IP())
+		if len(old) > 0 && len(now) > 0 && old[0].Src == p.Src.Addr.IP() && now[0].Src.IsValid() {
+			p.Src.Addr = capture.AddrOf(now[0].Src)
+		}
+	}
 	replay := &Trace{Network: n, Basis: Predicted, isSample: t.isSample, original: t}
 	if t.original != nil {
 		replay.original = t.original
