@@ -46,11 +46,8 @@ type sample struct {
 	isFault func(*forward.Trace) bool
 }
 
-// sampleSourcePort is in the range that Linux gives to clients.
-const sampleSourcePort = 40000
-
 func newSample(purpose phrase.Text, from forward.Origin, proto correlate.Proto, src netip.Addr, dst netip.AddrPort) sample {
-	source := capture.Endpoint{Addr: capture.AddrOf(src), Port: sampleSourcePort}
+	source := capture.Endpoint{Addr: capture.AddrOf(src), Port: forward.ClientPort}
 	return sample{purpose, from, forward.Packet{Proto: proto, Src: source, Dst: capture.EndpointOf(dst)}, isNotByPolicy}
 }
 

@@ -45,7 +45,8 @@ func MasqueradeDNAT(f *finding.Finding, ns *topology.Namespace, client, server n
 // unlikely to find.
 func ReturnAddress(f *finding.Finding, t *forward.Trace) bool {
 	for _, r := range slices.Backward(t.Rewrites) {
-		if v := r.Visit; r.ChangesSource() && v != nil && v.HasLinks() && v.Out != "" && !v.Holds(r.To.Addr.IP()) && !gotReply(v) {
+		v := r.Visit
+		if r.ChangesSource() && v != nil && v.HasLinks() && v.Out != "" && !v.Holds(r.To.Addr.IP()) && !gotReply(v) {
 			foreignSource(f, r)
 			return true
 		}
