@@ -143,7 +143,8 @@ func (p *Probe) resolve(name string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if p.Patience > 0 {
-		limit := p.Patience + time.Duration(max(countNameServers()-1, 0))*nameServerTimeout
+		const slowAnswer = 3 * time.Second // a server that must ask others may take this long, however short the patience
+		limit := max(p.Patience, slowAnswer) + time.Duration(max(countNameServers()-1, 0))*nameServerTimeout
 		silence := time.AfterFunc(limit, cancel)
 		defer silence.Stop()
 		p.onAnswer = func() { silence.Reset(limit) } // the search list may hold further names
