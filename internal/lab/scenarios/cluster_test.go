@@ -116,7 +116,8 @@ func checkCredentialPlugin(t *testing.T, workstation *lab.Host, kubeconfig strin
 		echo 'echo >>/run/runs; cat /run/credential' >/run/plugin
 		kubectl config set-credentials plugin --exec-command sh --exec-arg /run/plugin --exec-api-version $api \
 			--exec-interactive-mode Never
-		kubectl config set-context --current --user plugin`, kubeconfig)
+		kubectl config set-context --current --user plugin
+		: >/run/runs`, kubeconfig)
 	// The kubectl beside kubelet is the plain one. gcloud's runs the plug-in for its own purposes too.
 	result := workstation.Try(`PATH=$(dirname "$(command -v kubelet)"):$PATH TMPDIR=/run synpath doctor --kubeconfig /run/config`)
 	runs, left := workstation.Sh("wc -l </run/runs"), workstation.Sh("find /run -name 'synpath-*'")
