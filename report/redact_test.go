@@ -125,8 +125,8 @@ func checkOctets(t *testing.T, a *report.Analysis, out string, octets []string) 
 func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
 	a := analyze(t, recordings+"/lab-lost-between-hosts")
 	const argument = "--from client"
-	plain, _ := draw(t, a, report.Options{Format: report.Text})
-	redacted, _ := draw(t, a, report.Options{Format: report.Text, Redact: true})
+	plain, _ := draw(t, a, report.Options{Format: report.Text, Verbose: true})
+	redacted, _ := draw(t, a, report.Options{Format: report.Text, Verbose: true, Redact: true})
 	if !strings.Contains(plain, argument) || strings.Contains(redacted, "--from") ||
 		!strings.Contains(redacted, "synpath trace --hosts host-") {
 		t.Errorf("plain:\n%s\nredacted:\n%s", plain, redacted)
