@@ -104,7 +104,7 @@ func (h *harmCheck) sshTo(ns *topology.Namespace) (traces []*forward.Trace) {
 		}
 	}
 	for _, link := range ns.Links() {
-		if !link.Loopback && len(link.Addrs) > 0 && len(clients) < 2*maxVariants {
+		if !link.Loopback && !link.Down && len(link.Addrs) > 0 && len(clients) < 2*maxVariants {
 			clients = append(clients, neighbourOf(link.Addrs[0].Addr()))
 		}
 	}

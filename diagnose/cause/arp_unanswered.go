@@ -12,6 +12,7 @@ import (
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
+	"synpath/diagnose/routing"
 	"synpath/diagnose/topology"
 	"synpath/internal/netfacts"
 	"synpath/internal/phrase"
@@ -57,7 +58,12 @@ func describeSilence(f *finding.Finding, t *forward.Trace) {
 
 func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Namespace, target capture.Addr) {
 	holder := n.HolderNear(asker, target.IP())
+	router, link := routerWithoutProxyARP(n, asker, target.IP())
 	switch owner, answerers := n.Owner(target), n.Answerers(target); {
+	case router != nil:
+		f.AddEvidence("%s routes that address on by another link, and has no proxy ARP on %s.", router.Name, link.Name)
+		proxy := phrase.Command("ip neigh add proxy %s dev %s", target, link.Name)
+		f.AddFix(finding.Run(router, proxy), "Until the next boot, have %s answer for it.", router.Name)
 	case holder != nil && holder.Inner != nil && holder.State.Holder(target.IP()).Down:
 		link := holder.State.Holder(target.IP())
 		f.AddEvidence("%s has the address on %s, and that link is down.", holder.Name, link.Name)
@@ -86,6 +92,25 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 		f.AddAdvice("Check that a machine with the address %s is up and on this link. "+
 			"If it lies behind a router, correct the route or netmask on %s.", target, asker.Name)
 	}
+}
+
+// routerWithoutProxyARP returns a host on the asker's subnet that has a route for one IPv4 address of that subnet to a guest
+// behind it, with its link to the subnet. Otherwise both are nil.
+func routerWithoutProxyARP(n *topology.Network, asker *topology.Namespace, target netip.Addr) (*topology.Namespace, *host.Link) {
+	_, subnet := asker.SubnetOf(target)
+	for _, ns := range n.Namespaces {
+		link, theirs := ns.SubnetOf(target)
+		if ns == asker || ns.Inner != nil || link == nil || theirs != subnet || !target.Is4() {
+			continue
+		}
+		route := ns.Router().Lookup(routing.Packet{Dst: target})
+		proxies, known := ns.State.IPv4Conf(link.Name, "proxy_arp")
+		isSilent := known && proxies == 0 && n.Answerers(capture.AddrOf(target)) == nil
+		if route.Verdict == routing.Send && !route.Leaves(link.Name) && isSilent {
+			return ns, link
+		}
+	}
+	return nil, nil
 }
 
 func describePodCannotReply(f *finding.Finding, t *forward.Trace) {

@@ -15,7 +15,7 @@ import (
 func usesDuplicateMAC(t *forward.Trace) *finding.Candidate {
 	kind, v := t.End.Kind, t.End.Visit
 	isOnLink := kind == forward.WrongMAC || kind == forward.NoNeighbour || kind == forward.TunnelToSelf
-	if !t.End.IsPlaceOnly() && !isOnLink {
+	if !t.End.IsPlaceOnly() && !isOnLink && (!t.End.Failed() || v == nil || !v.ReachedWrongHost()) {
 		return nil
 	}
 	for ; v != nil; v = v.Previous {

@@ -150,7 +150,8 @@ var (
 
 // An encrypted tunnel's packets get a trace of their own, so this list refers to itself, and cannot have an initializer.
 func init() {
-	certainEnds = slices.Concat([]endFinder{predictedLoop}, endsInStack, []endFinder{stoppedByIPsec, stoppedInWireGuard},
+	certainEnds = slices.Concat([]endFinder{predictedLoop, misdelivered}, endsInStack,
+		[]endFinder{stoppedByIPsec, stoppedInWireGuard},
 		endsOnDelivery, []endFinder{sameEndAgain, backAtClient})
 }
 

@@ -34,6 +34,29 @@ func (v *Visit) FrameSender() *Visit {
 	return nil
 }
 
+// ReachedWrongHost reports whether the frame was taken in here, although its sender meant it for another saved namespace.
+func (v *Visit) ReachedWrongHost() bool {
+	sender := v.FrameSender()
+	if sender == nil || v.Arrived == nil || v.Entry != firewall.Received || !v.HasLinks() {
+		return false
+	}
+	next := sender.NextHop()
+	link, _ := v.SubnetOf(next)
+	meant := v.Trace.HolderNear(sender.Namespace, next)
+	return meant != nil && meant != v.Namespace && link != nil && link.Name == v.InIface() && !Passes(v.Later(), meant)
+}
+
+// misdelivered ends a packet that a stale neighbour entry sent to another host. What that host does with it is no fault.
+func misdelivered(v *Visit) *End {
+	if !v.ReachedWrongHost() {
+		return nil
+	}
+	if entry := v.FrameSender().staleNeighbour(); entry != nil {
+		return &End{Kind: WrongMAC, Visit: v.FrameSender(), Neighbour: entry}
+	}
+	return nil
+}
+
 // wrongMAC ends a packet that is sent to a MAC which its next hop does not have.
 func wrongMAC(v *Visit) *End {
 	sender := v

@@ -20,6 +20,27 @@ var _ = register([]scenario{
 		plan: []string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"},
 	},
 	{
+		name: "frame-for-a-clone",
+		build: func(n *network) {
+			r := n.routed()
+			n.hostOn(r.wan, "clone",
+				"10.2.0.3/24").Sh("sysctl -qw net.ipv4.ip_forward=0; ip link set eth0 address 02:00:00:00:00:03")
+			r.router.Sh("ip neigh replace 10.2.0.2 lladdr 02:00:00:00:00:03 dev eth1 nud permanent")
+		},
+		probe: curl("client", "http://10.2.0.2"), outcome: "no_reply",
+		causes: []cause{{code: "stale-mac", host: "router"}},
+	},
+	{
+		name: "routed-guest-without-proxy-arp",
+		build: func(n *network) {
+			r := n.routed()
+			r.server.Sh("ip addr add 10.1.0.77/32 dev eth0")
+			r.router.Sh("ip route add 10.1.0.77 via 10.2.0.2")
+		},
+		probe:  curl("client", "http://10.1.0.77"),
+		causes: []cause{{code: "arp-unanswered", host: "client", says: "no proxy ARP on eth0"}},
+	},
+	{
 		name:  "ping-ignored",
 		build: func(n *network) { n.routed().server.Sh("sysctl -qw net.ipv4.icmp_echo_ignore_all=1") },
 		probe: probe{host: "client", command: "ping -c2 -W1 10.2.0.2"}, outcome: "no_reply",
