@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"synpath/capture"
+	"synpath/internal/phrase"
 	"synpath/report"
 )
 
@@ -125,6 +126,8 @@ func checkOctets(t *testing.T, a *report.Analysis, out string, octets []string) 
 func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
 	a := analyze(t, recordings+"/lab-lost-between-hosts")
 	const argument = "--from client"
+	a.Diagnosis.Findings[0].Fixes[0].Command = phrase.F("synpath trace --hosts %s --from %s curl -u 4711", "client,server",
+		"client")
 	plain, _ := draw(t, a, report.Options{Format: report.Text, Verbose: true})
 	redacted, _ := draw(t, a, report.Options{Format: report.Text, Verbose: true, Redact: true})
 	if !strings.Contains(plain, argument) || strings.Contains(redacted, "--from") ||
