@@ -216,11 +216,11 @@ func (b *builder) silenceFault() Fault {
 	switch {
 	case e.Sent > 0 && !serverHasAll && !last.server.SentFIN:
 		return NoFault
-	case e.ByServer && e.Received == 0 && (e.Sent > 0 && isOneRequest || b.commandFailed):
+	case e.ByServer && e.Received == 0 && (e.Sent > 0 && isOneRequest || b.failedAfterReply):
 		return ClosedUnanswered
 	case e.ByServer || e.Idle == 0:
 		return NoFault
-	case b.commandFailed:
+	case b.failedAfterReply:
 		return Unanswered
 	}
 	leftOpen := last.client.SentFIN && !last.server.SentFIN && capture.SeqBefore(last.client.End, last.server.Ack) &&

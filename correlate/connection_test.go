@@ -196,6 +196,14 @@ func TestTheCourseOfAConnection(t *testing.T) {
 	}
 }
 
+func TestAnIdleConnectionIsNotBlamedForAnotherThatFailed(t *testing.T) {
+	evidence := newDialogue("anb").open().ask().answer().wait(2500).close(fromClient).evidence(28)
+	evidence.Run.Command.Sockets = []capture.Socket{{Proto: "tcp", Answered: true}, {Proto: "tcp"}}
+	if f := Correlate(evidence, Options{}).Paths[0]; f.Failed() {
+		t.Error(course(&f.Flow))
+	}
+}
+
 func TestWhereTheTimeWent(t *testing.T) {
 	d := newDialogue("anb")
 	d.lookUp("a e", 0, "A web.corp.test", packet.NXDomain).lookUp("a e", 10, "A web", packet.NoError, "192.0.2.9")

@@ -23,6 +23,9 @@ type evidenceIndex struct {
 	errors []capture.ErrorSighting
 	// commandConnected means that a traced command worked, and opened a connection.
 	commandFailed, commandConnected bool
+	// failedAfterReply means that a command failed although its last attempt was answered. Otherwise that attempt is the
+	// reason, and a connection that it merely held open is not.
+	failedAfterReply bool
 
 	streams        *capture.StreamIndex
 	resetsByEnds   resetIndex
@@ -92,6 +95,7 @@ func indexEvidence(evidence *capture.Evidence, given capture.Ranges) *evidenceIn
 		command := evidence.Run.Command
 		isConnected := func(socket capture.Socket) bool { return socket.Proto == "tcp" && socket.Answered }
 		s.commandFailed = command.Failed()
+		s.failedAfterReply = s.commandFailed && (len(command.Sockets) == 0 || command.Sockets[len(command.Sockets)-1].Answered)
 		s.commandConnected = !s.commandFailed && slices.ContainsFunc(command.Sockets, isConnected)
 	}
 	for _, h := range evidence.Hosts {

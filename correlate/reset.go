@@ -146,7 +146,7 @@ func (b *builder) resetFault(r *reset) Fault {
 		return ResetBeforeAnswer
 	case e.Forged || e.Untranslated:
 		return ResetOnTheWay
-	case b.commandFailed && time.Duration(r.Time-v.Last()) < capture.ShortestIdle:
+	case b.failedAfterReply && time.Duration(r.Time-v.Last()) < capture.ShortestIdle:
 		return ResetByServer
 	}
 	return NoFault

@@ -21,7 +21,7 @@ const (
 // ExitStatus returns the status that the program ends with.
 func (a *Analysis) ExitStatus() int {
 	switch {
-	case a.faults() > 0 || a.failedFlows() > 0:
+	case a.faults() > 0 || a.failedFlows() > 0 || len(a.flowCounts().broken) > 0:
 		return ExitFault
 	case a.commandFailed() || len(a.gaps()) > 0:
 		return ExitInconclusive
@@ -85,7 +85,7 @@ func (a *Analysis) verdict() verdict {
 	switch {
 	case errors > 0 || a.failedFlows() > 0:
 		v.Status = statusFailed
-	case warnings > 0:
+	case warnings > 0 || v.Exit == ExitFault:
 		v.Status = statusWarning
 	case v.Exit == ExitInconclusive:
 		v.Status = statusUnknown
