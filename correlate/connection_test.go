@@ -294,7 +294,7 @@ func TestDNSAnswersAreJudgedTogether(t *testing.T) {
 
 func TestIPv4AfterIPv6IsAFallback(t *testing.T) {
 	const client6, server6, client, server = "[fd00::1]:4000", "[fd00::2]:80", "10.0.0.1:4000", "10.0.0.2:80"
-	for wait, want := range map[float64]bool{2: true, 2000: false} {
+	for wait, want := range map[float64]bool{2: true, 200: true, 2000: false} {
 		r := newRecording().at("a e out", 0, tcp(client6, server6, packet.SYN, 77, 0, 64, 0)).
 			at("a e in", 1, tcp(server6, client6, packet.RST|packet.ACK, 0, 78, 64, 0)).
 			at("a e out", wait, syn(client, server, 64, 1)).at("a e in", wait+1, synAck(server, client))

@@ -5,8 +5,8 @@ import (
 	"synpath/capture/packet"
 )
 
-// A client tries a name's IPv6 address first, and goes on to IPv4 at once if that is refused, or after a moment if it
-// gets no answer. That is how dual stack is meant to work.
+// A client tries a name's IPv6 address first, and goes on to IPv4 as soon as that fails, or when its timer runs out. That is
+// how dual stack is meant to work.
 const (
 	refusalFallback = 50e6  // nanoseconds
 	silenceFallback = 350e6 // clients wait 200 to 300 ms
@@ -40,7 +40,7 @@ func (r *Result) findFallbacks(refs []flowRef) map[flowRef]bool {
 		first := &b.request[0]
 		a := attempt{ref, first.Time, first.Time + silenceFallback, f.Hops[0], f.Lookup.name()}
 		if len(b.reply) > 0 && b.reply[len(b.reply)-1].host == first.host {
-			a.until = b.reply[len(b.reply)-1].Time + refusalFallback
+			a.until = max(a.until, b.reply[len(b.reply)-1].Time+refusalFallback)
 		}
 		for step := a.from / silenceFallback; step <= min(a.until, a.from+arpPatience)/silenceFallback; step++ {
 			if key := (slot{first.stack, f.Origin.Dst.Port, step}); len(waiting[key]) < maxCompared {

@@ -47,7 +47,7 @@ func connectionNotes(flow *correlate.Flow) (notes []event) {
 		add(false, phrase.F("it began before the capture: this is the way of a later segment"))
 	}
 	if answer := flow.Answer; answer != nil && answer.CNAME != "" {
-		add(flow.Failed(), phrase.F("answer: CNAME %s, %s", answer.CNAME, describe.DNSAnswer(answer)))
+		add(flow.Failed(), phrase.F("answer: CNAME %s, %s", phrase.Domain(answer.CNAME), describe.DNSAnswer(answer)))
 	} else if answer != nil && (len(answer.Addrs()) > 0 || answer.Empty) {
 		add(flow.Failed(), phrase.F("answer: %s", describe.DNSAnswer(answer)))
 	}
@@ -56,9 +56,9 @@ func connectionNotes(flow *correlate.Flow) (notes []event) {
 	}
 	if lookup := flow.Lookup; lookup != nil && lookup.Misses > 0 {
 		add(false, phrase.F("the address of %s, found after %s of the search list",
-			lookup.Name, count(lookup.Misses, "other name")))
+			phrase.Domain(lookup.Name), count(lookup.Misses, "other name")))
 	} else if lookup != nil {
-		add(false, phrase.F("the address of %s", lookup.Name))
+		add(false, phrase.F("the address of %s", phrase.Domain(lookup.Name)))
 	}
 	add(false, lossText(flow))
 	add(flow.Fault != correlate.NoFault, endingText(flow))

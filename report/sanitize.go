@@ -119,7 +119,9 @@ func (s *sanitizer) render(text phrase.Text) string {
 }
 
 func (s *sanitizer) redactValue(value any) any {
-	switch value.(type) {
+	switch value := value.(type) {
+	case phrase.Domain:
+		return s.redactor.Domain(string(value))
 	case keyword, bool, int, int8, int16, int32, int64, uint, uint8, uint16, uint32, uint64, float64, time.Duration:
 		return value
 	case fmt.Stringer, error:

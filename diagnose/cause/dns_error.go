@@ -1,7 +1,6 @@
 package cause
 
 import (
-	"slices"
 	"strings"
 
 	"synpath/capture/packet"
@@ -50,9 +49,12 @@ type dnsFailure struct {
 
 func (d dnsFailure) describe(f *finding.Finding) {
 	p := d.Path
-	_, name, _ := strings.Cut(p.Question, " ")
-	if len(p.Tried) > 0 {
-		name = slices.MinFunc(p.Tried, func(a, b string) int { return len(a) - len(b) })
+	_, question, _ := strings.Cut(p.Question, " ")
+	name, tried := phrase.Domain(question), []phrase.Domain{}
+	for _, other := range p.Tried { // The shortest is the one that the program asked for.
+		if tried = append(tried, phrase.Domain(other)); len(other) < len(name) {
+			name = phrase.Domain(other)
+		}
 	}
 	asked, server := describe.Addr(d.Network, d.Dst.Addr), describe.Addr(d.Network, d.last.Origin.Dst.Addr)
 	f.Basis = forward.Seen
@@ -70,7 +72,7 @@ func (d dnsFailure) describe(f *finding.Finding) {
 		f.AddEvidence("%s asked %s, and got no answer.", describe.Addr(d.Network, d.Src.Addr), asked)
 	case len(p.Tried) > 1:
 		f.AddEvidence("%s asked %s for %s. None had an address.",
-			describe.Addr(d.Network, d.Src.Addr), asked, describe.List(p.Tried))
+			describe.Addr(d.Network, d.Src.Addr), asked, describe.List(tried))
 	default:
 		f.AddEvidence("%s asked %s for %s, and got %s.",
 			describe.Addr(d.Network, d.Src.Addr), asked, name, describe.DNSAnswer(p.Answer))
@@ -80,7 +82,7 @@ func (d dnsFailure) describe(f *finding.Finding) {
 	}
 }
 
-func (d dnsFailure) describeAnswer(f *finding.Finding, name string, server phrase.Text) {
+func (d dnsFailure) describeAnswer(f *finding.Finding, name phrase.Domain, server phrase.Text) {
 	answer := d.last.Answer
 	f.SetBrief("%s", describe.DNSAnswer(answer))
 	switch {

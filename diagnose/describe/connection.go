@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/capture/packet"
 	"synpath/diagnose/finding"
 	"synpath/diagnose/forward"
@@ -71,4 +72,12 @@ func DNSAnswer(answer *capture.DNSAnswer) phrase.Text {
 		return phrase.F("no record")
 	}
 	return phrase.Value(phrase.Word(answer.Code.String()))
+}
+
+// Listener names the program behind a listening socket.
+func Listener(listener *host.Listener) phrase.Text {
+	if listener.Process == "" {
+		return phrase.F("the program")
+	}
+	return phrase.Value(listener.Process)
 }

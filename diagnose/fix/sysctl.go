@@ -11,9 +11,17 @@ import (
 	"synpath/internal/phrase"
 )
 
+// sysctlName keeps a name whole under redaction, unless it holds that of a link.
+func sysctlName(name string) any {
+	if strings.HasPrefix(name, "net.netfilter.") {
+		return phrase.Word(name)
+	}
+	return name
+}
+
 // Sysctl sets a value until the next boot.
 func Sysctl(ns *topology.Namespace, name string, value int) finding.Fix {
-	set := func(value int) phrase.Text { return phrase.Command("sysctl -w %s=%d", name, value) }
+	set := func(value int) phrase.Text { return phrase.Command("sysctl -w %s=%d", sysctlName(name), value) }
 	old, known := ns.State.Sysctl(name)
 	if !known && !strings.HasPrefix(name, "net.bridge.") { // Without their module, the bridge's settings are as good as 0.
 		return finding.Run(ns, set(value))

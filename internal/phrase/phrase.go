@@ -21,6 +21,9 @@ type Text struct {
 // Word is a value that is synpath's own wording, such as "drops" or "ARP". Render leaves it as it is.
 type Word string
 
+// Domain is a value that is a DNS name. Redaction replaces all its labels, even those that are common words.
+type Domain string
+
 // F makes a Text as fmt.Sprintf makes a string. The values must not change afterwards.
 func F(format string, values ...any) Text {
 	return Text{plain: fmt.Sprintf(format, values...), format: format, values: values}

@@ -153,8 +153,10 @@ func (r *Redactor) dns(p *packet.Packet, h *packet.Header) layer {
 	const reply, recursionDesired, classIN, maxName = 0x8000, 0x0100, 1, 253
 	message := words(nil, h.DNSID, recursionDesired, 0, 0, 0, 0)
 	if h.DNSReply {
-		be.PutUint16(message[2:], reply|recursionDesired)
-		message[7] = 1
+		be.PutUint16(message[2:], reply|recursionDesired|uint16(p.Answer.Code))
+		if !p.Answer.Empty {
+			message[7] = 1
+		}
 	}
 	if h != &p.Header || len(p.Question) == 0 {
 		return layer{message, max(int(h.Payload)-len(message), 1)}
