@@ -79,7 +79,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 	notable := !own.Seen && !other.Seen
 	if notable {
 		stream.Opener = uint8(side)
-	} else if timed && !(size > 1 && own.Largest > 0 && SeqBefore(s.Seq, own.End)) {
+	} else if isResend := size > 1 && own.Largest > 0 && SeqBefore(s.Seq, own.End); timed && !isResend {
 		notable = stream.noteIdle(side, s.Time, size)
 	}
 	if !own.Seen {
@@ -123,7 +123,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 		own.passed = own.LargestAcked(other)
 		own.grow(s.Seq, size)
 	}
-	if size == 1 || !notable && !(resent && stream.logged) { // a single byte is a keep-alive
+	if mayBeLogged := resent && stream.logged; size == 1 || !notable && !mayBeLogged { // a single byte is a keep-alive
 		return nil
 	}
 	return r.logOf(stream, side, s.Seq, notable)

@@ -169,7 +169,7 @@ func (r *Result) judgeQueries() {
 	}
 	for _, i := range failed {
 		// A forwarder passes on its clients' search lists, and may have the last answer in its cache.
-		if q := &r.queries[i]; !q.unanswered && !harmless[q.question] && !r.commandConnected {
+		if q := &r.queries[i]; !q.unanswered && !harmless[q.question] && !r.commandConnected && !r.isBesideBlock(i) {
 			r.dnsNotes[q.ref] = dnsNote{bad: true, tried: r.namesTried(i)}
 		}
 	}
@@ -191,6 +191,15 @@ func (r *Result) betterAnswer(i int) *queryRecord {
 		}
 	}
 	return nil
+}
+
+// isBesideBlock reports whether a negative answer only goes with another that blocks the name, as AAAA's may with A's.
+func (r *Result) isBesideBlock(i int) bool {
+	q := &r.queries[i]
+	blocks := func(q *queryRecord) bool { return q.answer != 0 && IsBlocked(new(r.Sightings.Answer(q.answer))) }
+	return !blocks(q) && slices.ContainsFunc(r.neighbours(i), func(other queryRecord) bool {
+		return blocks(&other) && max(other.asked-q.asked, q.asked-other.asked) < searchTime && r.areOneSearch(q, &other)
+	})
 }
 
 func (r *Result) namesTried(i int) (names []string) {

@@ -29,7 +29,7 @@ func acceptQueueFull(t *forward.Trace) *finding.Candidate {
 	listener := v.Listener()
 	return finding.New(finding.AcceptQueueFull, severity, v.Namespace, listener.Port, func(f *finding.Finding) {
 		const somaxconn = "net.core.somaxconn"
-		program := describe.Listener(listener)
+		program := describe.Process(listener)
 		f.SetBrief("the accept queue is full")
 		f.Summarize("On %s, %s does not accept connections on port %d fast enough, so the kernel drops new ones.",
 			v.Name, program, listener.Port)

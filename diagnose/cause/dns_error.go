@@ -2,6 +2,7 @@ package cause
 
 import (
 	"strings"
+	"time"
 
 	"synpath/capture/packet"
 	"synpath/correlate"
@@ -13,6 +14,9 @@ import (
 
 // dnsError finds a look-up that got no usable answer. Where the server only forwarded it, the last server is at fault.
 func dnsError(t *forward.Trace) *finding.Candidate {
+	if query := blockedQuery(t); query != nil {
+		t = forward.Follow(t.Network, query)
+	}
 	if t.Path == nil || t.Fault() != correlate.BadDNSAnswer && !waitsForUpstream(t) {
 		return nil
 	}
@@ -32,6 +36,26 @@ func dnsError(t *forward.Trace) *finding.Candidate {
 		c.Severity = finding.Error
 	}
 	return c
+}
+
+// blockedQuery returns the query whose answer 0.0.0.0 sent a failed connection to the client's own loopback, or nil.
+func blockedQuery(t *forward.Trace) *correlate.Path {
+	const justBefore = 2 * time.Second
+	if dst := t.Dst.Addr.IP(); t.Proto != correlate.TCP || !t.Outcome().Failed() || !dst.IsLoopback() && !dst.IsUnspecified() {
+		return nil
+	}
+	for _, p := range t.Result.Paths {
+		if !p.Failed() { // failures come first
+			break
+		}
+		asked, connected := &p.Hops[0], &t.Path.Hops[0]
+		wait := time.Duration(connected.Time - asked.Time)
+		isBlocked := p.Fault == correlate.BadDNSAnswer && correlate.IsBlocked(p.Answer)
+		if isBlocked && asked.Host == connected.Host && wait >= 0 && wait < justBefore {
+			return p
+		}
+	}
+	return nil
 }
 
 // maxForwarders ends a chain of forwarders that loops.

@@ -60,7 +60,7 @@ func describeSilentServer(f *finding.Finding, last *forward.Visit) {
 		f.AddEvidence("The handshake worked, and neither side sent any data.")
 	}
 	if listener := last.Listener(); listener != nil && listener.Queued > 0 {
-		f.AddEvidence("%s has not accepted %s in its queue.", describe.Listener(listener),
+		f.AddEvidence("%s has not accepted %s in its queue.", describe.Process(listener),
 			describe.Count(listener.Queued, "connection"))
 	}
 	if beyond := last.Left != nil && !last.HandedToPod(); beyond && t.Fault() == correlate.Unanswered {

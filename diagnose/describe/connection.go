@@ -74,8 +74,8 @@ func DNSAnswer(answer *capture.DNSAnswer) phrase.Text {
 	return phrase.Value(phrase.Word(answer.Code.String()))
 }
 
-// Listener names the program behind a listening socket.
-func Listener(listener *host.Listener) phrase.Text {
+// Process names the program behind a listening socket.
+func Process(listener *host.Listener) phrase.Text {
 	if listener.Process == "" {
 		return phrase.F("the program")
 	}
