@@ -106,7 +106,8 @@ func gatewayToward(v *forward.Visit, dst netip.Addr) (gateway netip.Addr) {
 		for _, theirs := range link.Addrs {
 			at := theirs.Addr()
 			near, _ := v.SubnetOf(at)
-			if near == nil || at.Is4() != dst.Is4() || !at.IsGlobalUnicast() || v.Holds(at) || !leadsTo(t, ns, link, dst) {
+			usable := at.Is4() == dst.Is4() && at.IsGlobalUnicast() && !v.Holds(at)
+			if near == nil || near.Down || !usable || !leadsTo(t, ns, link, dst) {
 				continue
 			}
 			isNodeAddress := ns.Node != nil && slices.Contains(ns.Node.Addrs, at) && t.Resident(capture.AddrOf(dst)) == ns

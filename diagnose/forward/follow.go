@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/host"
 	"synpath/correlate"
 	"synpath/diagnose/firewall"
 	"synpath/diagnose/routing"
@@ -40,7 +41,9 @@ func FollowSocket(n *topology.Network, ns *topology.Namespace, socket capture.So
 	}
 	t := &Trace{Network: n, Basis: Inferred, Socket: &socket}
 	var end *End
-	if command := n.Command(); ns.Inner == nil && (command.Netns != "" || command.Pod != "" || command.Container != "") {
+	command := n.Command()
+	ranElsewhere := command.Netns+command.Pod+command.Container != "" && command.Namespace != host.OwnNamespace
+	if ns.Inner == nil && ranElsewhere {
 		// The command's own namespace was not saved. Its host shows only its ARP.
 		end = noNeighbour(t.start(Origin{Namespace: ns, Entry: firewall.Bridged}, p))
 	} else {
