@@ -287,7 +287,8 @@ func (s *hostSampler) addNeighbours() {
 		}
 	}
 	for _, entry := range s.State.Neighbours {
-		if entry.State == "PERMANENT" && s.network.Holder(entry.Addr) != nil {
+		if entry.State == "PERMANENT" && !netfacts.IfaceIs(entry.Iface,
+			netfacts.PluginLink) && s.network.Holder(entry.Addr) != nil {
 			targets = append(targets, entry.Addr)
 		}
 	}

@@ -76,7 +76,7 @@ func TestDoctorSaysWhatItDidNotCheck(t *testing.T) {
 		"the links or routes of cp were not saved": func(e *capture.Evidence) { e.Hosts[0].State = nil },
 		"no traffic was predicted": func(e *capture.Evidence) {
 			e.Hosts, e.Cluster = e.Hosts[1:2], nil
-			e.Hosts[0].Index = 0
+			e.Hosts[0].Index, e.Hosts[0].State.Routes = 0, []host.Route{}
 		},
 	} {
 		evidence := loadState(t, "flannel-healthy")

@@ -50,6 +50,9 @@ func Predict(evidence *capture.Evidence, ranges capture.Ranges, c Connection) (*
 	if err != nil {
 		return nil, err
 	}
+	if from.Holds(c.To.Addr()) || c.To.Addr().IsLoopback() {
+		src = c.To.Addr()
+	}
 	s := newSample(phrase.Text{}, from, c.Proto, src, c.To)
 	if c.Proto == correlate.ICMPEcho {
 		s.packet.Src.Port = 0
@@ -102,7 +105,8 @@ func (c *Connection) origin(n *topology.Network) (from forward.Origin, src netip
 	case c.Namespace != "":
 		i := slices.IndexFunc(n.Namespaces, func(ns *topology.Namespace) bool {
 			inner := ns.Inner
-			return ns.Host == from.Host && inner != nil && slices.Contains([]string{inner.ID, inner.Name, inner.Path}, c.Namespace)
+			isOnHost := ns.Host == from.Host && inner != nil
+			return isOnHost && slices.Contains([]string{inner.ID, inner.Name, inner.Path}, c.Namespace)
 		})
 		if i < 0 {
 			return from, src, fmt.Errorf("no container or namespace %s was saved on %s", c.Namespace, from.Name)

@@ -41,6 +41,9 @@ func Doctor(ctx context.Context, inputs []string, ranges capture.Ranges, questio
 			return nil, errors.New("there is no host state or cluster state to examine: doctor does not read packets")
 		}
 	}
+	if evidence.Run != nil {
+		evidence.Run.Command = nil // How a traced command ended says nothing about the configuration.
+	}
 	analysis := &report.Analysis{Evidence: evidence, Result: &correlate.Result{}, Doctor: true}
 	if question == nil {
 		analysis.Diagnosis = diagnose.Doctor(evidence, evidence.KnownRanges(ranges))

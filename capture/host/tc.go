@@ -65,19 +65,6 @@ func (a *Attachment) RedirectsTo() string {
 	return ""
 }
 
-// String describes it in the words of tc and bpftool.
-func (a *Attachment) String() string {
-	w := words{}
-	w.add(a.IsFilter(), "pref", a.Priority)
-	w.add(true, a.Kind)
-	w.add(a.Program != "", a.Program)
-	w.add(a.ProgramID != 0, "id", a.ProgramID)
-	for _, action := range a.Actions {
-		w.add(true, "action", action)
-	}
-	return strings.Join(w, " ")
-}
-
 // Attached returns what is attached to a link at a hook and may drop a packet.
 func (s *State) Attached(iface string, hook Hook) (found []*Attachment) {
 	for i := 0; s != nil && i < len(s.Attachments); i++ {

@@ -71,14 +71,15 @@ func TestAttachments(t *testing.T) {
 	defer attached.Close()
 	var got []string
 	for _, a := range hosttest.Reader(t)(After(t.Context(), nil)).Attachments {
-		if a.ProgramID = 0; a.Iface != "" {
-			got = append(got, fmt.Sprint(a.Iface, " ", a.Hook, " ", &a, " ", a.MayDrop()))
+		if a.Iface != "" {
+			got = append(got, fmt.Sprintf("%s %s %d %s %s%v %t", a.Iface, a.Hook, a.Priority, a.Kind, a.Program, a.Actions,
+				a.MayDrop()))
 		}
 	}
 	slices.Sort(got)
 	want := []string{
-		"e0 egress pref 5 bpf true", "e0 ingress pref 6 u32 action mirror dev e1 false", "e0 xdp xdpgeneric guard true",
-		"e1 ingress pref 7 u32 action redirect dev e0 true",
+		"e0 egress 5 bpf [] true", "e0 ingress 6 u32 [mirror dev e1] false", "e0 xdp 0 xdpgeneric guard[] true",
+		"e1 ingress 7 u32 [redirect dev e0] true",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -29,7 +29,7 @@ func sentToDuplicateAddress(t *forward.Trace) *finding.Candidate {
 func duplicateAddresses(n *topology.Network) (found []*finding.Candidate) {
 	for ns, link := range n.Links() {
 		for _, own := range link.Addrs {
-			if holders := n.Holders(own.Addr()); len(holders) > 1 && holders[0] == ns {
+			if holders := n.Holders(own.Addr()); len(holders) > 1 && holders[0] == ns && own.Addr().IsGlobalUnicast() {
 				found = append(found, duplicateAddress(n, own.Addr(), finding.Warning))
 			}
 		}

@@ -42,7 +42,10 @@ func describeHairpinMode(f *finding.Finding, v *forward.Visit) {
 	}
 	f.AddEvidence("A capture on the bridge in promiscuous mode hides this fault while it runs.")
 	if !v.HasRules() {
-		f.AddEvidence("The firewall of %s was not saved. A rule that drops the packet is rarer, and looks the same.", v.Name)
+		f.Summarize("%s reaches itself through %s, and the packet never comes back from %s, "+
+			"most likely because hairpin mode is off.",
+			describe.Addr(v.Trace.Network, v.Src.Addr), v.Dst, v.Name)
+		f.AddEvidence("The firewall of %s was not saved, so synpath cannot tell this from a rule that drops the packet.", v.Name)
 	}
 	if port != nil && netfacts.IfaceIs(port.Master, netfacts.LocalNetwork) {
 		f.AddAdvice(`Have it use its own address, or turn hairpin mode on where the port is made ` +

@@ -1,7 +1,9 @@
 package cause
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 
 	"synpath/capture/host"
 	"synpath/diagnose/describe"
@@ -15,13 +17,17 @@ import (
 
 // overlappingNetworks finds a network of containers or guests that covers another network which its host uses.
 func overlappingNetworks(n *topology.Network) (found []*finding.Candidate) {
+	var lans map[netip.Prefix]topology.Port
 	for ns, bridge := range n.Links() {
 		if bridge.Down || ns.Inner != nil || !netfacts.IfaceIs(bridge.Name, netfacts.LocalNetwork) {
 			continue
 		}
+		if lans == nil {
+			lans = lansOf(n)
+		}
 		for _, own := range bridge.Addrs {
 			subnet := own.Masked()
-			other := coveredNetwork(n, ns, bridge, subnet)
+			other := coveredNetwork(ns, bridge, subnet, lans)
 			if other.IsZero() || !own.Addr().IsGlobalUnicast() {
 				continue
 			}
@@ -36,7 +42,21 @@ func overlappingNetworks(n *topology.Network) (found []*finding.Candidate) {
 	return found
 }
 
-func coveredNetwork(n *topology.Network, ns *topology.Namespace, bridge *host.Link, subnet netip.Prefix) phrase.Text {
+// lansOf returns the hosts' own networks, each with one link that is on it.
+func lansOf(n *topology.Network) map[netip.Prefix]topology.Port {
+	lans := map[netip.Prefix]topology.Port{}
+	for ns, link := range n.Links() {
+		if !ns.IsPodLink(link.Name) {
+			for _, lan := range ns.LANSubnets(link) {
+				lans[lan] = topology.Port{Namespace: ns, Link: link}
+			}
+		}
+	}
+	return lans
+}
+
+func coveredNetwork(ns *topology.Namespace, bridge *host.Link, subnet netip.Prefix,
+	lans map[netip.Prefix]topology.Port) phrase.Text {
 	for _, route := range ns.Routes() {
 		// A wide route, such as one to all of 172.16.0.0/12, only passes the bridge's subnet by.
 		isInside := route.Type == "unicast" && route.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(route.Dst)
@@ -44,12 +64,9 @@ func coveredNetwork(n *topology.Network, ns *topology.Namespace, bridge *host.Li
 			return phrase.F("its route %q", &route)
 		}
 	}
-	for other, link := range n.Links() {
-		for _, lan := range other.LANSubnets(link) {
-			// Another host in just that subnet may be a guest on the bridge.
-			if lan.Overlaps(subnet) && link != bridge && (other == ns || lan != subnet) {
-				return phrase.F("%s, the network of %s", lan, describe.Ports([]topology.Port{{Namespace: other, Link: link}}))
-			}
+	for _, lan := range slices.SortedFunc(maps.Keys(lans), netip.Prefix.Compare) {
+		if mayBeGuests := lan == subnet; lan.Overlaps(subnet) && !mayBeGuests {
+			return phrase.F("%s, the network of %s", lan, describe.Ports([]topology.Port{lans[lan]}))
 		}
 	}
 	return phrase.Text{}

@@ -43,7 +43,7 @@ func describeDeparture(f *finding.Finding, v *forward.Visit) {
 	if v.Left.Dir == packet.NoDirection && len(v.Hops) > 1 {
 		f.Summarize("%s is last seen on %s.", describe.Packet(v), v.Name)
 		f.AddEvidence("The capture shows no directions, so the packet may not have left the host itself.")
-	} else if isUnnamed || !v.IsOuter() && netfacts.IfaceIs(v.Left.Iface, netfacts.PluginLink) {
+	} else if isUnnamed || !v.IsOuter() && netfacts.IfaceIs(v.Left.Iface, netfacts.PluginLink|netfacts.Overlay) {
 		f.Summarize("%s is last seen on %s, going out by %s.", describe.Packet(v), v.Name, v.Left.Iface)
 		f.AddEvidence("If %s is a tunnel device or a pod's link, the packet may not have left the host itself.", v.Left.Iface)
 	}

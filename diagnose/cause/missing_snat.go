@@ -8,6 +8,7 @@ import (
 	"synpath/correlate"
 	"synpath/diagnose/describe"
 	"synpath/diagnose/finding"
+	"synpath/diagnose/firewall"
 	"synpath/diagnose/fix"
 	"synpath/diagnose/forward"
 	"synpath/diagnose/routing"
@@ -25,7 +26,7 @@ func missingSNAT(t *forward.Trace) *finding.Candidate {
 	if exit.Inner != nil || len(exit.Hops) == 0 {
 		return nil
 	}
-	if !leavesClusterUntranslated(exit) || !endFitsLeak(t) && !libvirtStopsLeak(exit) || t.PodsAreRouted() {
+	if !leavesClusterUntranslated(exit) || !endFitsLeak(t) && !routerStopsLeak(exit) || t.PodsAreRouted() {
 		return nil
 	}
 	node, sender := exit.Namespace, exit.Name
@@ -100,8 +101,9 @@ func endFitsLeak(t *forward.Trace) bool {
 	return end.IsPlaceOnly() || end.DroppedBy(routing.RPFilter) || end.StoppedAsUnknown()
 }
 
-// libvirtStopsLeak reports whether the hypervisor turns the pod's address away, and would let its node's out.
-func libvirtStopsLeak(exit *forward.Visit) bool {
+// routerStopsLeak reports whether a hypervisor or router turns the pod's address away, and would let its node's out.
+func routerStopsLeak(exit *forward.Visit) bool {
 	end, way := &exit.Trace.End, exit.WayOut()
-	return way != nil && end.WouldAdmit(way.Src) && end.Rule.Owner() == "libvirt"
+	return way != nil && end.WouldAdmit(way.Src) && end.Rule.Hook == firewall.Forward && !end.Visit.IsNode() &&
+		end.Visit.Namespace != exit.Namespace
 }

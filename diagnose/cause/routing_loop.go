@@ -46,8 +46,10 @@ func describeLoop(f *finding.Finding, t *forward.Trace, culprit *topology.Namesp
 	switch p := t.Path; {
 	case p == nil:
 	case culprit == nil:
-		f.AddEvidence("No capture shows the loop itself. A rule that sets a low TTL beyond %s is rarer, and looks the same.",
-			last.Name)
+		f.SetBrief("its TTL runs out further on")
+		f.Summarize("The TTL of packets to %s runs out beyond %s, most likely in a routing loop.", target, last.Name)
+		f.AddEvidence("No capture shows the loop itself, so synpath cannot tell it from a rule that sets a low TTL, " +
+			"which is rarer.")
 	case !p.Loops:
 		f.Summarize("Packets to %s go round in a routing loop, back to %s, which sent them.", target, last.Name)
 	case p.Hops[0].HasTTL:

@@ -103,8 +103,11 @@ func staleEntry(v *forward.Visit, entry *host.Connection, severity finding.Sever
 
 // rulesDiffer reports whether no NAT rule can have changed an end as an entry did, and says what the rules give now.
 func rulesDiffer(rules []firewall.Event, before, after netip.AddrPort) (now phrase.Text, differs bool) {
-	mayKeepIt := !slices.ContainsFunc(rules, func(e firewall.Event) bool { return e.Certain })
-	if before.Addr() == after.Addr() && mayKeepIt && (len(rules) < 2 || before != after) {
+	// kube-proxy picks one of a Service's rules at random, but always one.
+	isSure := func(e firewall.Event) bool {
+		return e.Certain || e.Kind == firewall.DNAT && e.Owner() == "kube-proxy" && len(rules) > 1
+	}
+	if before.Addr() == after.Addr() && !slices.ContainsFunc(rules, isSure) {
 		return now, false
 	}
 	var choices []netip.Addr

@@ -31,7 +31,7 @@ func wrongRoute(t *forward.Trace) *finding.Candidate {
 		}
 		for _, other := range v.Router().Alternatives(v.RoutingPacket(v.RoutedTo()[0]), chosen) {
 			rule, why := ruleForTable(v, &other)
-			if why.IsZero() {
+			if why.IsZero() || rule.To.IsValid() && worksByState(t) { // Then it was lost on a way that is right.
 				continue
 			}
 			cure := fix.PolicyRule(v.Namespace, v.Source(), rule)
@@ -73,7 +73,7 @@ func mayHaveStrayed(t *forward.Trace) []*forward.Visit {
 		fits = t.Basis == forward.Predicted
 	}
 	switch {
-	case !fits:
+	case !fits, end.Kind == forward.LostInside && lost.Route().Verdict == routing.Local: // The latter did get there.
 		return nil
 	case lost.IsReply:
 		return t.Reply
@@ -84,6 +84,13 @@ func mayHaveStrayed(t *forward.Trace) []*forward.Visit {
 // isProof reports whether the saved state alone takes a request and its reply all the way.
 func isProof(replay *forward.Trace) bool {
 	return replay.End.Kind == forward.Answered && !replay.HasGap()
+}
+
+// worksByState reports whether the saved state, as it is, takes the flow all the way.
+func worksByState(t *forward.Trace) bool {
+	first := t.Request[0]
+	return isProof(forward.Predict(t.Network, forward.Origin{Namespace: first.Namespace, Entry: first.Entry, In: first.In},
+		first.Packet))
 }
 
 // getsFurther reports whether the replay takes the other route on that visit, and then meets nothing that stops it.
@@ -117,9 +124,18 @@ func ruleForTable(v *forward.Visit, other *routing.Decision) (rule host.Rule, si
 	case v.State.Holder(src) == link && !chosen.Leaves(way) && other.Route.Table != "main":
 		rule.From = netfacts.Single(src)
 		sign = phrase.F("%s is an address of %s, and no rule sends the packets from %[1]s to that link's table.", src, way)
+	case chosen.ByPolicy() && chosen.Verdict == routing.Send && !other.Hops[0].Gateway.IsValid() && v.LANSubnets(link) != nil &&
+		other.Route.Dst.Bits() > 0:
+		rule.To = other.Route.Dst
+		sign = phrase.F("%s is a neighbour on %s, but the policy rule comes first.", dst, way)
 	case other.Route.Dst.Bits() > 0 && (chosen.Route == nil || other.Route.Dst.Bits() > chosen.Route.Dst.Bits()):
 		rule.To = other.Route.Dst
 		sign = phrase.F("It is more specific for %s, but the rules choose a table before routes are compared.", dst)
+	case chosen.ByPolicy() && other.Route.Table == "main" && !v.EntersVPN(): // A VPN is meant to take such packets.
+		rule.To = netfacts.Single(dst)
+		if v.Trace.Holder(dst) != nil && isProof(v.Trace.Replay(v.Trace.With(fix.PolicyRule(v.Namespace, dst, rule).Edits...))) {
+			sign = phrase.F("By the saved state, that one leads all the way to %s.", dst)
+		}
 	}
 	return rule, sign
 }
@@ -184,7 +200,7 @@ func describeWrongRoute(f *finding.Finding, v *forward.Visit, other *routing.Dec
 	} else {
 		f.SetBrief("routed by table %s, not %s", chosen.Route.Table, table)
 		f.Summarize("%s sends %s out by %s, where table %s would send it by %s.",
-			v.Name, describe.Packet(v), chosen.Hops[0].Iface, table, describe.Way(other.Hops[0]))
+			v.Name, describe.Packet(v), describe.Way(chosen.Hops[0]), table, describe.Way(other.Hops[0]))
 		f.AddEvidence("The policy rule %q chooses the route %q.", chosen.Rule, chosen.Route)
 	}
 	f.AddEvidence("The other route is %q. %s", other.Route, sign)

@@ -101,7 +101,7 @@ func End(f *finding.Finding, t *forward.Trace) {
 	if v == nil {
 		return
 	}
-	switch reason, function := v.DropReason(), v.DropFunction(); {
+	switch reason, function := v.DropReason(), phrase.Word(v.DropFunction()); {
 	case reason != "" && function != "":
 		f.AddEvidence("The kernel of %s recorded the drop, with the reason %s, in %s.", v.Name, reason, function)
 	case reason != "":

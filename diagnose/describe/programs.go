@@ -11,15 +11,30 @@ import (
 func Program(a *host.Attachment) phrase.Text {
 	switch {
 	case a.Iface == "":
-		return phrase.F("the BPF program %q on the root cgroup", a)
+		return phrase.F("the BPF program %q on the root cgroup", settings(a))
 	case a.IsFilter():
-		return phrase.F("the tc filter %q on the %s of %s", a, phrase.Word(a.Hook), a.Iface)
+		return phrase.F("the tc filter %q on the %s of %s", settings(a), phrase.Word(a.Hook), a.Iface)
 	case a.Hook == host.HookQueue:
 		return phrase.F("the %s queue of %s", a.Kind, a.Iface)
 	case a.Hook == host.HookXDP:
-		return phrase.F("the XDP program %q on %s", a, a.Iface)
+		return phrase.F("the XDP program %q on %s", settings(a), a.Iface)
 	}
-	return phrase.F("the BPF program %q on the %s of %s", a, phrase.Word(a.Hook), a.Iface)
+	return phrase.F("the BPF program %q on the %s of %s", settings(a), phrase.Word(a.Hook), a.Iface)
+}
+
+// settings gives an attachment in the words of tc and bpftool.
+func settings(a *host.Attachment) phrase.Text {
+	words := []phrase.Text{phrase.Value(a.Kind), phrase.Value(a.Program)}
+	if a.IsFilter() {
+		words[0] = phrase.F("pref %d %s", a.Priority, words[0])
+	}
+	if a.ProgramID != 0 {
+		words = append(words, phrase.F("id %d", a.ProgramID))
+	}
+	for _, action := range a.Actions {
+		words = append(words, phrase.F("action %s", action))
+	}
+	return phrase.Join(" ", words...)
 }
 
 // Programs lists several.

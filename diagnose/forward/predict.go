@@ -41,8 +41,8 @@ func (t *Trace) Replay(n *topology.Network) *Trace {
 	if !first.IsOuter() {
 		p.Src, p.Dst = t.Src, t.Dst
 	}
-	if first.Inner != nil && first.Entry == firewall.Sent {
-		// A container that joins a network sends from its new address, unless its program chose the old one.
+	if first.IsFirst() && first.Entry == firewall.Sent {
+		// With another route or a new link it sends from another address, unless its program chose the old one.
 		old, now := first.WaysTo(p.Dst.Addr.IP()), n.Same(first.Namespace).WaysTo(p.Dst.Addr.IP())
 		if len(old) > 0 && len(now) > 0 && old[0].Src == p.Src.Addr.IP() && now[0].Src.IsValid() {
 			p.Src.Addr = capture.AddrOf(now[0].Src)

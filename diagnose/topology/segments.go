@@ -21,13 +21,15 @@ func (n *Network) SameSegment(a, b Port) bool {
 	switch {
 	case a.Host == b.Host || !a.Link.JoinsSegment() || !b.Link.JoinsSegment():
 		return false
+	case a.Link.Kind != "macvlan" && a.Link.MAC == b.Link.MAC && slices.Equal(a.Link.Addrs, b.Link.Addrs):
+		return false // It is one machine that was saved twice, or clones that are kept apart.
 	case a.Link.Tunnel != nil || b.Link.Tunnel != nil:
 		return a.sendsInto(b) || b.sendsInto(a)
 	case !a.leavesHost() || !b.leavesHost():
 		return false
 	}
 	areNeighbours := hasAddressApart(a.Link, b.Link) || hasAddressApart(b.Link, a.Link)
-	return areNeighbours || a.knows(b.Link.MAC) || b.knows(a.Link.MAC) || n.haveCommonNeighbour(a, b)
+	return areNeighbours || a.knows(b.Link.MAC) || b.knows(a.Link.MAC) || n.haveCommonNeighbour(a, b) || n.haveCommonRouter(a, b)
 }
 
 // sendsInto reports whether a VXLAN device has another one's host among its far ends.
@@ -57,11 +59,12 @@ func (ns *Namespace) Uplink(bridge *host.Link) *host.Link {
 	})
 }
 
-// hasAddressApart reports whether a link has an address that another lacks, in one of that other's subnets.
+// hasAddressApart reports whether a link has an IPv4 address that another lacks, in one of that other's subnets. Guests
+// behind separate NATs make up their IPv6 addresses in one and the same subnet.
 func hasAddressApart(a, b *host.Link) bool {
 	return slices.ContainsFunc(a.Addrs, func(own netip.Prefix) bool {
 		sameSubnet := func(other netip.Prefix) bool { return other.Masked() == own.Masked() }
-		return own.Addr().IsGlobalUnicast() && !slices.Contains(b.Addrs, own) && slices.ContainsFunc(b.Addrs, sameSubnet)
+		return own.Addr().Is4() && !slices.Contains(b.Addrs, own) && slices.ContainsFunc(b.Addrs, sameSubnet)
 	})
 }
 
@@ -74,6 +77,14 @@ func (n *Network) haveCommonNeighbour(a, b Port) bool {
 		third := n.Holder(e.Addr)
 		isUnique := isBurnedIn(e.MAC) || third != nil && third.HasMAC(e.MAC)
 		return e.Iface == a.Link.Name && e.MAC != packet.MAC{} && isUnique && b.knows(e.MAC)
+	})
+}
+
+// haveCommonRouter reports whether both links have the same gateway, and just one saved host has that address.
+func (n *Network) haveCommonRouter(a, b Port) bool {
+	return slices.ContainsFunc(a.DefaultHops(), func(hop host.Nexthop) bool {
+		isSame := func(other host.Nexthop) bool { return other.Iface == b.Link.Name && other.Gateway == hop.Gateway }
+		return hop.Iface == a.Link.Name && n.Holder(hop.Gateway) != nil && slices.ContainsFunc(b.DefaultHops(), isSame)
 	})
 }
 

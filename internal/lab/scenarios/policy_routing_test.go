@@ -71,6 +71,36 @@ var _ = register([]scenario{
 		causes: []cause{{code: "lost-between-hosts"}}, noRepair: true,
 	},
 	{
+		name: "rule-sends-a-port-to-a-dead-end",
+		build: func(n *network) {
+			r := n.routed()
+			n.hostOn(r.lan, "proxy", "10.1.0.9/24").Sh("sysctl -qw net.ipv4.ip_forward=0")
+			r.client.Sh("ip route add default via 10.1.0.9 table 5; ip rule add pref 100 ipproto tcp dport 80 lookup 5")
+			n.captured = n.captured[:3]
+		},
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "wrong-route", host: "client", says: "dport 80"}},
+	},
+	{
+		name: "specific-table-is-not-to-blame",
+		build: func(n *network) {
+			r := n.routed()
+			backup := n.hostOn(r.lan, "backup", "10.1.0.9/24")
+			r.wan.Plug(backup, "eth1", "10.2.0.9/24")
+			r.client.Sh("ip route add 10.2.0.0/24 via 10.1.0.9 table 5; ip rule add fwmark 5 lookup 5")
+			r.wan.Host.NFT(bridgeFilter("tcp dport 80 drop"))
+		},
+		probe: acrossRouter, outcome: "no_reply",
+		causes: []cause{{code: "lost-between-hosts"}}, noRepair: true,
+	},
+	{
+		name: "ipv6-table-without-a-rule",
+		build: func(n *network) {
+			n.routed().client.Sh("ip -6 route del default; ip route add fd00:2::/64 via fd00:1::1 table 6")
+		},
+		probe: acrossIPv6, causes: []cause{{code: "wrong-route", host: "client", says: "table 6"}},
+	},
+	{
 		name:  "reply-needs-a-source-rule",
 		build: func(n *network) { n.twoUplinks() },
 		probe: curl("client", "http://10.3.0.2"), outcome: "reply_lost",

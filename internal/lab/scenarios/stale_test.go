@@ -1,8 +1,12 @@
 package scenarios
 
 import (
+	"fmt"
+
 	"synpath/internal/lab"
 )
+
+var queryFromOnePort = probe{host: "client", command: "dig -b 10.1.0.2#5060 +tries=1 +time=1 @10.2.0.2 example.test"}
 
 const forwardTo = "iptables -t nat -A PREROUTING -p tcp --dport 8080 -j DNAT --to "
 
@@ -40,15 +44,60 @@ var _ = register([]scenario{
 		causes: []cause{{code: "duplicate-mac"}}, noRepair: true,
 	},
 	{
-		name: "address-held-twice",
-		build: func(n *network) { // The client does not ask, so only the saved state shows it.
-			client, _, lan := n.pair()
-			client.Sh("ping -c1 -W5 10.1.0.3; ip neigh change 10.1.0.3 dev eth0 nud permanent")
-			n.hostOn(lan, "twin", "10.1.0.4/24", "10.1.0.3/24")
+		name: "conntrack-keeps-an-old-source",
+		build: func(n *network) { // as after the provider has changed the router's address
+			r := n.routed()
+			r.server.ServeDNS("203.0.113.7")
+			r.router.Sh("iptables -t nat -A POSTROUTING -o eth1 -j SNAT --to 10.2.0.77")
+			r.client.Run(queryFromOnePort.argv()...)
+			r.router.Sh("iptables -t nat -R POSTROUTING 1 -o eth1 -j SNAT --to 10.2.0.1")
+		},
+		probe: queryFromOnePort, causes: []cause{{code: "stale-conntrack", host: "router", says: "10.2.0.77"}},
+		alsoTrue: []string{"arp-unanswered"},
+	},
+	{
+		name: "duplicate-mac-on-lan",
+		build: func(n *network) {
+			client, server, _ := n.pair()
+			client.Sh("ip link set eth0 address 02:00:00:00:00:07")
+			server.Sh("ip link set eth0 address 02:00:00:00:00:07")
+		},
+		probe: toNeighbour, causes: []cause{{code: "duplicate-mac"}},
+		repair: func(n *network) { n.hosts["server"].Sh("ip link set eth0 address 02:00:00:00:00:08") },
+	},
+	{
+		name: "same-addresses-behind-separate-nats",
+		build: func(n *network) { // as under Vagrant
+			client, server, _ := n.pair()
+			for i, h := range []*lab.Host{client, server} {
+				n.segment(fmt.Sprint("nat", i)).Plug(h, "eth1", "10.0.2.15/24", fmt.Sprintf("fd17::%d/64", i+2))
+				h.Sh("ip link set eth1 address 08:00:27:00:00:01")
+			}
 		},
 		probe: toNeighbour, outcome: "ok",
-		causes: []cause{{code: "arp-conflict", says: "twin"}},
+	},
+	{
+		name: "address-held-twice",
+		build: func(n *network) { // The client does not ask, so only the saved state shows it.
+			client, server, lan := n.pair()
+			client.Sh("ping -c1 -W5 10.1.0.3; ip neigh change 10.1.0.3 dev eth0 nud permanent")
+			n.hostOn(lan, "twin", "10.1.0.4/24", "10.1.0.3/24").Sh("iptables -A INPUT -p vrrp -j DROP")
+			server.Address("eth0", "10.1.0.5/24")
+		},
+		probe: toNeighbour, outcome: "ok",
+		causes: []cause{{code: "arp-conflict", rule: []string{"vrrp"}, says: "twin"}},
 		repair: func(n *network) { n.hosts["twin"].Sh("ip addr del 10.1.0.3/24 dev eth0") },
+	},
+	{
+		name: "address-held-twice-behind-one-router",
+		build: func(n *network) {
+			r := n.routed()
+			printer := n.hostOn(r.wan, "printer", "10.2.0.2/24")
+			printer.Gateway("10.2.0.1")
+			r.router.Shf("ip neigh replace 10.2.0.2 dev eth1 lladdr %s", printer.Sh("cat /sys/class/net/eth0/address"))
+		},
+		probe: acrossRouter, outcome: "refused", noRepair: true,
+		causes: []cause{{code: "arp-conflict", says: "printer"}}, alsoTrue: []string{"port-closed"},
 	},
 	{
 		name: "address-shared-on-purpose",

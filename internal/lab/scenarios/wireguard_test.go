@@ -76,6 +76,18 @@ func wireGuardScenarios(prefix string, inKernel bool) []scenario {
 			causes: []cause{{code: "tunnel-blocked", host: "gateway", says: "public key"}}, noRepair: true,
 		},
 		{
+			name:   "wrong-port",
+			build:  with(func(v vpn) { v.gateway.Sh("wg set wg0 listen-port 51821") }),
+			causes: []cause{{code: "tunnel-blocked", says: "listens on port 51821"}}, noRepair: true,
+		},
+		{
+			name: "routed-into-itself",
+			build: with(func(v vpn) {
+				v.laptop.Shf("wg set wg0 peer %s allowed-ips 0.0.0.0/0; ip route add 198.51.100.2 dev wg0", v.gatewayKey)
+			}),
+			causes: []cause{{code: "tunnel-blocked", host: "laptop", says: "back into wg0"}}, noRepair: true,
+		},
+		{
 			name:   "blocked-by-switch",
 			build:  with(func(v vpn) { v.wan.Host.NFT(bridgeFilter("udp dport 51820 drop")) }),
 			causes: []cause{{code: "tunnel-blocked", says: "handshake"}}, noRepair: true,
@@ -86,6 +98,9 @@ func wireGuardScenarios(prefix string, inKernel bool) []scenario {
 			causes: []cause{{code: "asymmetric-route",
 				says: "10.8.0.0/24 via 192.168.1.5"}}, alsoTrue: []string{"arp-unanswered"},
 		},
+	}
+	if inKernel { // The first three show all that differs from user space.
+		all = all[:3]
 	}
 	for i := range all {
 		all[i].name, all[i].probe = prefix+all[i].name, toNAS
@@ -100,3 +115,23 @@ var (
 	_ = register(wireGuardScenarios("wireguard-go-", false))
 	_ = register(wireGuardScenarios("wireguard-", true))
 )
+
+var _ = register([]scenario{
+	{
+		name: "vpn-of-another-kind",
+		build: func(n *network) { // wireguard-go, with its socket hidden, stands for any program behind a tun device
+			n.vpn(false).laptop.Sh("ip route add 10.77.0.0/16 dev wg0; mount -t tmpfs tmpfs /run/wireguard")
+		},
+		probe:  curl("laptop", "http://10.77.0.1"),
+		causes: []cause{{code: "lost-between-hosts", host: "laptop", says: "goes into the tunnel wg0"}}, noRepair: true,
+	},
+	{
+		name: "vpn-covers-the-lan",
+		build: func(n *network) { // as when a peer offers a route to the network that the host is on
+			client, _, _ := n.pair()
+			n.wireGuard(client, "10.8.0.2/32", false)
+			client.Sh("ip route add 10.1.0.0/24 dev wg0 table 52; ip rule add pref 5270 lookup 52")
+		},
+		probe: toNeighbour, causes: []cause{{code: "wrong-route", host: "client", says: "neighbour on eth0"}},
+	},
+})
