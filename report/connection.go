@@ -87,9 +87,10 @@ func endingText(flow *correlate.Flow) phrase.Text {
 		idle = phrase.F("idle for %s", describe.Duration(e.Idle))
 	}
 	how := phrase.F("still open")
-	if e.Kind == correlate.Closed {
+	switch e.Kind {
+	case correlate.Closed:
 		how = phrase.F("closed by the %s", describe.Side(e.ByServer))
-	} else if e.Kind == correlate.WasReset {
+	case correlate.WasReset:
 		how = phrase.F("reset in the name of the %s, first seen on %s", describe.Side(e.ByServer), place(e.At))
 	}
 	return phrase.Join(", ", phrase.F("%s sent, %s received", count(int(e.Sent), "byte"), keyword(number(int(e.Received)))), idle,
