@@ -187,6 +187,9 @@ func (v *Visit) nextAsBefore() *Visit {
 	if twin == nil || len(twin.Later()) == 0 || !v.leavesAs(twin) {
 		return nil
 	}
+	if v.IsReply && v.Trace.original.Rejection() != nil {
+		return nil // What came back there was an ICMP error, and not this reply.
+	}
 	old := twin.Later()[0]
 	return &Visit{Namespace: v.Trace.Same(old.Namespace), Trace: v.Trace, Previous: v, Packet: old.Packet, Entry: old.Entry,
 		In: old.In}

@@ -190,6 +190,12 @@ var _ = register([]scenario{
 		causes: []cause{{code: "firewall-drop", host: "client"}, {code: "firewall-drop", host: "hypervisor"}},
 	},
 	{
+		name:  "reject-behind-a-bridge", // The replayed reply must not take the place of the ICMP error that was seen.
+		build: func(n *network) { n.hypervisor(); n.hosts["server"].Sh("iptables -A INPUT -i eth0 -p tcp -j REJECT") },
+		probe: toNeighbour, closed: []probe{otherPort, otherClient}, plan: []string{"-I INPUT"},
+		causes: []cause{{code: "firewall-reject", host: "server"}},
+	},
+	{
 		name: "forwarding-would-not-help", // The router has a wrong route, and the server would hand the packet back.
 		build: func(n *network) {
 			r := n.routed()
