@@ -27,7 +27,9 @@ func scenarioNamed(name string) func(*network) {
 
 // containerHost gives the client a container that is set up as Docker does, with port 8080 published.
 func (n *network) containerHost() (host *lab.Host) {
-	host = n.routed().client
+	r := n.routed()
+	r.router.Gateway("10.2.0.9") // towards the internet
+	host = r.client
 	container := host.Pod("app")
 	host.Bridge("docker0", "172.17.0.1/16").PlugAt("vethapp", container, "eth0", "172.17.0.2/16")
 	container.Gateway("172.17.0.1")
