@@ -400,14 +400,20 @@ func TestAnyHostLeftOut(t *testing.T) {
 	}
 }
 
+// withLessState has the codes that are true of a recording, and that give way to a better one when all its state is there.
+var withLessState = map[string]string{
+	// Unless h is known to hold a Docker network, all that shows is that a has no route back to it.
+	"docker-unmasqueraded": "asymmetric-route",
+}
+
 // invented returns the code of an alarm that the whole recording does not have, or "". On a faulty network, one that gives only
 // a place or a choice of rules does not count, and nor does a later fault, which depends on the fix that is known.
 func (r recording) invented(d *Diagnosis) finding.Code {
 	for _, f := range d.Findings {
 		isVague := f.Code.IsPlaceOnly() || strings.HasPrefix(string(f.Code), "firewall-") && len(f.Candidates) > 0
 		isAlarm := f.Severity != finding.Info && !f.IsLater
-		if isAlarm && (!isVague || r.withState == "") && !strings.Contains(r.withState+r.packetsAlone,
-			string(f.Code)) {
+		isKnown := strings.Contains(r.withState+r.packetsAlone+withLessState[r.name], string(f.Code))
+		if isAlarm && (!isVague || r.withState == "") && !isKnown {
 			return f.Code
 		}
 	}
