@@ -61,9 +61,9 @@ func (r *Recorder) addToStreams(buffer []byte, segments []packet.Segment) (taken
 			log = r.addRareSegment(stream, side&1, s)
 		}
 		ack, end, hasData := s.Ack, own.End, s.Payload > 0
-		own.Ack, own.last = choose(SeqBefore(own.Ack, ack), ack, own.Ack), now
+		own.Ack, own.last = choose(packet.SeqBefore(own.Ack, ack), ack, own.Ack), now
 		reach := choose(hasData, s.Seq+s.Payload, end)
-		own.End, own.lastData = choose(SeqBefore(end, reach), reach, end), choose(hasData, now, own.lastData)
+		own.End, own.lastData = choose(packet.SeqBefore(end, reach), reach, end), choose(hasData, now, own.lastData)
 		if log != nil {
 			return i + 1, log
 		}
@@ -79,7 +79,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 	notable := !own.Seen && !other.Seen
 	if notable {
 		stream.Opener = uint8(side)
-	} else if isResend := size > 1 && own.Largest > 0 && SeqBefore(s.Seq, own.End); timed && !isResend {
+	} else if isResend := size > 1 && own.Largest > 0 && packet.SeqBefore(s.Seq, own.End); timed && !isResend {
 		notable = stream.noteIdle(side, s.Time, size)
 	}
 	if !own.Seen {
@@ -97,7 +97,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 		return nil
 	}
 	if own.Largest == 0 && (size > 0 || own.End == 0) {
-		if own.Start, own.End = s.Seq, s.Seq; other.Seen && SeqBefore(other.FirstAck, s.Seq) {
+		if own.Start, own.End = s.Seq, s.Seq; other.Seen && packet.SeqBefore(other.FirstAck, s.Seq) {
 			own.Start = other.FirstAck
 			own.holeStart, own.holeEnd = other.Ack, s.Seq
 		}
@@ -107,7 +107,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 		own.End, own.holeStart, own.holeEnd, own.lapTop = s.Seq, 0, 0, uint8((s.Seq-own.Start)>>24)
 	}
 	if gap := s.Seq - own.End; int32(gap) > 1 || own.Largest == 0 && other.Seen && int32(s.Seq-other.Ack) > 1 {
-		if !other.Seen || !SeqBefore(other.Ack, own.holeEnd) || own.holeStart == own.holeEnd {
+		if !other.Seen || !packet.SeqBefore(other.Ack, own.holeEnd) || own.holeStart == own.holeEnd {
 			own.holeStart = own.End
 		}
 		own.holeEnd = s.Seq
@@ -115,7 +115,7 @@ func (r *Recorder) addRareSegment(stream *Stream, side int, s *packet.Segment) *
 	if own.countLaps(); size == 0 {
 		return nil
 	}
-	resent := SeqBefore(s.Seq, own.End)
+	resent := packet.SeqBefore(s.Seq, own.End)
 	if resent && (now-own.lastData >= resendGap || !timed) {
 		notable = own.resend(s.Seq, size, now-own.lastData)
 	}

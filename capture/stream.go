@@ -100,9 +100,6 @@ type StreamSide struct {
 	laps              uint16 // how often that wrapped
 }
 
-// SeqBefore reports whether sequence number a comes before b.
-func SeqBefore(a, b uint32) bool { return int32(a-b) < 0 }
-
 func (s *Stream) since(time int64) float32 { return float32(time - s.First) }
 
 func (s *Stream) timeOf(tick int32) int64 {
@@ -151,7 +148,7 @@ func (s *Stream) Stuck() bool {
 }
 
 func (h *StreamSide) awaitsAck(back *StreamSide) bool {
-	return h.Resends > 0 && h.ResentSize > 1 && (!back.Seen || !SeqBefore(h.ResentSeq, back.Ack))
+	return h.Resends > 0 && h.ResentSize > 1 && (!back.Seen || !packet.SeqBefore(h.ResentSeq, back.Ack))
 }
 
 // noteIdle reports whether a new segment ends a pause. The waits between resends or unanswered keep-alives are no pauses.
@@ -170,7 +167,7 @@ func (h *StreamSide) Bytes() int64 {
 		return 0
 	}
 	whole := *h
-	if h.SentFIN && h.holeStart != h.holeEnd && SeqBefore(h.End, h.holeEnd) { // thinning left the last data out
+	if h.SentFIN && h.holeStart != h.holeEnd && packet.SeqBefore(h.End, h.holeEnd) { // thinning left the last data out
 		whole.End = h.holeEnd
 	}
 	whole.countLaps()
@@ -199,14 +196,14 @@ func (h *StreamSide) Missing(back *StreamSide) int {
 
 // LargestAcked returns the largest payload that the other side is known to have received.
 func (h *StreamSide) LargestAcked(back *StreamSide) uint16 {
-	if back.Seen && SeqBefore(h.largestAt, back.Ack) {
+	if back.Seen && packet.SeqBefore(h.largestAt, back.Ack) {
 		return h.Largest
 	}
 	return h.passed
 }
 
 func (h *StreamSide) grow(seq uint32, size uint16) {
-	if h.Largest > 0 && SeqBefore(seq, h.End) { // its first bytes may get through in an earlier, smaller segment
+	if h.Largest > 0 && packet.SeqBefore(seq, h.End) { // its first bytes may get through in an earlier, smaller segment
 		seq += uint32(size) - 1
 	}
 	h.Largest, h.largestAt = size, seq

@@ -1,5 +1,7 @@
 package capture
 
+import "synpath/capture/packet"
+
 // Extend adds the stream that the next file, or the next part of a file, has for the same key. It reports false, and
 // does nothing, if that is another connection on the same ports.
 func (s *Stream) Extend(next *Stream) bool {
@@ -17,7 +19,7 @@ func (s *Stream) Extend(next *Stream) bool {
 	if opener.firstData == 0 {
 		size = opener.Largest
 	}
-	if old := &s.Sides[next.Opener]; size <= 1 || old.Largest == 0 || !SeqBefore(opener.Start, old.End) {
+	if old := &s.Sides[next.Opener]; size <= 1 || old.Largest == 0 || !packet.SeqBefore(opener.Start, old.End) {
 		s.noteIdle(int(next.Opener), next.First, size)
 	}
 	if next.Pause.End != 0 && !s.Stuck() {
@@ -45,7 +47,7 @@ func (h *StreamSide) extend(more *StreamSide, firstData int32) {
 		return
 	case !more.Seen:
 		return
-	case hadData && hasData && SeqBefore(more.Start, h.End) && firstData-h.lastData >= resendGap:
+	case hadData && hasData && packet.SeqBefore(more.Start, h.End) && firstData-h.lastData >= resendGap:
 		h.resend(more.Start, more.Largest, firstData-h.lastData)
 	case !hadData && hasData:
 		h.Start, h.firstData = more.Start, more.firstData
@@ -56,7 +58,7 @@ func (h *StreamSide) extend(more *StreamSide, firstData int32) {
 	if more.Largest > h.Largest {
 		h.grow(more.largestAt, more.Largest)
 	}
-	if hasData && (!hadData || more.laps > 0 || SeqBefore(h.End, more.End) || !SeqBefore(more.Start, h.End)) {
+	if hasData && (!hadData || more.laps > 0 || packet.SeqBefore(h.End, more.End) || !packet.SeqBefore(more.Start, h.End)) {
 		h.countLaps()
 		h.End, h.Overhead, h.laps = more.End, more.Overhead, h.laps+uint16(more.Bytes()>>32)
 		h.countLaps()

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"synpath/capture"
+	"synpath/capture/packet"
 )
 
 // Fault is what went wrong with a flow whose Outcome does not show it.
@@ -189,9 +190,11 @@ func (b *builder) faultOf(reset *reset) Fault {
 	return b.silenceFault()
 }
 
+// largeSegment is in bytes: every path carries packets of less.
+const largeSegment = 1200
+
 // findMissing looks for large segments that never came, where no capture shows them being sent.
 func (b *builder) findMissing() bool {
-	const largeSegment = 1200 // bytes: every path carries packets of less
 	for _, server := range [...]bool{true, false} {
 		v, found := b.nearest(server, func(side *capture.StreamSide) bool { return side.Seen })
 		if !found {
@@ -211,7 +214,7 @@ func (b *builder) findMissing() bool {
 // packets alone do so only if the server closes, or fails to close after the client has.
 func (b *builder) silenceFault() Fault {
 	e, last := &b.ending, b.views[len(b.views)-1]
-	serverHasAll := last.server.Seen && !capture.SeqBefore(last.server.Ack, last.client.End)
+	serverHasAll := last.server.Seen && !packet.SeqBefore(last.server.Ack, last.client.End)
 	isOneRequest := last.LastData(last.client)-last.FirstData(last.client) < minSilence
 	switch {
 	case e.Sent > 0 && !serverHasAll && !last.server.SentFIN:
@@ -223,7 +226,7 @@ func (b *builder) silenceFault() Fault {
 	case b.failedAfterReply:
 		return Unanswered
 	}
-	leftOpen := last.client.SentFIN && !last.server.SentFIN && capture.SeqBefore(last.client.End, last.server.Ack) &&
+	leftOpen := last.client.SentFIN && !last.server.SentFIN && packet.SeqBefore(last.client.End, last.server.Ack) &&
 		b.taps[b.request[last.hop].tap].last-last.FIN(last.client) >= minSilence
 	if e.Sent > 0 && e.Received == 0 && isOneRequest && leftOpen && !b.sawReset() {
 		return Unanswered

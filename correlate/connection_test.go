@@ -114,6 +114,9 @@ func course(f *Flow) string {
 	}
 	if l := f.Loss; l != nil {
 		words = append(words, "lost", l.Lost, l.Cost.Round(100*time.Millisecond), place(l.Reached), place(l.Missed))
+		if l.LargestPassed > 0 {
+			words = append(words, "shrunk", l.LargestSent, l.LargestPassed)
+		}
 	}
 	return strings.Join(strings.Fields(fmt.Sprintln(words...)), " ")
 }
@@ -172,6 +175,10 @@ func TestTheCourseOfAConnection(t *testing.T) {
 				100).skip(-1 << 29 & (1<<32 - 1)).wait(300).answer(), captured, "ok open",
 		},
 		"lost data": {used("anb").lose(1).wait(300).ask().answer(), captured, "ok open lost 1 300ms n.l n.r"},
+		"a sender that falls back to small segments": {
+			asked().pass(fromServer, 3, 3, packet.ACK, 1460).wait(3000).pass(fromServer, 3, 3, packet.ACK, 1460).wait(6000).
+				answer().answer().answer(), captured, "ok open lost 2 9s b.e n.r shrunk 1460 500",
+		},
 		"large segments that never came": {
 			newDialogue("a").open().ask().skip(2896).pass(fromServer, 3, 0, packet.ACK, 100).skip(-2896&(1<<32-1)).
 				send(fromClient, packet.ACK, 0).wait(3000),

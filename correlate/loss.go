@@ -19,6 +19,8 @@ type Loss struct {
 	// Reached is the last place that saw them, and Missed the next on their way, which did not. Missed is nil if there is
 	// no such place. Both are nil if the captures do not tell.
 	Reached, Missed *capture.Point
+	// LargestSent and LargestPassed are set if the sender's segments were large, and only small ones got as far as Missed.
+	LargestSent, LargestPassed int
 
 	// AllFlows, AllLost and AllCost add up the loss of all flows to the same server. Only a Path has them.
 	AllFlows, AllLost int
@@ -94,6 +96,9 @@ func (b *builder) findDataLoss() {
 				b.loss.Reached, b.loss.place = b.request[at.hop].point, 1+at.hop
 			} else if b.loss.Reached != nil && sentData(at.side(server)) {
 				b.loss.Missed = b.request[at.hop].point
+				if passed := at.side(server).Largest; passed < largeSegment && sender.Largest >= largeSegment {
+					b.loss.LargestSent, b.loss.LargestPassed = int(sender.Largest), int(passed)
+				}
 			}
 		}
 	}

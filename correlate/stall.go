@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"synpath/capture"
+	"synpath/capture/packet"
 )
 
 // sentAfter returns what the client and the server sent at a hop after its SYN, or nil.
@@ -94,14 +95,14 @@ func (b *builder) findStallFrom(server bool) bool {
 				b.stall.Idle = stream.Pause.Length()
 			}
 		case back.Seen && st.Key == b.request[0].Key && back.Absolute == origin.Absolute &&
-			capture.SeqBefore(origin.End, back.Ack-1):
+			packet.SeqBefore(origin.End, back.Ack-1):
 			return false // the sender's capture ended first, and the connection went on
 		case b.stall.Missed != nil:
 		case sent.Resends > 0 || b.flow.MidStream:
 			b.stall.Reached = st.point
 		default:
 			b.stall.Missed, b.stall.Passed = st.point, max(b.stall.Passed, int(sent.Largest))
-			b.stall.SmallPass = sent.Seen && sent.Largest < origin.ResentSize && capture.SeqBefore(origin.ResentSeq, sent.End)
+			b.stall.SmallPass = sent.Seen && sent.Largest < origin.ResentSize && packet.SeqBefore(origin.ResentSeq, sent.End)
 		}
 	}
 	if origin != nil {
@@ -113,5 +114,5 @@ func (b *builder) findStallFrom(server bool) bool {
 // isStuck leaves out single bytes, which are keep-alives and probes of a closed window.
 func isStuck(sent, back *capture.StreamSide) bool {
 	return sent.Resends >= capture.StuckResends && sent.ResentSize > 1 &&
-		(!back.Seen || capture.SeqBefore(back.Ack, sent.ResentSeq+uint32(sent.ResentSize)))
+		(!back.Seen || packet.SeqBefore(back.Ack, sent.ResentSeq+uint32(sent.ResentSize)))
 }

@@ -132,6 +132,10 @@ func (l *loss) describe(f *finding.Finding) {
 		describe.Suspects(f, l.inside, l.suspects)
 	case l.inside != nil && l.inside.State != nil:
 		l.describeHost(f)
+	case l.LargestPassed > 0:
+		f.AddEvidence("Segments of up to %d bytes were sent, and none of over %d got through.", l.LargestSent, l.LargestPassed)
+		f.AddNext("Check the MTU there, and that ICMP \"too big\" gets back. The sender seems to have fallen back to small " +
+			"segments, as it does in an MTU black hole.")
 	case l.Missed != nil:
 		f.AddNext("Look there for errors or a full queue on a link, a policer, or a bond or ECMP route with one dead member.")
 	default:
