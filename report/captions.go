@@ -60,7 +60,7 @@ func (v *view) Scope() string {
 	examined := len(slices.DeleteFunc(slices.Clone(v.Hosts), func(h *host) bool { return !h.State }))
 	switch {
 	case v.Doctor && examined == 0:
-		scope = "Checked the address ranges alone: no host was examined."
+		scope = "No host was examined. The check covers address ranges and, in a cluster, Services and policies."
 	case v.Doctor:
 		scope = "Checked the configuration of " + plural(examined, "host") + ", with no traffic."
 	}

@@ -246,6 +246,10 @@ func (a *Analysis) command() *command {
 		c.Ending = "never connected, and was stopped"
 	case len(c.Exits) == 0:
 		c.Ending = "has no recorded exit status"
+	case len(c.Exits) == 1 && traced.Probe && c.Exits[0] == 0:
+		c.Ending = "worked"
+	case len(c.Exits) == 1 && traced.Probe:
+		c.Ending = "failed"
 	case len(c.Exits) == 1:
 		c.Ending = keyword(fmt.Sprintf("exited with status %d", c.Exits[0]))
 	default:
