@@ -64,6 +64,10 @@ func describeRule(f *finding.Finding, t *forward.Trace) {
 		f.AddEvidence("Some matches on its way cannot be decided from the saved state, " +
 			"but no other rule can account for this packet.")
 	}
+	if limit := v.Rules().RateLimit(v.Trip(), e); limit != nil {
+		f.AddEvidence("It is over the rate limit that the rule %q sets.", limit.Text())
+		f.AddAdvice("Raise that limit and its burst, or exempt %s from it.", v.Src.Addr)
+	}
 	if notrack := v.UntrackedBy(); v.IsReply && notrack != nil {
 		f.AddEvidence("The rule %q in %s keeps the request from conntrack, so the reply does not count as ESTABLISHED.",
 			notrack.Rule.Text(), notrack.Rule.Chain)

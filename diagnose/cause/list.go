@@ -75,6 +75,7 @@ var All = []Cause{
 	{Check: acceptQueueFull, Replaces: codes{finding.PacketLoss}},
 	{Check: portsExhausted},
 	{Check: pingIgnored},
+	{Check: ipv6Off},
 
 	// After the reply.
 	{Check: conntrackExpired, Replaces: codes{TheEnd, finding.ConnectionReset}},

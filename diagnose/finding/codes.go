@@ -27,6 +27,7 @@ const (
 	HairpinOff         Code = "hairpin-off"
 	MacvlanParent      Code = "macvlan-parent"
 	IPsecPolicy        Code = "ipsec-policy"
+	IPv6Off            Code = "ipv6-off"
 	LowTTL             Code = "low-ttl"
 	MissingSNAT        Code = "missing-snat"
 	MTUBlackhole       Code = "mtu-blackhole"

@@ -84,6 +84,7 @@ const (
 	HairpinWithoutSNAT // it comes back to its sender with the sender's address as its source
 	NoListener
 	PingIgnored
+	IPv6Off      // the link that it came in by takes no IPv6
 	LowTTL       // it runs out of hops with no loop; see TTLCutAt
 	RefusedByPod // the refusal came out of a namespace that was not saved
 	WrongReply   // the reply has addresses that the client, or a router on the way, does not expect
@@ -133,7 +134,7 @@ var (
 	flowEnds = []func(*Trace) *End{seenTunnelToSelf, stalled, seenWrongReply, seenLoop, lowTTL}
 
 	// endsInStack and endsOnDelivery are in the kernel's order.
-	endsInStack    = []endFinder{droppedByProgram, emptyVirtualService, tunnelToSelf, filtered, unrouted}
+	endsInStack    = []endFinder{droppedByProgram, ipv6Off, emptyVirtualService, tunnelToSelf, filtered, unrouted}
 	endsOnDelivery = []endFinder{
 		cutOffFromParent, noNeighbour, podLacksNeighbour, bridgePortClosed, hairpin, noListener, refusedByPod,
 		pingIgnored, wrongMAC, noTunnelDevice, badChecksum,

@@ -47,6 +47,32 @@ var _ = register([]scenario{
 		causes: []cause{{code: "ping-ignored", host: "server"}}, plan: []string{"icmp_echo_ignore_all=0"},
 	},
 	{
+		name: "ipv6-off-on-a-link",
+		build: func(n *network) {
+			r := n.routed()
+			r.client.Await("ping -c1 -W1 fd00:2::2")
+			r.router.Sh("ip neigh change fd00:2::2 dev eth1 nud permanent")
+			r.server.Sh("sysctl -qw net.ipv6.conf.eth0.disable_ipv6=1")
+		},
+		probe: curl("client", "http://[fd00:2::2]"), outcome: "no_reply",
+		causes: []cause{{code: "ipv6-off", host: "server", says: "IPv6 is off on its link eth0"}},
+		repair: func(n *network) {
+			n.hosts["server"].Sh(`sysctl -qw net.ipv6.conf.eth0.disable_ipv6=0
+				ip addr add fd00:2::2/64 dev eth0 nodad; ip route add default via fd00:2::1`)
+		},
+	},
+	{
+		name: "over-a-rate-limit",
+		build: func(n *network) {
+			r := n.routed()
+			r.server.Sh("iptables -A INPUT -p tcp --syn --dport 80 -m hashlimit --hashlimit-above 1/hour " +
+				"--hashlimit-burst 1 --hashlimit-name web -j DROP")
+			r.client.Await("curl -s http://10.2.0.2")
+		},
+		probe: curl("client", "http://10.2.0.2"), outcome: "no_reply",
+		causes: []cause{{code: "firewall-drop", host: "server", rule: []string{"hashlimit"}, says: "over the rate limit"}},
+	},
+	{
 		name: "request-dropped-by-its-content",
 		build: func(n *network) {
 			n.routed().router.Sh("iptables -A FORWARD -p tcp --dport 80 -m string --algo bm --string 'GET /' -j DROP")
