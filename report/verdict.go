@@ -247,9 +247,9 @@ func (a *Analysis) command() *command {
 	case len(c.Exits) == 0:
 		c.Ending = "has no recorded exit status"
 	case len(c.Exits) == 1 && traced.Probe && c.Exits[0] == 0:
-		c.Ending = "worked"
+		c.Ending = "(the probe) worked"
 	case len(c.Exits) == 1 && traced.Probe:
-		c.Ending = "failed"
+		c.Ending = "(the probe) failed"
 	case len(c.Exits) == 1:
 		c.Ending = keyword(fmt.Sprintf("exited with status %d", c.Exits[0]))
 	default:
