@@ -3,6 +3,8 @@
 package diagnose
 
 import (
+	"slices"
+
 	"synpath/capture"
 	"synpath/correlate"
 	"synpath/diagnose/cause"
@@ -55,12 +57,25 @@ func Diagnose(evidence *capture.Evidence, result *correlate.Result, ranges captu
 // request that was answered, or that the capture cut short, only the hosts' state can.
 func (d *Diagnosis) isWorthFollowing(path *correlate.Path) bool {
 	isEventful := path.Failed() || path.Cutoff != nil || path.Loss != nil || path.Attempts > 1 ||
-		len(path.Rewrites) > 0 || path.Next != nil
+		path.Next != nil || d.mayHaveWrongNAT(path)
 	stateMayTell := d.network.HasState && (path.Outcome == correlate.Unknown || path.Proto != correlate.TCP)
 	c := d.network.Cluster
 	mayBeForbidden := c != nil && len(c.Policies) > 0 &&
 		(c.PodAt(path.Origin.Src.Addr.IP()) != nil || c.PodAt(path.Origin.Dst.Addr.IP()) != nil)
 	return (isEventful || stateMayTell || mayBeForbidden) && !d.strangers[path] && !path.FellBack
+}
+
+// mayHaveWrongNAT is false for a router's NAT, unless state or a pod range tells what the addresses should have been.
+func (d *Diagnosis) mayHaveWrongNAT(path *correlate.Path) bool {
+	n := d.network
+	return slices.ContainsFunc(path.Rewrites, func(r correlate.Rewrite) bool {
+		if n.HasState || n.Cluster != nil || len(n.Flags.Pod) > 0 || r.Hop == 0 || r.Hop == len(path.Hops) {
+			return true
+		}
+		before, after := &path.Hops[r.Hop-1], &path.Hops[r.Hop]
+		wasRouted := before.Host != after.Host && before.HasTTL && after.HasTTL && before.TTL != after.TTL
+		return !wasRouted
+	})
 }
 
 func (d *Diagnosis) conclude() *Diagnosis {

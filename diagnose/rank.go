@@ -28,13 +28,15 @@ func (d *Diagnosis) Ranked(paths []*correlate.Path) []*correlate.Path {
 }
 
 func (d *Diagnosis) rankOf(p *correlate.Path) int {
-	first, last := &p.Hops[0], &p.Hops[len(p.Hops)-1]
-	mayStartThere := first.Dir == packet.Out || first.Dir == packet.NoDirection && first.Host != last.Host
 	switch {
 	case d.strangers[p]:
 		return fromStranger
 	case !p.Failed():
 		return notFailed
+	}
+	first, last := &p.Hops[0], &p.Hops[len(p.Hops)-1]
+	mayStartThere := first.Dir == packet.Out || first.Dir == packet.NoDirection && first.Host != last.Host
+	switch {
 	case mayStartThere || d.network != nil && isKnownClient(d.network, p):
 		return failedFromKnownClient
 	case p.Attempts > 1 || p.Count > 1 && !p.Mixed:
