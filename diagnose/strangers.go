@@ -11,6 +11,7 @@ import (
 	"synpath/diagnose/forward"
 	"synpath/diagnose/topology"
 	"synpath/internal/netfacts"
+	"synpath/internal/phrase"
 )
 
 const (
@@ -81,6 +82,11 @@ func (d *Diagnosis) reportStrangers() {
 		f.Summarize("%s from %s got no service on %s, and none was sent again: that is how scanners behave.",
 			describe.Count(flows, "request"), describe.Count(len(sources), "unknown source"),
 			describe.List(slices.Sorted(maps.Keys(hosts))))
+		// One example shows whether a firewall turns them away, or only a closed port.
+		t := forward.Follow(d.network, paths[0])
+		if causes := examine(t); len(causes) > 0 && !causes[0].Code.IsPlaceOnly() {
+			f.Summarize("%s The first, %s, ends in %s.", f.Summary, describe.Flow(t), phrase.Word(causes[0].Code))
+		}
 		f.AddNext("If one of those sources is yours, select it with --address to have its requests explained.")
 	}))
 }
