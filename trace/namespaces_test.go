@@ -109,6 +109,6 @@ func TestSidecarsOwnConnectionIsFollowed(t *testing.T) {
 	s.client.Sh("iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE")
 	pod.Start("setpriv", "--regid", "1337", "--clear-groups", "socat", "TCP-LISTEN:15001,fork", "TCP:10.0.2.2:80")
 	pod.Await("ss -Hltn | grep -q 15001")
-	result := s.trace("--netns", "p1", "curl", "-s", "http://10.0.2.2")
+	result := s.trace("--all", "--netns", "p1", "curl", "-s", "http://10.0.2.2")
 	s.ended(result, 1, "On router, a rule", "p1/lo", "127.0.0.1:15001", "p1/eth0")
 }

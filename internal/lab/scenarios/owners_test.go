@@ -155,7 +155,7 @@ var _ = register([]scenario{
 			server.Container("app", "--network front")
 			server.Container("db", "--network back")
 		},
-		probe: curl("server", "http://172.21.0.2").in("app"), plan: []string{"DOCKER-USER"},
+		probe: curl("server", "http://172.21.0.2").in("app"), plan: []string{"docker network connect back app"},
 		closed: []probe{curl("server", "-m 1 http://172.20.0.2").in("db")},
 		causes: []cause{{code: "firewall-drop", host: "server", owner: "Docker", says: "docker network connect"}},
 	},
