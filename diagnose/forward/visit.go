@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -169,10 +170,17 @@ func (v *Visit) Request() (found *Visit) {
 		first.Namespace == v.Namespace && !first.IsOuter() && v.Src == first.Dst {
 		return first
 	}
+	// A request that passed here twice left two conntrack entries. The reply belongs to the one with its addresses.
 	for earlier := v; earlier != nil; earlier = earlier.Previous {
 		if !earlier.IsReply && !earlier.IsOuter() && earlier.Namespace == v.Namespace {
-			return earlier
+			if earlier == v || v.answers(earlier) {
+				return earlier
+			}
+			found = cmp.Or(found, earlier)
 		}
+	}
+	if found != nil {
+		return found
 	}
 	for _, request := range v.Trace.Request {
 		if request.Namespace == v.Namespace && (found == nil || !request.IsOuter()) {
@@ -180,6 +188,11 @@ func (v *Visit) Request() (found *Visit) {
 		}
 	}
 	return found
+}
+
+func (v *Visit) answers(request *Visit) bool {
+	src, dst := request.Final()
+	return v.Src == dst && v.Dst == src
 }
 
 // SentRefusal reports whether the RST or ICMP error that the request got came from this network stack.
