@@ -41,7 +41,7 @@ func (j *jsonLink) convert() (Link, error) {
 	has := func(flag string) bool { return slices.Contains(j.Flags, flag) }
 	link := Link{
 		Index: j.IfIndex, Name: j.IfName, Master: j.Master, MAC: parseMAC(j.Address), MTU: j.MTU, Group: string(j.Group),
-		Down: j.Flags != nil && !has("UP"), NoCarrier: has("NO-CARRIER"), Loopback: has("LOOPBACK"),
+		Down: j.Flags != nil && !has("UP"), NoCarrier: has("NO-CARRIER"), Loopback: has("LOOPBACK"), NoARP: has("NOARP"),
 		Parent: j.Link, Detailed: j.Promiscuity != nil || j.LinkInfo.Kind != "",
 	}
 	if j.LinkNetnsID != nil {

@@ -60,6 +60,7 @@ type Link struct {
 	Down      bool // administratively
 	NoCarrier bool
 	Loopback  bool
+	NoARP     bool
 
 	// Parent is the link that this one rides on, or a veth's other end, if that is in the same namespace.
 	Parent string

@@ -26,6 +26,13 @@ func arpUnanswered(t *forward.Trace) *finding.Candidate {
 		return finding.AtEnd(t, finding.ARPUnanswered, v.State.Link(v.Out), func(f *finding.Finding) {
 			describePodCannotReply(f, t)
 		})
+	case forward.ARPOff:
+		return finding.AtEnd(t, finding.ARPUnanswered, v.State.Link(v.Out), func(f *finding.Finding) {
+			f.SetBrief("ARP is off on %s", v.Out)
+			f.Summarize("%s sends %s to its own MAC, because ARP is off on its link %s.", v.Name, describe.Packet(v), v.Out)
+			on := fix.SetLink(v.Namespace, v.Out, phrase.F("arp on"), phrase.F("arp off"), func(l *host.Link) { l.NoARP = false })
+			f.AddFix(on, "Turn it on, and check that the host's network configuration does not turn it off at boot.")
+		})
 	case forward.NoNeighbour:
 		return finding.AtEnd(t, finding.ARPUnanswered, target, func(f *finding.Finding) {
 			describeSilence(f, t)
@@ -80,6 +87,15 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 			f.AddCheck(nil, describe.Kubectl("describe", topology.Service{Name: names[0]}),
 				"The Service's events say which node announces it, if any.")
 		}
+	case holder != nil && deafLink(holder, asker, target.IP()) != nil:
+		asked, held := deafLink(holder, asker, target.IP()), holder.State.Holder(target.IP())
+		why := phrase.F("arp_ignore is set")
+		if target.IP().Is6() {
+			why = phrase.F("IPv6 never does")
+		}
+		f.AddEvidence("%s has the address on %s. It does not answer for it on %s: %s.", holder.Name, held.Name, asked.Name, why)
+		f.AddAdvice("If a load balancer should answer for this address, check that. Otherwise move the address to %s of %s, "+
+			"or give %s a route to it by that host.", asked.Name, holder.Name, asker.Name)
 	case owner != nil && owner != asker:
 		f.AddEvidence("%s holds the address.", owner.Name)
 		f.AddAdvice("Check that %s and %s are on the same link and VLAN, that the link is up, "+
@@ -92,6 +108,24 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 		f.AddAdvice("Check that a machine with the address %s is up and on this link. "+
 			"If it lies behind a router, correct the route or netmask on %s.", target, asker.Name)
 	}
+}
+
+// deafLink returns the holder's link to the asker's subnet, if it does not answer there for the address of another link.
+func deafLink(holder, asker *topology.Namespace, target netip.Addr) *host.Link {
+	_, subnet := asker.SubnetOf(target)
+	for i := range holder.State.Links {
+		link := &holder.State.Links[i]
+		if !slices.ContainsFunc(link.Addrs, func(own netip.Prefix) bool { return own.Masked() == subnet }) {
+			continue
+		}
+		if link.Name == holder.State.Holder(target).Name {
+			return nil
+		}
+		if ignore, _ := holder.State.IPv4Conf(link.Name, "arp_ignore"); target.Is6() || ignore == 1 || ignore == 2 {
+			return link
+		}
+	}
+	return nil
 }
 
 // routerWithoutProxyARP returns a host on the asker's subnet that has a route for one IPv4 address of that subnet to a guest

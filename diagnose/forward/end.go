@@ -79,6 +79,7 @@ const (
 	NoNeighbour        // nobody answers for Target
 	PodLacksNeighbour  // the pod asks its own link for the client's address, Target
 	WrongMAC           // the sender's Neighbour entry has a MAC that the next hop does not have
+	ARPOff             // the link that it leaves by does not look neighbours up
 	BridgePortClosed   // spanning tree or isolation keeps it from the port
 	NoHairpin          // the bridge does not send it back by the port that it came from
 	HairpinWithoutSNAT // it comes back to its sender with the sender's address as its source
@@ -145,7 +146,7 @@ var (
 	endsInConntrack = []endFinder{conntrackFull, noNATPort}
 	likelyEnds      = slices.Concat(endsInConntrack, []endFinder{
 		filteredAndLogged, filteredBySuspect, martianByDefault, noListedBackend, reportedUnreachable, refusedByHost,
-		notUnwrapped, lostInUnderlay, countedByProgram, wayOutClosed,
+		notUnwrapped, lostInUnderlay, countedByProgram, wayOutClosed, arpOff,
 	})
 )
 

@@ -76,6 +76,22 @@ func wrongMAC(v *Visit) *End {
 	return nil
 }
 
+// arpOff finds an Ethernet link with the flag NOARP. For a neighbour with no fixed entry, the kernel then puts the link's own
+// MAC on the frame. Tunnels and ipvlan have that flag by nature, and some clouds deliver by address alone. So it counts only
+// if the neighbour's capture would have shown the packet.
+func arpOff(v *Visit) *End {
+	link := v.State.Link(v.Out)
+	if v.Left == nil || v.Trace.WasRefused() || link == nil || !link.NoARP || link.Kind != "" && link.Kind != "veth" {
+		return nil
+	}
+	peer, entry := v.Trace.HolderNear(v.Namespace, v.NextHop()), v.State.Neighbour(v.NextHop(), link.Name)
+	isFixed := entry != nil && entry.State == "PERMANENT"
+	if link.MAC == (packet.MAC{}) || isFixed || peer == nil || !peer.SeesEverything() || peer.HasMAC(link.MAC) {
+		return nil
+	}
+	return &End{Kind: ARPOff, Visit: v}
+}
+
 // staleNeighbour returns the entry by which the packet is sent to another MAC than its next hop has, or nil.
 func (v *Visit) staleNeighbour() *host.Neighbour {
 	next := v.NextHop()

@@ -1,5 +1,7 @@
 package scenarios
 
+import "synpath/internal/lab"
+
 // In these one setting of a host is wrong, and the packet ends in a way that does not point to it.
 var _ = register([]scenario{
 	{
@@ -16,7 +18,7 @@ var _ = register([]scenario{
 		name:  "docker-lost-its-masquerade",
 		build: func(n *network) { n.containerHost().Sh("iptables -t nat -F POSTROUTING") },
 		probe: curl("client", "http://10.2.0.2").in("app"), outcome: "reply_lost",
-		causes: []cause{{code: "missing-snat", host: "client"}}, alsoTrue: []string{"no-route"},
+		causes: []cause{{code: "missing-snat", host: "client"}}, alsoTrue: []string{"arp-unanswered"},
 		plan: []string{"-s 172.17.0.0/16 -o eth0 -j MASQUERADE"},
 	},
 	{
@@ -60,6 +62,34 @@ var _ = register([]scenario{
 			n.hosts["server"].Sh(`sysctl -qw net.ipv6.conf.eth0.disable_ipv6=0
 				ip addr add fd00:2::2/64 dev eth0 nodad; ip route add default via fd00:2::1`)
 		},
+	},
+	{
+		name:  "arp-off-on-a-link",
+		build: func(n *network) { n.routed().router.Sh("ip link set eth1 arp off") },
+		probe: curl("client", "http://10.2.0.2"), outcome: "no_reply",
+		causes: []cause{{code: "arp-unanswered", host: "router", says: "ARP is off on its link eth1"}}, plan: []string{"arp on"},
+	},
+	{
+		name: "arp-ignored-for-an-address-on-lo",
+		build: func(n *network) {
+			n.routed().server.Sh("ip addr add 10.2.0.50/32 dev lo; sysctl -qw net.ipv4.conf.all.arp_ignore=1")
+		},
+		probe:  curl("client", "http://10.2.0.50"),
+		causes: []cause{{code: "arp-unanswered", host: "router", says: "arp_ignore is set"}},
+		repair: func(n *network) { n.hosts["router"].Sh("ip route add 10.2.0.50 via 10.2.0.2") },
+	},
+	{
+		name: "request-passes-its-own-host-twice",
+		build: func(n *network) {
+			r := n.routed()
+			lab.Cable(r.server, "to-guest", r.server.Pod("guest"), "eth0")
+			r.server.Sh(`ip addr add 10.5.5.1/30 dev to-guest; sysctl -qw net.ipv4.ip_forward=1
+				ip -n guest addr add 10.5.5.2/30 dev eth0; ip -n guest route add default via 10.5.5.1`)
+			r.router.Sh(`ip route add 10.5.5.0/30 via 10.2.0.2
+				iptables -t nat -A PREROUTING -d 10.2.0.1 -p tcp --dport 88 -j DNAT --to 10.2.0.2:80`)
+		},
+		probe:  curl("server", "http://10.2.0.1:88").in("guest"),
+		causes: []cause{{code: "reply-not-translated", host: "router"}}, plan: []string{"MASQUERADE"},
 	},
 	{
 		name: "over-a-rate-limit",
