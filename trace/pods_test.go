@@ -45,7 +45,8 @@ func TestViaPods(t *testing.T) {
 	lab.Eventually(t, "the pods that never started to go", noPodIsLeft)
 
 	capture := s.admin.Start(command("capture --duration 0 -w /run/saved" + viaPods)...)
-	capture.Await("capturing on node-a, node-b")
+	capture.Await("capturing on")
+	s.contains(capture.Output(), "capturing on node-a, node-b")
 	if logs := c.Kubectl("logs -l app.kubernetes.io/managed-by=synpath"); logs != "" {
 		t.Errorf("the pods' logs hold %q", logs)
 	}

@@ -151,8 +151,9 @@ func (p *Pods) transportTo(ctx context.Context, node string) (transport, error) 
 
 var errPodTimeout = fmt.Errorf("its pod did not start in %v", podStartTimeout)
 
-// kubeletTimeout is how long a kubelet may take to say anything about a new pod. One that is up takes under a second.
-const kubeletTimeout = 15 * time.Second
+// kubeletTimeout is how long a kubelet may take to say anything about a new pod. An idle one takes under a second, but
+// a node with a fault is often a busy one.
+const kubeletTimeout = 45 * time.Second
 
 func (p *Pods) waitUntilRunning(ctx context.Context, pod *podStatus) error {
 	ctx, cancel := context.WithCancelCause(ctx)

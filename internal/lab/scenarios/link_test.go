@@ -1,5 +1,7 @@
 package scenarios
 
+import "synpath/internal/lab"
+
 // In these a frame does not reach the neighbour that it is meant for.
 var _ = register([]scenario{
 	{
@@ -33,13 +35,7 @@ var _ = register([]scenario{
 	{
 		name: "isolated-ports",
 		build: func(n *network) {
-			hypervisor := n.host("hypervisor")
-			bridge := hypervisor.Bridge("br0")
-			client, server := n.hostOn(bridge, "client", "10.1.0.2/24"), n.hostOn(bridge, "server", "10.1.0.3/24")
-			server.ServeWeb(80)
-			client.Await("ping -c1 -W1 10.1.0.3")
-			client.Sh("ip neigh change 10.1.0.3 dev eth0 nud permanent")
-			hypervisor.Sh("for port in to-client to-server; do ip link set $port type bridge_slave isolated on; done")
+			n.guestsThatNeedNoARP().Sh("for port in to-client to-server; do ip link set $port type bridge_slave isolated on; done")
 		},
 		probe: toNeighbour, outcome: "no_reply",
 		causes: []cause{{code: "bridge-port", host: "hypervisor", says: "isolated port to-client"}},
@@ -54,3 +50,14 @@ var _ = register([]scenario{
 		},
 	},
 })
+
+// guestsThatNeedNoARP puts a client and a server on a hypervisor's bridge, so that a fault there meets the request itself.
+func (n *network) guestsThatNeedNoARP() (hypervisor *lab.Host) {
+	hypervisor = n.host("hypervisor")
+	bridge := hypervisor.Bridge("br0")
+	client, server := n.hostOn(bridge, "client", "10.1.0.2/24"), n.hostOn(bridge, "server", "10.1.0.3/24")
+	server.ServeWeb(80)
+	client.Await("ping -c1 -W1 10.1.0.3")
+	client.Sh("ip neigh change 10.1.0.3 dev eth0 nud permanent")
+	return hypervisor
+}

@@ -113,13 +113,7 @@ var _ = register([]scenario{
 	{
 		name: "bridge-port-disabled",
 		build: func(n *network) {
-			hypervisor := n.host("hypervisor")
-			bridge := hypervisor.Bridge("br0")
-			client, server := n.hostOn(bridge, "client", "10.1.0.2/24"), n.hostOn(bridge, "server", "10.1.0.3/24")
-			server.ServeWeb(80)
-			client.Await("ping -c1 -W1 10.1.0.3")
-			client.Sh("ip neigh change 10.1.0.3 dev eth0 nud permanent")
-			hypervisor.Sh("bridge link set dev to-server state 0")
+			n.guestsThatNeedNoARP().Sh("bridge link set dev to-server state 0")
 		},
 		probe: toNeighbour, outcome: "no_reply",
 		causes: []cause{{code: "bridge-port", host: "hypervisor", says: "to-server is in the spanning tree state disabled"}},
