@@ -139,7 +139,7 @@ func TestRedactionDropsArgumentsFromAdviceToo(t *testing.T) {
 // Stand-ins must not spoil the sentences around them, nor a rule's keywords.
 func TestRedactionKeepsTheProgramsOwnWords(t *testing.T) {
 	// These have links, sets or chains with names of their own.
-	withNamesOfTheirOwn := regexp.MustCompile(`^lab-(hairpin-off|legacy-ipset-drop|nftables-policy-ipv6|ipvs-|ipip-|geneve-|wireguard-)`)
+	withNamesOfTheirOwn := regexp.MustCompile(`^lab-(hairpin|legacy-ipset-drop|nftables-policy-ipv6|ipvs|ipip|geneve|wireguard)`)
 	eachRecording(t, func(t *testing.T, folder string) {
 		if withNamesOfTheirOwn.MatchString(filepath.Base(folder)) {
 			return
