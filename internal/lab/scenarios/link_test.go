@@ -35,7 +35,7 @@ var _ = register([]scenario{
 	{
 		name: "isolated-ports",
 		build: func(n *network) {
-			n.guestsThatNeedNoARP().Sh("for port in to-client to-server; do ip link set $port type bridge_slave isolated on; done")
+			n.guestsThatNeedNoARP().Sh("for p in to-client to-server; do ip link set $p type bridge_slave isolated on; done")
 		},
 		probe: toNeighbour, outcome: "no_reply",
 		causes: []cause{{code: "bridge-port", host: "hypervisor", says: "isolated port to-client"}},
