@@ -85,7 +85,7 @@ func (d *Diagnosis) reportStrangers() {
 		// One example shows whether a firewall turns them away, or only a closed port.
 		t := forward.Follow(d.network, paths[0])
 		if causes := examine(t); len(causes) > 0 && !causes[0].Code.IsPlaceOnly() {
-			f.Summarize("%s The first, %s, ends in %s.", f.Summary, describe.Flow(t), phrase.Word(causes[0].Code))
+			f.Summarize("%s The first, to %s, ends in %s.", f.Summary, t.Dst, phrase.Word(causes[0].Code))
 		}
 		f.AddNext("If one of those sources is yours, select it with --address to have its requests explained.")
 	}))
