@@ -8,7 +8,9 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-func TestOnlyAddressesAndCNAMEsAreReadOfAnAnswer(t *testing.T) {
+// dnsAnswer returns an IP packet whose answer has a CNAME, an address and a text record.
+func dnsAnswer(t testing.TB) []byte {
+	t.Helper()
 	header := func(name string) dnsmessage.ResourceHeader {
 		return dnsmessage.ResourceHeader{Name: dnsmessage.MustNewName(name), Class: dnsmessage.ClassINET}
 	}
@@ -26,8 +28,12 @@ func TestOnlyAddressesAndCNAMEsAreReadOfAnAnswer(t *testing.T) {
 		t.Fatal(err)
 	}
 	size := byte(len(message))
-	frame := append([]byte{0x45, 0, 0, 28 + size, 0, 0, 0, 0, 64, ProtoUDP, 0, 0, 10, 0, 0, 53, 10, 0, 0, 1, 0, 53, 99, 0, 0,
+	return append([]byte{0x45, 0, 0, 28 + size, 0, 0, 0, 0, 64, ProtoUDP, 0, 0, 10, 0, 0, 53, 10, 0, 0, 1, 0, 53, 99, 0, 0,
 		8 + size, 0, 0}, message...)
+}
+
+func TestOnlyAddressesAndCNAMEsAreReadOfAnAnswer(t *testing.T) {
+	frame := dnsAnswer(t)
 	p := new(Decoder).Decode(LinkRaw, frame, len(frame))
 	kept := frame[:p.HeaderLen+p.AnswersLen]
 	if bytes.Contains(kept, []byte("secret")) {
@@ -43,4 +49,13 @@ func TestOnlyAddressesAndCNAMEsAreReadOfAnAnswer(t *testing.T) {
 			t.Fatalf("cut at %d, it keeps %d bytes", cut, p.HeaderLen+p.AnswersLen)
 		}
 	}
+}
+
+func FuzzDNSAnswer(f *testing.F) {
+	f.Add(dnsAnswer(f))
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		if p := new(Decoder).Decode(LinkRaw, frame, len(frame)); p.HeaderLen+p.AnswersLen > len(frame) {
+			t.Errorf("of %d bytes, it keeps %d", len(frame), p.HeaderLen+p.AnswersLen)
+		}
+	})
 }

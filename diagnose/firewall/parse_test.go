@@ -155,6 +155,17 @@ func FuzzIPTables(f *testing.F) {
 	})
 }
 
+func FuzzEBTables(f *testing.F) {
+	f.Add(`*filter
+:FORWARD ACCEPT
+:own DROP
+-A FORWARD -i p0 --logical-in br0 -s ! 02:00:00:00:00:01 -j own -c 1 60
+-A own -p IPv4 --ip-src 10.0.0.0/8 --ip-proto tcp --ip-dport ! 80:90 -j RETURN
+-A own -p IPv6 --ip6-dst fd00::/64 --mark 0x1/0x1 -j ACCEPT
+`)
+	f.Fuzz(func(t *testing.T, rules string) { exercise(t, host.FirewallDump{EBTables: []byte(rules)}) })
+}
+
 func FuzzNFT(f *testing.F) {
 	f.Add(nftFilter)
 	f.Add(string(kubeProxyNFT(2, 2)))
