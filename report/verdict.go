@@ -19,13 +19,15 @@ const (
 )
 
 // ExitStatus returns the status that the program ends with.
-func (a *Analysis) ExitStatus() int {
+func (a *Analysis) ExitStatus() int { return a.exitStatus(a.flowCounts()) }
+
+func (a *Analysis) exitStatus(counts flowCounts) int {
 	switch {
-	case a.faults() > 0 || a.failedFlows() > 0 || len(a.flowCounts().broken) > 0:
+	case a.faults() > 0 || counts.failed > 0 || len(counts.broken) > 0:
 		return ExitFault
 	case a.commandFailed() || len(a.gaps()) > 0:
 		return ExitInconclusive
-	case a.Doctor || a.flowCounts().answered > 0:
+	case a.Doctor || counts.answered > 0:
 		return ExitClean
 	}
 	return ExitInconclusive
@@ -75,15 +77,14 @@ func (a *Analysis) flowCounts() flowCounts {
 	return counts
 }
 
-func (a *Analysis) failedFlows() int { return a.flowCounts().failed }
-
 func (a *Analysis) commandFailed() bool { return a.run().Command != nil && a.run().Command.Failed() }
 
 func (a *Analysis) verdict() verdict {
 	errors, warnings := a.count(found.Error), a.count(found.Warning)
-	v, text := verdict{Exit: a.ExitStatus(), Status: statusOK}, a.flowVerdict()
+	counts := a.flowCounts()
+	v, text := verdict{Exit: a.exitStatus(counts), Status: statusOK}, a.flowVerdict(counts)
 	switch {
-	case errors > 0 || a.failedFlows() > 0:
+	case errors > 0 || counts.failed > 0:
 		v.Status = statusFailed
 	case warnings > 0 || v.Exit == ExitFault:
 		v.Status = statusWarning
@@ -108,8 +109,8 @@ func (a *Analysis) verdict() verdict {
 		text = "No fault found in the configuration"
 	case a.Doctor:
 		text = list(faults) + " in the configuration"
-	case a.failedFlows() > 0:
-	case len(a.flowCounts().broken) > 0 && len(faults) > 0:
+	case counts.failed > 0:
+	case len(counts.broken) > 0 && len(faults) > 0:
 	case len(faults) > 0 && a.Result.Outcomes[correlate.OK] == 0:
 		text = "Found " + list(faults) + ". " + text
 	case len(faults) > 0:
@@ -123,8 +124,7 @@ func (a *Analysis) verdict() verdict {
 	return v
 }
 
-func (a *Analysis) flowVerdict() string {
-	counts := a.flowCounts()
+func (a *Analysis) flowVerdict(counts flowCounts) string {
 	flows, ok, failed, worked := a.Result.Flows-counts.strangers, counts.answered, counts.failed, " worked"
 	if a.commandFailed() {
 		worked = " got a reply"
