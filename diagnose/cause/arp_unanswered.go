@@ -66,6 +66,7 @@ func describeSilence(f *finding.Finding, t *forward.Trace) {
 func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Namespace, target capture.Addr) {
 	holder := n.HolderNear(asker, target.IP())
 	router, link := routerWithoutProxyARP(n, asker, target.IP())
+	asked := linkThatIgnores(holder, asker, target.IP())
 	switch owner, answerers := n.Owner(target), n.Answerers(target); {
 	case router != nil:
 		f.AddEvidence("%s routes that address on by another link, and has no proxy ARP on %s.", router.Name, link.Name)
@@ -87,8 +88,8 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 			f.AddCheck(nil, describe.Kubectl("describe", topology.Service{Name: names[0]}),
 				"The Service's events say which node announces it, if any.")
 		}
-	case holder != nil && deafLink(holder, asker, target.IP()) != nil:
-		asked, held := deafLink(holder, asker, target.IP()), holder.State.Holder(target.IP())
+	case asked != nil:
+		held := holder.State.Holder(target.IP())
 		why := phrase.F("arp_ignore is set")
 		if target.IP().Is6() {
 			why = phrase.F("IPv6 never does")
@@ -110,8 +111,12 @@ func adviseOnSilence(f *finding.Finding, n *topology.Network, asker *topology.Na
 	}
 }
 
-// deafLink returns the holder's link to the asker's subnet, if it does not answer there for the address of another link.
-func deafLink(holder, asker *topology.Namespace, target netip.Addr) *host.Link {
+// linkThatIgnores returns the holder's link to the asker's subnet, if that link ignores ARP or NDP for the target because the
+// address is on another link. Otherwise, or if there is no holder, it returns nil.
+func linkThatIgnores(holder, asker *topology.Namespace, target netip.Addr) *host.Link {
+	if holder == nil {
+		return nil
+	}
 	_, subnet := asker.SubnetOf(target)
 	for i := range holder.State.Links {
 		link := &holder.State.Links[i]
